@@ -1,0 +1,58 @@
+use std::fmt;
+
+use bellperson::Circuit;
+use blstrs::Scalar;
+use cuzk_synth::{Buffers, Densities, Shape, Witness};
+
+use crate::{Error, Key, Pool, PooledBuffer};
+
+/// A circuit's rows and witness, ready to prove. Dropping it returns its memory to the pool.
+pub struct Assignment {
+    /// A's rows in the first half and B's in the second. As one buffer, they cannot be half taken
+    /// from a pool that is nearly full.
+    rows: PooledBuffer,
+    pub(crate) shape: Shape,
+    pub(crate) witness: Witness,
+    pub(crate) densities: Densities,
+}
+
+impl Assignment {
+    pub(crate) fn new<C: Circuit<Scalar>>(
+        pool: &Pool,
+        key: &Key,
+        circuit: C,
+    ) -> Result<Self, Error> {
+        let mut rows = pool.take(2 * key.domain())?;
+        let (a, b) = rows.split_at_mut(key.domain());
+        let (mut witness, mut densities) = (Witness::new(), Densities::default());
+        let buffers = Buffers { a, b, c: None, witness: &mut witness, densities: &mut densities };
+        let shape = cuzk_synth::synthesize(circuit, buffers).map_err(|error| match error {
+            cuzk_synth::Error::BufferTooSmall { rows, capacity } => {
+                Error::KeyMismatch { what: "rows", key: capacity, circuit: rows }
+            }
+            other => other.into(),
+        })?;
+        Ok(Self { rows, shape, witness, densities })
+    }
+
+    /// The value of each row of A.
+    pub fn a(&self) -> &[Scalar] {
+        &self.rows[..self.shape.rows]
+    }
+
+    /// The value of each row of B.
+    pub fn b(&self) -> &[Scalar] {
+        &self.rows[self.rows.len() / 2..][..self.shape.rows]
+    }
+
+    /// The variables' values.
+    pub fn witness(&self) -> &Witness {
+        &self.witness
+    }
+}
+
+impl fmt::Debug for Assignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Assignment").field("shape", &self.shape).finish_non_exhaustive()
+    }
+}

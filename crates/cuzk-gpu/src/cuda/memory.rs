@@ -1,0 +1,202 @@
+//! Memory on the card, and pinned memory on the host.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUresult};
+
+use super::context::{Context, Doing};
+use super::stream::Stream;
+use crate::Error;
+use crate::plain::Plain;
+
+/// An address on the card, as a kernel's argument. Zero is null.
+pub(super) type Address = u64;
+
+/// A slice of the card's memory. Kernels write through it, so it is not an exclusive borrow: what
+/// orders the accesses is the stream.
+pub(crate) struct Span<'a, T> {
+    address: Address,
+    len: usize,
+    owner: PhantomData<&'a [T]>,
+}
+
+impl<T> Clone for Span<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Span<'_, T> {}
+
+impl<'a, T> Span<'a, T> {
+    pub(super) fn address(self) -> Address {
+        self.address
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    pub(super) fn slice(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        let address = self.address + (range.start * size_of::<T>()) as u64;
+        Self { address, len: range.len(), ..self }
+    }
+
+    pub(super) fn first(self, len: usize) -> Self {
+        self.slice(0..len)
+    }
+
+    pub(super) fn skip(self, len: usize) -> Self {
+        self.slice(len..self.len)
+    }
+
+    pub(super) fn bytes(self) -> Span<'a, u8> {
+        Span { address: self.address, len: self.len * size_of::<T>(), owner: PhantomData }
+    }
+}
+
+/// An allocation on the card.
+pub(crate) struct Buffer<T> {
+    context: Arc<Context>,
+    address: Address,
+    len: usize,
+    item: PhantomData<T>,
+}
+
+impl<T> Buffer<T> {
+    pub(super) fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
+        context.bind()?;
+        let needed = len * size_of::<T>();
+        // SAFETY: the host never dereferences the address. The driver refuses a size of zero.
+        let address = match unsafe { result::malloc_sync(needed.max(1)) } {
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
+                return Err(Error::CardMemory { needed, available: context.info().free_bytes });
+            }
+            other => other.doing("allocate memory")?,
+        };
+        Ok(Self { context: context.clone(), address, len, item: PhantomData })
+    }
+
+    pub(crate) fn from_slice(context: &Arc<Context>, values: &[T]) -> Result<Self, Error> {
+        let buffer = Self::new(context, values.len())?;
+        Stream::new(context)?.upload(buffer.span(), values)?;
+        Ok(buffer)
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub(crate) fn span(&self) -> Span<'_, T> {
+        Span { address: self.address, len: self.len, owner: PhantomData }
+    }
+}
+
+impl<T: Plain> Buffer<T> {
+    pub(crate) fn to_vec(&self) -> Result<Vec<T>, Error> {
+        Stream::new(&self.context)?.fetch(self.span())
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        // SAFETY: the address is ours, and the driver waits for kernels that may still use it.
+        self.context.release(|| unsafe { result::free_sync(self.address) });
+    }
+}
+
+/// Working memory that grows to the largest size asked of it, and is then reused.
+#[derive(Default)]
+pub(super) struct Reusable(Option<Buffer<u8>>);
+
+impl Reusable {
+    /// An arena of at least `bytes`. If that takes a new allocation, the old one is freed first.
+    pub(super) fn arena(
+        &mut self,
+        context: &Arc<Context>,
+        bytes: usize,
+    ) -> Result<Arena<'_>, Error> {
+        let buffer = match self.0.take().filter(|buffer| buffer.len >= bytes) {
+            Some(buffer) => buffer,
+            None => Buffer::new(context, bytes)?,
+        };
+        Ok(Arena { memory: self.0.insert(buffer).span(), used: 0 })
+    }
+}
+
+/// Hands out consecutive spans. A copy hands out the same memory again, for a later step to reuse.
+#[derive(Clone, Copy)]
+pub(super) struct Arena<'a> {
+    memory: Span<'a, u8>,
+    used: usize,
+}
+
+impl<'a> Arena<'a> {
+    /// An arena without memory, whose spans must not be used. It is for reading [`Self::used`].
+    pub(super) fn measuring() -> Self {
+        Self { memory: Span { address: 0, len: usize::MAX, owner: PhantomData }, used: 0 }
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used
+    }
+
+    pub(super) fn take<T>(&mut self, len: usize) -> Span<'a, T> {
+        let start = self.used.next_multiple_of(256);
+        self.used = start + len * size_of::<T>();
+        Span { address: self.memory.slice(start..self.used).address, len, owner: PhantomData }
+    }
+}
+
+/// Page-locked host memory. It is cached, not write-combined, because the CPU reads it too.
+pub(crate) struct Pinned<T> {
+    context: Arc<Context>,
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: it owns its memory, as a `Vec` does.
+unsafe impl<T: Send> Send for Pinned<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Pinned<T> {}
+
+impl<T: Plain> Pinned<T> {
+    pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
+        context.bind()?;
+        let bytes = len.saturating_mul(size_of::<T>()).max(1);
+        // SAFETY: the pages come mapped from the kernel, and any content is a `T`.
+        let start =
+            unsafe { result::malloc_host(bytes, CU_MEMHOSTALLOC_PORTABLE) }.and_then(|start| {
+                NonNull::new(start.cast()).ok_or(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY))
+            });
+        Ok(Self { context: context.clone(), start: start.doing("pin memory")?, len })
+    }
+}
+
+impl<T> Deref for Pinned<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: `new` allocated `len` items, aligned to a page.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Pinned<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Pinned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and every copy waits until it is done.
+        self.context.release(|| unsafe { result::free_host(self.start.as_ptr().cast()) });
+    }
+}

@@ -1,0 +1,108 @@
+//! What the prover needs of G1 and G2 beyond the `group` traits, on top of blst.
+
+use std::ptr::null;
+
+use blstrs::{G1Affine, G2Affine, Scalar};
+use group::Group;
+use group::prime::PrimeCurveAffine;
+
+use crate::plain::Plain;
+
+/// The affine points of G1 or G2.
+///
+/// # Safety
+///
+/// The type and its projective form must have blst's layout, which the kernels share.
+pub unsafe trait Curve: PrimeCurveAffine<Scalar = Scalar, Curve: Plain> + Plain {
+    /// What the names of this group's kernels start with.
+    const KERNELS: &'static str;
+
+    /// The sum of `points`.
+    fn sum(points: &[Self]) -> Self::Curve;
+    /// The sum of the products of `points` and `scalars`, on one thread.
+    fn pippenger(points: &[Self], scalars: &[Scalar]) -> Self::Curve;
+    /// Converts `points` with one inversion. The slices have the same length.
+    fn normalize(points: &[Self::Curve], out: &mut [Self]);
+    /// Reads a key file's `size_of::<Self>()` bytes. The point must be on the curve and finite.
+    fn decode(bytes: &[u8]) -> Option<Self>;
+    /// Writes what [`Self::decode`] reads.
+    fn encode(&self, out: &mut [u8]);
+}
+
+// blst takes lists as arrays of pointers, in which a null second pointer means that the first one
+// starts a contiguous slice.
+macro_rules! curve {
+    ($affine:ty, $kernels:literal, $add:ident, $mult:ident, $scratch:ident, $to_affine:ident) => {
+        // SAFETY: blstrs's points are `repr(transparent)` over blst's.
+        unsafe impl Curve for $affine {
+            const KERNELS: &'static str = $kernels;
+
+            fn sum(points: &[Self]) -> Self::Curve {
+                let mut sum = Self::Curve::identity();
+                if !points.is_empty() {
+                    let list = [points.as_ptr().cast(), null()];
+                    // SAFETY: the list describes `points.len()` points of blst's layout.
+                    unsafe { blst::$add(sum.as_mut(), list.as_ptr(), points.len()) };
+                }
+                sum
+            }
+
+            fn pippenger(points: &[Self], scalars: &[Scalar]) -> Self::Curve {
+                let count = points.len().min(scalars.len());
+                // For short lists blst takes another route, which mishandles infinity.
+                if count < 32 {
+                    return points.iter().zip(scalars).map(|(point, k)| point * k).sum();
+                }
+                let bytes: Vec<[u8; 32]> = scalars.iter().map(Scalar::to_bytes_le).collect();
+                let points = [points.as_ptr().cast(), null()];
+                let scalars = [bytes.as_ptr().cast(), null()];
+                let mut sum = Self::Curve::identity();
+                // SAFETY: both lists have at least `count` items, a 255-bit scalar takes 32 bytes,
+                // and the scratch space has the size that blst asks for.
+                unsafe {
+                    let mut scratch = vec![0; blst::$scratch(count).div_ceil(8)];
+                    let (points, scalars) = (points.as_ptr(), scalars.as_ptr());
+                    blst::$mult(sum.as_mut(), points, count, scalars, 255, scratch.as_mut_ptr());
+                }
+                sum
+            }
+
+            fn normalize(points: &[Self::Curve], out: &mut [Self]) {
+                // One infinite point would zero the shared inverse.
+                if points.iter().any(|point| point.is_identity().into()) {
+                    return group::Curve::batch_normalize(points, out);
+                }
+                let (list, count) = ([points.as_ptr().cast(), null()], points.len().min(out.len()));
+                // SAFETY: both slices have at least `count` points of blst's layout.
+                unsafe { blst::$to_affine(out.as_mut_ptr().cast(), list.as_ptr(), count) };
+            }
+
+            fn decode(bytes: &[u8]) -> Option<Self> {
+                let flags = bytes.first()? >> 5;
+                let point = Self::from_uncompressed_unchecked(bytes.try_into().ok()?);
+                Option::from(point).filter(|_| flags == 0)
+            }
+
+            fn encode(&self, out: &mut [u8]) {
+                out.copy_from_slice(&self.to_uncompressed());
+            }
+        }
+    };
+}
+
+curve!(
+    G1Affine,
+    "g1",
+    blst_p1s_add,
+    blst_p1s_mult_pippenger,
+    blst_p1s_mult_pippenger_scratch_sizeof,
+    blst_p1s_to_affine
+);
+curve!(
+    G2Affine,
+    "g2",
+    blst_p2s_add,
+    blst_p2s_mult_pippenger,
+    blst_p2s_mult_pippenger_scratch_sizeof,
+    blst_p2s_to_affine
+);

@@ -1,0 +1,98 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why the prover could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The circuit failed, or its witness does not fit it.
+    #[error(transparent)]
+    Synth(#[from] cuzk_synth::Error),
+    /// A key file cannot be used.
+    #[error("key file {path} {problem}")]
+    KeyFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: KeyProblem,
+    },
+    /// The key was made for another circuit.
+    #[error("the key is for another circuit: it has {key} {what}, and the circuit needs {circuit}")]
+    KeyMismatch {
+        /// What was counted.
+        what: &'static str,
+        /// The key's count.
+        key: usize,
+        /// The circuit's count.
+        circuit: usize,
+    },
+    /// A key cannot be made, because a variable appears in no constraint.
+    #[error("aux variable {0} is in no constraint")]
+    Unconstrained(usize),
+    /// A key or circuit was loaded by one prover and given to another.
+    #[error("the key or circuit was loaded by another prover")]
+    ForeignHandle,
+    /// There is no usable card, although one was asked for or is installed.
+    #[error("the GPU is unusable: {0}")]
+    Unusable(String),
+    /// NVRTC is missing, or failed.
+    #[error("cannot compile the kernels: {0}")]
+    Compile(String),
+    /// A call to the driver failed.
+    #[error("CUDA failed to {action}: {code}")]
+    Cuda {
+        /// What was being done.
+        action: &'static str,
+        /// The name of the driver's error.
+        code: String,
+    },
+    /// The card has too little free memory.
+    #[error("out of GPU memory: {needed} bytes are needed and {available} are free")]
+    CardMemory {
+        /// The size of the allocation that failed.
+        needed: usize,
+        /// What was free.
+        available: usize,
+    },
+    /// A buffer is larger than the whole pool, or than the host can supply.
+    #[error(
+        "out of host memory: cannot get a buffer of {needed} bytes (the pool's limit is {limit})"
+    )]
+    HostMemory {
+        /// The size of the buffer.
+        needed: usize,
+        /// The pool's limit.
+        limit: usize,
+    },
+    /// Writing failed.
+    #[error("cannot write: {0}")]
+    Write(#[source] io::Error),
+}
+
+/// What is wrong with a key file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyProblem {
+    /// It does not exist.
+    #[error("is missing")]
+    Missing,
+    /// It has no bytes.
+    #[error("is empty")]
+    Empty,
+    /// It ends before its own counts say it should.
+    #[error("is cut short: it has {found} bytes, and its {section} section ends at {needed}")]
+    Truncated {
+        /// The section that does not fit.
+        section: &'static str,
+        /// Where that section ends.
+        needed: u64,
+        /// The file's length.
+        found: u64,
+    },
+    /// Some of its content is not valid.
+    #[error("is damaged: {0}")]
+    Damaged(String),
+    /// The system could not read it.
+    #[error("cannot be read: {0}")]
+    Unreadable(#[source] io::Error),
+}

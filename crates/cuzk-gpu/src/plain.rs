@@ -1,0 +1,18 @@
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
+
+/// A type that the card may write.
+///
+/// # Safety
+///
+/// Every bit pattern must be a value of it.
+pub unsafe trait Plain: Copy {}
+
+macro_rules! plain {
+    ($($name:ty),*) => {$(
+        // SAFETY: it is an integer, or `repr(transparent)` over blst's arrays of integers. A field
+        // element that is out of range gives wrong results, but nothing worse.
+        unsafe impl Plain for $name {}
+    )*};
+}
+
+plain!(u8, u32, Scalar, G1Affine, G1Projective, G2Affine, G2Projective);

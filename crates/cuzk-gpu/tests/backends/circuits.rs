@@ -1,0 +1,86 @@
+use bellperson::gadgets::boolean::{AllocatedBit, Boolean};
+use bellperson::gadgets::num::AllocatedNum;
+use bellperson::gadgets::{multipack, sha256::sha256};
+use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
+use blstrs::Scalar;
+use ff::Field;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Knowledge of a preimage: nearly all booleans.
+#[derive(Clone)]
+pub struct Preimage(pub [u8; 4]);
+
+impl Circuit<Scalar> for Preimage {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let bits = multipack::bytes_to_bits(&self.0)
+            .into_iter()
+            .map(|bit| AllocatedBit::alloc(cs.namespace(|| "bit"), Some(bit)).map(Boolean::from));
+        let bits = bits.collect::<Result<Vec<_>, _>>()?;
+        let digest = sha256(cs.namespace(|| "hash"), &bits)?;
+        multipack::pack_into_inputs(cs.namespace(|| "digest"), &digest)
+    }
+}
+
+/// Repeated squaring: no booleans.
+#[derive(Clone)]
+pub struct Squarings {
+    pub start: u64,
+    pub count: usize,
+}
+
+impl Circuit<Scalar> for Squarings {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let mut x = AllocatedNum::alloc(cs.namespace(|| "start"), || Ok(Scalar::from(self.start)))?;
+        for _ in 0..self.count {
+            x = x.square(cs.namespace(|| "square"))?;
+        }
+        x.inputize(cs.namespace(|| "result"))
+    }
+}
+
+/// Random rows over a mix of zeros, ones and other values, with inputs among the aux variables and
+/// with coefficients that are zero or cancel.
+#[derive(Clone)]
+pub struct Random {
+    pub seed: u64,
+    pub rows: usize,
+}
+
+fn often_special(rng: &mut impl Rng) -> Scalar {
+    let other = Scalar::random(&mut *rng);
+    *[Scalar::ZERO, Scalar::ONE, Scalar::ONE, -Scalar::ONE, other].choose(rng).unwrap()
+}
+
+impl Circuit<Scalar> for Random {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let rng = &mut ChaCha8Rng::seed_from_u64(self.seed);
+        let mut known: Vec<(Variable, Scalar)> = vec![(CS::one(), Scalar::ONE)];
+        for _ in 0..self.rows {
+            let [(a, a_value), (b, b_value)] = [(); 2].map(|()| {
+                (0..rng.gen_range(0..4)).fold(
+                    (LinearCombination::zero(), Scalar::ZERO),
+                    |(lc, sum), _| {
+                        let (&(variable, value), coefficient) =
+                            (known.choose(rng).unwrap(), often_special(rng));
+                        (lc + (coefficient, variable), sum + coefficient * value)
+                    },
+                )
+            });
+            let value = often_special(rng);
+            let new = match rng.gen_ratio(1, 4) {
+                true => cs.alloc_input(|| "input", || Ok(value))?,
+                false => cs.alloc(|| "aux", || Ok(value))?,
+            };
+            cs.enforce(
+                || "row",
+                |_| a,
+                |_| b,
+                |lc| lc + new + (a_value * b_value - value, CS::one()),
+            );
+            known.push((new, value));
+        }
+        Ok(())
+    }
+}

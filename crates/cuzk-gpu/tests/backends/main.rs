@@ -1,0 +1,73 @@
+//! Every check runs twice: on the CPU twin, and, when ignored tests are asked for, on a card.
+
+mod circuits;
+mod keys;
+mod proofs;
+mod steps;
+
+use std::path::PathBuf;
+
+use cuzk_gpu::{Backend, Options, Prover};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+fn open(backend: Backend) -> Prover {
+    // Tests run in parallel, and the first to open the card fills the cache for the others.
+    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let mut options = Options::default();
+    options.backend = backend;
+    options.cache_dir = Some(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("state/kernels"));
+    Prover::open(options).unwrap()
+}
+
+fn rng() -> ChaCha8Rng {
+    ChaCha8Rng::seed_from_u64(7)
+}
+
+macro_rules! on_both_backends {
+    ($($module:ident::$check:ident),* $(,)?) => {
+        mod cpu {
+            $(#[test]
+            fn $check() {
+                crate::$module::$check(&crate::open(cuzk_gpu::Backend::Cpu));
+            })*
+        }
+        mod gpu {
+            $(#[test]
+            #[ignore = "needs an NVIDIA GPU"]
+            fn $check() {
+                crate::$module::$check(&crate::open(cuzk_gpu::Backend::Gpu(0)));
+            })*
+        }
+    };
+}
+
+on_both_backends!(
+    steps::g1_msm_handles_edge_cases,
+    steps::g2_msm_handles_edge_cases,
+    steps::multiples_are_those_of_the_generator,
+    steps::ntt_evaluates_the_polynomial,
+    steps::quotient_divides_by_the_vanishing_polynomial,
+    proofs::sha256_proof_equals_bellpersons,
+    proofs::dense_proof_equals_bellpersons,
+    proofs::random_proofs_equal_bellpersons,
+    proofs::concurrent_workers_get_their_own_proofs,
+    proofs::a_key_for_another_circuit_is_refused,
+    keys::development_key_equals_the_stock_generators,
+    keys::each_kind_of_bad_file_has_its_own_error,
+    keys::an_unconstrained_variable_is_refused,
+);
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and is too large for the emulator"]
+fn large_steps_match_the_cpu_twin() {
+    steps::large_steps_match(&open(Backend::Gpu(0)), &open(Backend::Cpu));
+}
+
+#[test]
+fn a_card_that_is_not_there_is_an_error() {
+    let mut options = Options::default();
+    options.backend = Backend::Gpu(999);
+    assert!(matches!(Prover::open(options), Err(cuzk_gpu::Error::Unusable(_))));
+}

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use bellperson::Circuit;
+use bellperson::groth16::{self, Parameters};
+use blstrs::{Bls12, Scalar};
+use cuzk_gpu::{Blinding, Error, Prover};
+use cuzk_synth::{CompiledCircuit, Witness};
+use ff::Field;
+
+use crate::circuits::{Preimage, Random, Squarings};
+use crate::keys::bytes_of;
+
+/// Stock bellperson proves and verifies with our key, and both of our routes give its bytes.
+fn assert_same_proof<C: Circuit<Scalar> + Clone + Send>(prover: &Prover, circuit: C) {
+    let compiled = Arc::new(CompiledCircuit::record(circuit.clone()).unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let bytes = bytes_of(&prover.development_key(&compiled, 1).unwrap());
+    std::fs::write(&file, &bytes).unwrap();
+    let key = prover.load_key(file.path()).unwrap();
+
+    let [r, s] = [3, 5].map(|k| Scalar::random(crate::rng()).pow_vartime([k]));
+    let stock_key = Parameters::<Bls12>::read(&bytes[..], false).unwrap();
+    let expected = groth16::create_proof(circuit.clone(), &stock_key, r, s).unwrap();
+    let mut witness = Witness::new();
+    witness.generate(circuit.clone()).unwrap();
+    let verifier = groth16::prepare_verifying_key(&stock_key.vk);
+    assert!(groth16::verify_proof(&verifier, &expected, &witness.inputs()[1..]).unwrap());
+
+    let blinding = Blinding::new(r, s);
+    let assignment = prover.assign(&key, circuit).unwrap();
+    assert_eq!(prover.prove(&key, &assignment, &blinding).unwrap().0, expected);
+    let loaded = prover.load_circuit(compiled).unwrap();
+    assert_eq!(prover.prove_compiled(&key, &loaded, &witness, &blinding).unwrap().0, expected);
+}
+
+pub fn sha256_proof_equals_bellpersons(prover: &Prover) {
+    assert_same_proof(prover, Preimage(*b"cuzk"));
+}
+
+pub fn dense_proof_equals_bellpersons(prover: &Prover) {
+    assert_same_proof(prover, Squarings { start: 3, count: 2100 });
+}
+
+pub fn random_proofs_equal_bellpersons(prover: &Prover) {
+    for (seed, rows) in (0..).zip([0, 1, 2, 3, 6, 13, 64, 300]) {
+        assert_same_proof(prover, Random { seed, rows });
+    }
+}
+
+pub fn concurrent_workers_get_their_own_proofs(prover: &Prover) {
+    std::thread::scope(|scope| {
+        for count in [20, 20, 150] {
+            scope.spawn(move || {
+                let compiled = CompiledCircuit::record(Squarings { start: 0, count }).unwrap();
+                let key = prover.development_key(&compiled, 2).unwrap();
+                let verifier = groth16::prepare_verifying_key(key.verifying_key());
+                for start in 2..5 {
+                    let assignment = prover.assign(&key, Squarings { start, count }).unwrap();
+                    let (proof, _) = prover.prove(&key, &assignment, &Blinding::random()).unwrap();
+                    let result = (0..count).fold(Scalar::from(start), |x, _| x.square());
+                    assert!(groth16::verify_proof(&verifier, &proof, &[result]).unwrap());
+                }
+            });
+        }
+    });
+    // Nine proofs, and at most one buffer for each thread.
+    assert!(prover.pool().allocated_bytes() <= 2 * 32 * (32 + 32 + 256));
+}
+
+pub fn a_key_for_another_circuit_is_refused(prover: &Prover) {
+    let circuit = |count| Squarings { start: 3, count };
+    let compiled = Arc::new(CompiledCircuit::record(circuit(10)).unwrap());
+    let key = prover.development_key(&compiled, 1).unwrap();
+    let blinding = Blinding::random();
+
+    let too_long = prover.assign(&key, circuit(20));
+    assert!(matches!(too_long, Err(Error::KeyMismatch { what: "rows", key: 16, circuit: 23 })));
+    let near_miss = prover.prove(&key, &prover.assign(&key, circuit(9)).unwrap(), &blinding);
+    assert!(matches!(near_miss, Err(Error::KeyMismatch { key: 11, circuit: 10, .. })));
+
+    let loaded = prover.load_circuit(compiled).unwrap();
+    let empty = prover.prove_compiled(&key, &loaded, &Witness::new(), &blinding);
+    assert!(matches!(empty, Err(Error::Synth(cuzk_synth::Error::WitnessMismatch { .. }))));
+}

@@ -1,0 +1,40 @@
+// Scalars to signed digits.
+#pragma once
+#include "field.cuh"
+
+// 255 bits in `count` windows. The lowest `wide` windows have bits + 1 bits, and the others `bits`.
+// Near-equal widths leave no short top window whose few buckets would be crowded.
+struct Windows {
+    u32 count, bits, wide;
+
+    INLINE u32 width(u32 w) const { return bits + (w < wide); }
+    INLINE u32 buckets(u32 w) const { return 1u << (width(w) - 1); }
+    // The buckets of all windows below w.
+    INLINE u32 first_bucket(u32 w) const { return (w + min(w, wide)) << (bits - 1); }
+};
+
+// Calls `emit(w, digit)` for each window. A digit is a magnitude of at most 2^(width - 1), with the
+// NEGATIVE flag. A scalar above r/2 is negated first, so the top window never carries out.
+template <class Emit>
+INLINE void for_each_digit(const Fr& scalar, Windows windows, Emit emit) {
+    Fr k = scalar.to_integer(), opposite = k.complement();
+    bool flipped;
+    opposite.minus(k, flipped);
+    k = Fr::select(flipped, opposite, k);
+    u32 carry = 0;
+    for (u32 w = 0; w < windows.count; w++) {
+        u32 width = windows.width(w), digit = (k.limb[0] & ((1u << width) - 1)) + carry;
+        k = Fr::from_limbs([&](int j) { return __funnelshift_r(k.limb[j], j + 1 < Fr::N ? k.limb[j + 1] : 0, width); });
+        carry = digit > windows.buckets(w);
+        if (carry) digit = (1u << width) - digit;
+        emit(w, digit | (bool(carry) != flipped ? NEGATIVE : 0));
+    }
+}
+
+// digits[w count + i] is digit w of scalar i, or 0 if `points` is given and points[i] is NONE.
+KERNEL(BLOCK) msm_digits(const Fr* scalars, const u32* points, u32 count, Windows windows, u32* digits) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    Fr scalar = points && points[i] == NONE ? Fr::zero() : scalars[i];
+    for_each_digit(scalar, windows, [&](u32 w, u32 digit) { digits[u64(w) * count + i] = digit; });
+}

@@ -1,0 +1,189 @@
+// Prime fields in Montgomery form. Elements are always fully reduced, and have blst's memory layout.
+#pragma once
+#include "moduli.cuh"
+
+// The running sum of an interleaved Montgomery product (CIOS in Koc, Acar and Kaliski, 1996).
+//
+// A 32 x 32 product covers two limbs, so the products of neighbouring limbs overlap. They go into two
+// accumulators: t[0] for products that start at an even limb, t[1] for the others. Each row is then
+// two chains of N/2 wide multiply-adds on aligned register pairs.
+//
+// Bound: the multiplicands of one step, and p, must sum to less than 2^(32 N). Then after step i the
+// sum fits below limb i + N + 1 and no carry is lost.
+template <class M>
+class Columns {
+    static constexpr int N = M::N;
+    u32 t[2][2 * N] = {};
+
+    // The scalar modulus starts with the limbs 1 and 2^32 - 1, which need no multiplier.
+    static constexpr bool SPARSE = M::modulus(0) == 1 && M::modulus(1) == 0xffffffff;
+
+public:
+    // Adds a[from..] b 2^(32 i).
+    INLINE void add_row(int i, const u32* a, u32 b, int from = 0) {
+        u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
+        Chain odds, evens;
+#pragma unroll
+        for (int j = 1; j < N; j += 2)
+            if (j >= from) odds.mad(odd[j], odd[j + 1], a[j], b);
+#pragma unroll
+        for (int j = 0; j < N; j += 2)
+            if (j >= from) evens.mad(even[j], even[j + 1], a[j], b);
+        if (from < N - 1) odd[N] = evens.add(odd[N], 0);
+    }
+
+    // Adds the multiple of p that clears limb i.
+    INLINE void clear_limb(int i) {
+        u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
+        Chain odds, evens;
+        u32 low = even[0] + odd[0], m = low * M::MINUS_INVERSE, high = 0;
+        if (SPARSE) {
+            // m is -low, and m (2^32 - 1) is (high, low). Taking m from a chain also stops ptxas from
+            // folding the negation into the products below, which would split each IMAD.WIDE in two.
+            Chain negation;
+            m = negation.sub(0, low);
+            high = negation.sub(m, 0);
+        }
+        if (i > 0) odds.add(even[0], odd[0]);
+        if (SPARSE) {
+            odd[1] = odds.add(odd[1], low);
+            odd[2] = odds.add(odd[2], high);
+        }
+#pragma unroll
+        for (int j = SPARSE ? 3 : 1; j < N; j += 2) odds.mad(odd[j], odd[j + 1], m, M::modulus(j));
+        if (SPARSE) {
+            evens.add(low, m);
+            even[1] = evens.add(even[1], 0);
+        } else {
+            evens.mad(low, even[1], m, M::modulus(0));
+        }
+#pragma unroll
+        for (int j = 2; j < N; j += 2) evens.mad(even[j], even[j + 1], m, M::modulus(j));
+        odd[N] = evens.add(odd[N], 0);
+    }
+
+    // The sum over 2^(32 N), once the low N limbs are clear.
+    INLINE void finish(u32* out) const {
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) out[j] = chain.add(t[0][N + j], t[1][N + j]);
+    }
+};
+
+template <class M>
+struct alignas(16) Field {
+    static constexpr int N = M::N;
+    u32 limb[N];
+
+    template <class F>
+    INLINE static Field from_limbs(F f) {
+        Field r;
+#pragma unroll
+        for (int j = 0; j < N; j++) r.limb[j] = f(j);
+        return r;
+    }
+    INLINE static Field zero() { return {}; }
+    INLINE static Field one() { return from_limbs([](int j) { return M::one(j); }); }
+    INLINE static Field modulus() { return from_limbs([](int j) { return M::modulus(j); }); }
+    INLINE static Field select(bool first, const Field& a, const Field& b) {
+        return from_limbs([&](int j) { return first ? a.limb[j] : b.limb[j]; });
+    }
+
+    INLINE bool is_zero() const {
+        u32 any = 0;
+#pragma unroll
+        for (int j = 0; j < N; j++) any |= limb[j];
+        return any == 0;
+    }
+
+    // The difference as integers mod 2^(32 N). `borrow` says whether b is the greater.
+    INLINE Field minus(const Field& b, bool& borrow) const {
+        Chain chain;
+        Field r = from_limbs([&](int j) { return chain.sub(limb[j], b.limb[j]); });
+        borrow = chain.sub(0, 0) != 0;
+        return r;
+    }
+    INLINE Field plus(const Field& b) const {
+        Chain chain;
+        return from_limbs([&](int j) { return chain.add(limb[j], b.limb[j]); });
+    }
+    // From [0, 2p) to [0, p).
+    INLINE Field reduced() const {
+        bool below;
+        Field less = minus(modulus(), below);
+        return select(below, *this, less);
+    }
+    // p - x. It is p, not 0, for x = 0, which a product tolerates and nothing else does.
+    INLINE Field complement() const {
+        bool borrow;
+        return modulus().minus(*this, borrow);
+    }
+
+    INLINE Field operator+(const Field& b) const { return plus(b).reduced(); }
+    INLINE Field operator-(const Field& b) const {
+        bool borrow;
+        Field difference = minus(b, borrow);
+        return select(borrow, difference.plus(modulus()), difference);
+    }
+    INLINE Field operator-() const { return zero() - *this; }
+
+    // a[0] b[0] + ... + a[K-1] b[K-1] with one reduction: (K + 1) N^2 wide multiply-adds.
+    template <int K>
+    INLINE static Field dot(const Field (&a)[K], const Field (&b)[K]) {
+        static_assert((K + 1) * (M::modulus(N - 1) + 1ull) <= 1ull << 32, "see the bound of Columns");
+        Columns<M> sum;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+#pragma unroll
+            for (int k = 0; k < K; k++) sum.add_row(i, a[k].limb, b[k].limb[i]);
+            sum.clear_limb(i);
+        }
+        Field r;
+        sum.finish(r.limb);
+        return r.reduced();
+    }
+    INLINE Field operator*(const Field& b) const { return dot<1>({*this}, {b}); }
+    // a b - c d.
+    INLINE static Field cross(const Field& a, const Field& b, const Field& c, const Field& d) {
+        return dot<2>({a, c.complement()}, {b, d});
+    }
+
+    // Row i multiplies limb i by itself and by twice the limbs above it, so each pair of limbs meets
+    // once: N (N + 1) / 2 + N^2 wide multiply-adds.
+    INLINE Field square() const {
+        static_assert(3 * (M::modulus(N - 1) + 1ull) <= 1ull << 32, "see the bound of Columns");
+        Field twice = plus(*this);
+        Columns<M> sum;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            Field row = from_limbs([&](int j) {
+                return j == i ? limb[j] : j == i + 1 ? limb[j] << 1 : twice.limb[j];
+            });
+            sum.add_row(i, row.limb, limb[i], i);
+            sum.clear_limb(i);
+        }
+        Field r;
+        sum.finish(r.limb);
+        return r.reduced();
+    }
+
+    // Out of Montgomery form, and into it.
+    INLINE Field to_integer() const { return *this * from_limbs([](int j) { return u32(j == 0); }); }
+    INLINE Field from_integer() const { return *this * from_limbs([](int j) { return M::r_squared(j); }); }
+
+    // x^(p - 2), by Fermat. About 570 products in the base field: share one among many elements.
+    OUTLINE Field inverse() const {
+        Field exponent = modulus(), r = one();
+        exponent.limb[0] -= 2;
+        static_assert(M::modulus(0) >= 2, "the subtraction must not borrow");
+#pragma unroll 1
+        for (int step = 64 * N - 1; step >= 0; step--) {
+            bool squaring = step & 1;
+            if (squaring || (exponent.limb[step / 64] >> (step / 2 % 32) & 1)) r = r * select(squaring, r, *this);
+        }
+        return r;
+    }
+};
+
+typedef Field<BaseModulus> Fp;
+typedef Field<ScalarModulus> Fr;

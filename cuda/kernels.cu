@@ -1,0 +1,7 @@
+// Every kernel, as one module. crates/cuzk-gpu/src/cuda/ launches them.
+#include "keys.cuh"
+#include "msm.cuh"
+#include "ntt.cuh"
+#include "r1cs.cuh"
+#include "scan.cuh"
+#include "sort.cuh"

@@ -1,0 +1,121 @@
+// The curve side of Pippenger's method: sum each bucket, then weigh the buckets.
+#pragma once
+#include "curve.cuh"
+#include "digits.cuh"
+
+// Sorted entries, as sort.cuh leaves them, and where their sums go.
+//
+// Each thread sums an equal share of the entries, wherever the buckets' boundaries fall, so no
+// distribution of scalars can unbalance the work. A share that starts inside a bucket puts that part,
+// its head, aside for `merge_heads`.
+template <class F>
+struct Buckets {
+    const Affine<F>* points;
+    const u32 *entries, *ends;
+    Point<F>* sums;  // zeroed beforehand: empty buckets are not written
+    Point<F>* heads;
+    u32* head_buckets;
+    u32 count, threads;
+
+    INLINE u32 start(u32 bucket) const { return bucket ? ends[bucket - 1] : 0; }
+    INLINE u32 total() const { return ends[count - 1]; }
+    INLINE u32 share() const { return total() / threads + 1; }
+
+    // The bucket of entry `at`, which is not before bucket `low`.
+    INLINE u32 find(u32 at, u32 low) const {
+        if (ends[low] > at) return low;
+        for (u32 high = count - 1; low < high;) {
+            u32 middle = (low + high) / 2;
+            if (ends[middle] > at) high = middle;
+            else low = middle + 1;
+        }
+        return low;
+    }
+};
+
+template <class F>
+INLINE void accumulate(const Buckets<F>& b) {
+    u32 t = thread_index();
+    if (t >= b.threads) return;
+    u32 at = t * b.share(), stop = min(at + b.share(), b.total());
+    b.head_buckets[t] = NONE;
+    if (at >= stop) return;
+
+    u32 bucket = b.find(at, 0), end = min(b.ends[bucket], stop);
+    bool in_head = b.start(bucket) < at;
+    if (in_head) b.head_buckets[t] = bucket;
+    Point<F> sum = {};
+    // One flat loop: the lanes of a warp add in step although their buckets end at different times.
+    for (;;) {
+        u32 entry = b.entries[at++];
+        Affine<F> point = b.points[entry & ~NEGATIVE];
+        if (entry & NEGATIVE) point.y = -point.y;
+        sum.add(point);
+        if (at < end) continue;
+        *(in_head ? b.heads + t : b.sums + bucket) = sum;
+        if (at == stop) return;
+        in_head = false;
+        sum.zz = F::zero();
+        bucket = b.find(at, bucket + 1);
+        end = min(b.ends[bucket], stop);
+    }
+}
+
+constexpr u32 HEAD_FAN_IN = 4;
+
+// One level of a tree over each bucket's heads, for stride = 1, 4, 16 and so on. The level that covers
+// all of a bucket's heads adds them to the bucket. With uniform scalars that is the first.
+template <class F>
+INLINE void merge_heads(const Buckets<F>& b, u32 stride) {
+    u32 t = thread_index();
+    if (t >= b.threads || b.head_buckets[t] == NONE) return;
+    u32 bucket = b.head_buckets[t];
+    u32 first = b.start(bucket) / b.share() + 1, count = (b.ends[bucket] - 1) / b.share() + 1 - first;
+    u32 reach = stride * HEAD_FAN_IN;
+    if ((t - first) % reach != 0 || (stride > 1 && count <= stride)) return;
+
+    bool last_level = count <= reach;
+    Point<F>* target = last_level ? b.sums + bucket : b.heads + t;
+    Point<F> sum = *target;
+    for (u32 i = last_level ? t : t + stride; i < min(t + reach, first + count); i += stride) sum.add(b.heads[i]);
+    *target = sum;
+}
+
+// Bucket b has weight b + 1, so a window's value is T + sum of 2^j S_j, where T is the sum of all its
+// buckets and S_j the sum of those with bit j of b set.
+//
+// Adding a range's upper half to its lower half leaves the upper half in place, to be summed in the same
+// way. After steps with half = size/2, ..., 1, T is in bucket 0 and S_j in bucket 2^j. That is two
+// additions a bucket, and no thread does more than one in a step.
+template <class F>
+INLINE void fold(Point<F>* sums, Windows windows, u32 first_window, u32 half) {
+    u32 w = first_window + blockIdx.y, size = windows.buckets(w), range = thread_index() / half;
+    if (range >= windows.width(w) || size >> range < 2 * half) return;
+    Point<F>* low = sums + (windows.first_bucket(w) - windows.first_bucket(first_window)) +
+                    (range ? size >> range : 0) + thread_index() % half;
+    Point<F> sum = *low;
+    sum.add(low[half]);
+    *low = sum;
+}
+
+// out[w (bits + 1)] is window w's T, followed by its S_j. The host finishes with 255 doublings.
+template <class F>
+INLINE void gather(const Point<F>* sums, Windows windows, u32 first_window, Jacobian<F>* out) {
+    u32 w = first_window + blockIdx.y, j = thread_index();
+    if (j >= windows.width(w)) return;
+    u32 first = windows.first_bucket(w) - windows.first_bucket(first_window);
+    out[w * (windows.bits + 1) + j] = sums[first + (1u << j >> 1)].to_jacobian();
+}
+
+#define MSM_KERNELS(G, F, BLOCKS)                                                                        \
+    KERNEL(CURVE_BLOCK, BLOCKS) G##_accumulate(Buckets<F> buckets) { accumulate(buckets); }              \
+    KERNEL(CURVE_BLOCK) G##_merge_heads(Buckets<F> buckets, u32 stride) { merge_heads(buckets, stride); } \
+    KERNEL(CURVE_BLOCK) G##_fold(Point<F>* sums, Windows windows, u32 first_window, u32 half) {          \
+        fold(sums, windows, first_window, half);                                                         \
+    }                                                                                                    \
+    KERNEL(CURVE_BLOCK) G##_gather(const Point<F>* sums, Windows windows, u32 first_window, Jacobian<F>* out) { \
+        gather(sums, windows, first_window, out);                                                        \
+    }
+
+MSM_KERNELS(g1, Fp, 3)
+MSM_KERNELS(g2, Fp2, 2)

@@ -1,0 +1,73 @@
+// What differs between the card and the host compiler. Everything else in this directory builds for
+// both: see emulator/. NVRTC has no standard headers, so none is included.
+#pragma once
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define INLINE __device__ __forceinline__
+#define OUTLINE __device__ __noinline__
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
+
+constexpr u32 BLOCK = 256;        // threads in a block, for all but the curve kernels
+constexpr u32 CURVE_BLOCK = 128;  // and for those
+constexpr u32 WHOLE_WARP = 0xffffffff;
+constexpr u32 NONE = 0xffffffff;  // an index that points nowhere
+constexpr u32 NEGATIVE = 1u << 31;
+
+INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// One chain of additions or subtractions, each taking the carry of the one before.
+// The card has a single carry flag per thread, so chains must not be interleaved.
+#ifdef __CUDA_ARCH__
+class Chain {
+    bool started = false;  // always known at compile time
+
+public:
+    INLINE u32 add(u32 a, u32 b) {
+        u32 r;
+        if (started) asm volatile("addc.cc.u32 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+        else asm volatile("add.cc.u32 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+        started = true;
+        return r;
+    }
+    INLINE u32 sub(u32 a, u32 b) {
+        u32 r;
+        if (started) asm volatile("subc.cc.u32 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+        else asm volatile("sub.cc.u32 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+        started = true;
+        return r;
+    }
+    // (hi, lo) += a b. ptxas fuses the two halves into one IMAD.WIDE.X.
+    INLINE void mad(u32& lo, u32& hi, u32 a, u32 b) {
+        if (started)
+            asm volatile("madc.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                         : "+r"(lo), "+r"(hi) : "r"(a), "r"(b));
+        else
+            asm volatile("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                         : "+r"(lo), "+r"(hi) : "r"(a), "r"(b));
+        started = true;
+    }
+};
+#else
+class Chain {
+    u64 carry = 0;
+
+public:
+    INLINE u32 add(u32 a, u32 b) {
+        u64 r = carry + a + b;
+        carry = r >> 32;
+        return u32(r);
+    }
+    INLINE u32 sub(u32 a, u32 b) {
+        u64 r = u64(a) - b - carry;
+        carry = r >> 63;
+        return u32(r);
+    }
+    INLINE void mad(u32& lo, u32& hi, u32 a, u32 b) {
+        u64 product = u64(a) * b;
+        lo = add(lo, u32(product));
+        hi = add(hi, u32(product >> 32));
+    }
+};
+#endif
