@@ -27,3 +27,11 @@ pub(crate) fn quotient_scales(log_n: u32) -> (Scalar, Scalar) {
 pub(crate) fn reverse(index: usize, bits: u32) -> usize {
     index.reverse_bits().checked_shr(usize::BITS - bits).unwrap_or(0)
 }
+
+/// Fills `out` with `next`, `next·ratio`, `next·ratio²` and so on.
+pub(crate) fn fill_powers(mut next: Scalar, ratio: Scalar, out: &mut [Scalar]) {
+    for x in out {
+        *x = next;
+        next *= ratio;
+    }
+}

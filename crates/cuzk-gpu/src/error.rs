@@ -66,7 +66,7 @@ pub enum Error {
     },
     /// Writing failed.
     #[error("cannot write: {0}")]
-    Write(#[source] io::Error),
+    Write(io::Error),
 }
 
 /// What is wrong with a key file.
@@ -94,5 +94,5 @@ pub enum KeyProblem {
     Damaged(String),
     /// The system could not read it.
     #[error("cannot be read: {0}")]
-    Unreadable(#[source] io::Error),
+    Unreadable(io::Error),
 }

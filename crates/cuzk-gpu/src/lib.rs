@@ -34,6 +34,7 @@
 
 mod assembly;
 mod assignment;
+mod cases;
 mod cpu;
 mod cuda;
 mod curve;
@@ -62,6 +63,7 @@ pub use timings::Timings;
 /// Single steps of the prover, for tests and benchmarks. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
     pub use crate::curve::Curve;
     pub use crate::points::Points;
     pub use crate::steps::{msm, multiples, ntt, points, quotient};

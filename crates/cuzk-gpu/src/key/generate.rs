@@ -12,7 +12,7 @@ use rand::SeedableRng;
 use rayon::prelude::*;
 
 use super::Key;
-use crate::domain::{inverse_power_of_two, root_of_unity};
+use crate::domain::{fill_powers, inverse_power_of_two, root_of_unity};
 use crate::steps::multiples;
 use crate::{Error, Prover};
 
@@ -77,13 +77,6 @@ fn lagrange(log_n: u32, tau: Scalar, vanishing: Scalar, first: usize, out: &mut 
     BatchInverter::invert_with_external_scratch(out, &mut vec![Scalar::ZERO; out.len()]);
     let scale = vanishing * inverse_power_of_two(log_n);
     out.iter_mut().for_each(|x| *x *= scale);
-}
-
-fn fill_powers(mut next: Scalar, ratio: Scalar, out: &mut [Scalar]) {
-    for x in out {
-        *x = next;
-        next *= ratio;
-    }
 }
 
 fn keep_used(columns: &mut Vec<Scalar>, inputs: &Bits, aux: &Bits) {

@@ -1,0 +1,108 @@
+//! The SnarkPack aggregation that ends a non-interactive PoRep.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bellperson::groth16::aggregate::{self, AggregateVersion, GenericSRS};
+use bellperson::groth16::{PreparedVerifyingKey, Proof};
+use blstrs::Bls12;
+use group::GroupEncoding;
+use rayon::prelude::*;
+
+use crate::Error;
+use crate::statement::Statement;
+
+pub(crate) const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
+/// The most proofs that one sector aggregates, after padding.
+pub(crate) const MOST_PROOFS: usize = 128;
+
+pub(crate) struct Aggregator {
+    srs: GenericSRS<Bls12>,
+    /// The number of proofs after padding.
+    padded: usize,
+}
+
+impl Aggregator {
+    /// Reads what `partitions` proofs need from the start of each of the file's four lists of points.
+    pub(crate) fn load(path: &Path, partitions: usize) -> Result<Self, Error> {
+        let padded = partitions.next_power_of_two().max(2);
+        let file = File::open(path).map_err(Error::file(path))?;
+        let mut lists = Lists { file, offset: 0, wanted: 2 * padded };
+        let mut read = || {
+            let (g_alpha_powers, g_beta_powers) = (lists.next()?, lists.next()?);
+            let (h_alpha_powers, h_beta_powers) = (lists.next()?, lists.next()?);
+            Ok(GenericSRS { g_alpha_powers, g_beta_powers, h_alpha_powers, h_beta_powers })
+        };
+        let damaged = |error: io::Error| Error::Key {
+            path: path.into(),
+            problem: format!("is damaged: {error}"),
+        };
+        Ok(Self { srs: read().map_err(damaged)?, padded })
+    }
+
+    /// Aggregates the partitions' proofs, padded with the last, and verifies the result.
+    pub(crate) fn aggregate(
+        &self,
+        statement: &Statement,
+        verifier: &PreparedVerifyingKey<Bls12>,
+        transcript: &[u8],
+        proofs: &[Proof<Bls12>],
+    ) -> Result<Vec<u8>, Error> {
+        let partitions = (0..self.padded).map(|index| index.min(proofs.len() - 1));
+        let (proofs, inputs): (Vec<_>, Vec<_>) =
+            partitions.map(|k| (proofs[k].clone(), statement.public_inputs(k).to_vec())).unzip();
+        let ((prover_srs, verifier_srs), version) =
+            (self.srs.specialize(self.padded), AggregateVersion::V2);
+        let proof = aggregate::aggregate_proofs(&prover_srs, transcript, &proofs, version)
+            .map_err(Error::internal)?;
+
+        let valid = aggregate::verify_aggregate_proof(
+            &verifier_srs,
+            verifier,
+            rand::rngs::OsRng,
+            &inputs,
+            &proof,
+            transcript,
+            version,
+        );
+        if !valid.map_err(Error::internal)? {
+            return Err(Error::Internal(format!(
+                "the aggregate proof does not verify; is {SRS_FILE} intact?"
+            )));
+        }
+        let mut bytes = Vec::new();
+        proof.write(&mut bytes).map_err(Error::internal)?;
+        Ok(bytes)
+    }
+}
+
+/// Lists of compressed points, each after its big-endian u32 length.
+struct Lists {
+    file: File,
+    offset: u64,
+    wanted: usize,
+}
+
+impl Lists {
+    fn next<G: GroupEncoding + Send>(&mut self) -> io::Result<Vec<G>> {
+        let (mut count, size) = ([0; 4], size_of::<G::Repr>() as u64);
+        self.file.read_exact_at(&mut count, self.offset)?;
+        let (count, start) = (u32::from_be_bytes(count), self.offset + 4);
+        if (count as usize) < self.wanted {
+            return Err(io::Error::other(format!(
+                "a list has {count} points, and {} are needed",
+                self.wanted
+            )));
+        }
+        self.offset = start + u64::from(count) * size;
+        let point = |index: usize| {
+            let mut bytes = G::Repr::default();
+            self.file.read_exact_at(bytes.as_mut(), start + index as u64 * size)?;
+            Option::from(G::from_bytes(&bytes))
+                .ok_or_else(|| io::Error::other("a point is not in its group"))
+        };
+        (0..self.wanted).into_par_iter().map(point).collect()
+    }
+}

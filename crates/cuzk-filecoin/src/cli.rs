@@ -1,0 +1,48 @@
+//! The flags that both binaries have. This is not a stable interface; the flags are.
+
+use std::path::PathBuf;
+
+use cuzk_gpu::Backend;
+
+use crate::{Config, Route};
+
+/// Each overrides a field of [`Config`].
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Prover options")]
+pub struct ProverFlags {
+    /// Directory of Filecoin's key files [default: $FIL_PROOFS_PARAMETER_CACHE, then /var/tmp/filecoin-proof-parameters]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub params: Option<PathBuf>,
+    /// Directory for all that cuzk writes [default: $XDG_STATE_HOME/cuzk]
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Use keys that are not Filecoin's own, such as those from `cuzk-bench keygen`
+    #[arg(long, global = true)]
+    allow_dev_keys: bool,
+    /// Where to prove: auto, cpu, or a card's CUDA ordinal
+    #[arg(long, global = true, default_value = "auto", value_parser = backend)]
+    device: Backend,
+    /// How partitions reach the device: compiled or assignment [default: compiled]
+    #[arg(long, global = true)]
+    route: Option<Route>,
+}
+
+impl ProverFlags {
+    /// `config`, with what the flags set.
+    pub fn apply(&self, mut config: Config) -> Config {
+        config.params_dir = self.params.clone().unwrap_or(config.params_dir);
+        config.state_dir = self.state_dir.clone().unwrap_or(config.state_dir);
+        config.allow_dev_keys |= self.allow_dev_keys;
+        config.backend = self.device;
+        config.route = self.route.unwrap_or(config.route);
+        config
+    }
+}
+
+fn backend(name: &str) -> Result<Backend, &'static str> {
+    match name {
+        "auto" => Ok(Backend::Auto),
+        "cpu" => Ok(Backend::Cpu),
+        ordinal => ordinal.parse().map(Backend::Gpu).map_err(|_| "expected auto, cpu or a number"),
+    }
+}

@@ -1,0 +1,80 @@
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use cuzk_core::Failure;
+
+/// Why there is no proof.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request is at fault, and sending it again will not help.
+    #[error("invalid request: {0}")]
+    Input(String),
+    /// A name of a kind, size, circuit or route is not known.
+    #[error("`{name}` is not one of {expected}")]
+    UnknownName {
+        /// What was given.
+        name: String,
+        /// What would do.
+        expected: String,
+    },
+    /// A key file is readable, but cannot be used.
+    #[error("key file {path} {problem}")]
+    Key {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A file cannot be read or written.
+    #[error("{path}: {cause}")]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The device failed, or could not load a key.
+    #[error(transparent)]
+    Prover(#[from] cuzk_gpu::Error),
+    /// The job does not fit the memory budget, or the device kept returning invalid proofs.
+    #[error("{0}")]
+    Engine(String),
+    /// A fault in cuzk, or in a crate that it uses.
+    #[error("internal error: {0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::File { path: path.into(), cause }
+    }
+
+    pub(crate) fn internal(error: impl std::fmt::Display) -> Self {
+        Self::Internal(format!("{error:#}"))
+    }
+
+    pub(crate) fn from_failure(failure: Failure<Self>) -> Self {
+        match failure {
+            Failure::Job(error) => error,
+            other => Self::Engine(other.to_string()),
+        }
+    }
+}
+
+/// Returns an input error with this message, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::Input(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Runs code that calls the Filecoin crates, which report much by panicking.
+pub(crate) fn without_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(Error::Internal(cuzk_core::panic_message(&*panic))))
+}

@@ -1,0 +1,203 @@
+//! The door: a request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
+
+use blstrs::Scalar;
+use cuzk_synth::{CompiledCircuit, Witness};
+use rayon::prelude::*;
+
+use crate::error::without_panics;
+use crate::kinds::{self, Fault, Partitions};
+use crate::stock::StockCircuit;
+use crate::{CircuitId, Error, Kind, Request};
+
+/// A request that has passed every check.
+pub struct Statement {
+    circuit: CircuitId,
+    kind: Box<dyn Partitions>,
+    public_inputs: Vec<Vec<Scalar>>,
+    elements: usize,
+}
+
+impl Statement {
+    /// Parses and checks `request`, without a key or a device.
+    pub fn new(request: &Request) -> Result<Self, Error> {
+        without_panics(|| {
+            let mut statement = Self::unchecked(request)?;
+            statement.elements = statement.check()?;
+            Ok(statement)
+        })
+    }
+
+    pub(crate) fn unchecked(request: &Request) -> Result<Self, Error> {
+        let (circuit, kind) = (request.circuit()?, kinds::parse(request)?);
+        let public_inputs = (0..kind.count()).into_par_iter().map(|k| kind.public_inputs(k));
+        Ok(Self {
+            circuit,
+            public_inputs: public_inputs.collect::<Result<_, _>>()?,
+            kind,
+            elements: 0,
+        })
+    }
+
+    /// Runs every generator into scratch memory, and returns the field elements in a partition's witness.
+    fn check(&self) -> Result<usize, Error> {
+        let prefixes: Vec<_> = (0..self.partitions())
+            .into_par_iter()
+            .map(|k| {
+                let mut witness = Witness::new();
+                let outcome = self.kind.prefix(k, &mut witness);
+                outcome
+                    .map(|()| witness)
+                    .map_err(|fault| Error::Input(format!("partition {k}: {fault}")))
+            })
+            .collect();
+        let prefix = prefixes.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(0);
+
+        let distinct = self.kind.distinct_blocks();
+        let blocks: Vec<Result<usize, (String, Fault)>> = (0..self.partitions() * distinct)
+            .into_par_iter()
+            .map_init(Witness::new, |scratch, index| {
+                let (k, block) = (index / distinct, index % distinct);
+                let outcome = self.check_block(k, block, prefix.inputs().len() - 1, scratch);
+                outcome
+                    .map(|()| scratch.elements().len())
+                    .map_err(|fault| (self.kind.block_name(k, block), fault))
+            })
+            .collect();
+        match &blocks[0] {
+            Ok(elements) if blocks.iter().all(Result::is_ok) => {
+                Ok(prefix.elements().len() + self.kind.blocks() * elements)
+            }
+            _ => Err(self.report(blocks.into_iter().filter_map(Result::err).collect())),
+        }
+    }
+
+    fn check_block(
+        &self,
+        k: usize,
+        block: usize,
+        prefix_inputs: usize,
+        scratch: &mut Witness,
+    ) -> Result<(), Fault> {
+        scratch.clear();
+        self.kind.block(k, block, scratch)?;
+        let opened = &scratch.inputs()[1..];
+        let selected = self.public_inputs[k].iter().skip(prefix_inputs + block * opened.len());
+        if opened.iter().eq(selected.take(opened.len())) {
+            return Ok(());
+        }
+        let source = if self.circuit.kind == Kind::PoRep { "seed" } else { "randomness" };
+        Err(format!("it opens other nodes than the {source} selects"))
+    }
+
+    /// A WindowPoSt's error names every faulty sector, since the caller can leave those out and try again.
+    /// Other kinds name the first fault.
+    fn report(&self, mut faults: Vec<(String, Fault)>) -> Error {
+        if self.circuit.kind != Kind::WindowPost {
+            faults.truncate(1);
+        }
+        faults.sort_by(|a, b| a.1.cmp(&b.1));
+        let by_cause = faults.chunk_by(|a, b| a.1 == b.1).map(|group| {
+            let names: Vec<&str> = group.iter().map(|(name, _)| name.as_str()).collect();
+            format!("{}: {}", names.join(", "), group[0].1)
+        });
+        Error::Input(by_cause.collect::<Vec<_>>().join("; "))
+    }
+
+    /// The circuit that proves it.
+    pub fn circuit(&self) -> CircuitId {
+        self.circuit
+    }
+
+    /// The number of partitions.
+    pub fn partitions(&self) -> usize {
+        self.public_inputs.len()
+    }
+
+    /// A partition's public inputs, without the constant one.
+    pub fn public_inputs(&self, partition: usize) -> &[Scalar] {
+        &self.public_inputs[partition]
+    }
+
+    /// The number of field elements in a partition's native witness.
+    pub fn elements(&self) -> usize {
+        self.elements
+    }
+
+    /// Replaces the content of `witness` by a partition's native witness.
+    pub fn witness(&self, partition: usize, witness: &mut Witness) {
+        witness.clear();
+        // The generators have already run on this input without a fault.
+        self.kind.prefix(partition, witness).ok();
+        witness.push_blocks(self.kind.blocks(), |block, part| {
+            drop(self.kind.block(partition, block, part))
+        });
+    }
+
+    /// A partition as the Filecoin crates would prove it.
+    pub fn stock_circuit(&self, partition: usize) -> Result<StockCircuit, Error> {
+        self.kind.stock_circuit(partition)
+    }
+
+    pub(crate) fn aggregation_transcript(&self) -> Option<[u8; 32]> {
+        self.kind.aggregation_transcript()
+    }
+
+    /// After a proof has failed verification: an input error if no device could have proved `witness`.
+    pub(crate) fn blame(
+        &self,
+        partition: usize,
+        circuit: &CompiledCircuit,
+        witness: &Witness,
+    ) -> Result<(), Error> {
+        match circuit.check(witness) {
+            Err(cuzk_synth::Error::Unsatisfied { row }) => {
+                let block =
+                    circuit.block_of(row).map(|block| self.kind.block_name(partition, block));
+                let place = block.unwrap_or_else(|| format!("partition {partition}"));
+                Err(Error::Input(format!("{place}: the witness does not satisfy constraint {row}")))
+            }
+            Err(other) => Err(Error::internal(other)),
+            Ok(()) if witness.inputs()[1..] == self.public_inputs[partition] => Ok(()),
+            Ok(()) => Err(Error::Input(format!(
+                "partition {partition}: the witness is for other public inputs"
+            ))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::Fixture;
+    use crate::kinds::porep::wire::{Phase1Output, Tagged, Wrapper};
+    use crate::{SectorSize, stock};
+
+    #[test]
+    fn a_failed_self_check_is_blamed_on_the_input_only_if_its_witness_is_unsatisfied() {
+        let fixture = Fixture { sealed: false, ..Fixture::new("porep-2k".parse().unwrap(), 1) };
+        let (mut request, compiled) =
+            (fixture.request().unwrap(), stock::compile(fixture.circuit).unwrap());
+        let blame = |request: &Request| {
+            let (statement, mut witness) = (Statement::unchecked(request).unwrap(), Witness::new());
+            witness.generate(statement.stock_circuit(0).unwrap()).unwrap();
+            statement.blame(0, &compiled, &witness)
+        };
+        blame(&request).unwrap();
+
+        let mut output: Phase1Output =
+            Wrapper::parse(&request.vanilla_proof).unwrap().content().unwrap();
+        let Tagged::StackedDrg2KiBV1(partitions) = &mut output.vanilla_proofs else {
+            panic!("another size")
+        };
+        partitions[0][1].comm_d_proofs.steps[2].siblings[0].0 = 7.into();
+        request.vanilla_proof =
+            Wrapper::encode(request.sector_number, SectorSize::KiB2, &output).unwrap();
+        let message = blame(&request).unwrap_err().to_string();
+        assert!(
+            message.starts_with(
+                "invalid request: partition 0, challenge 1: the witness does not satisfy"
+            ),
+            "{message}"
+        );
+    }
+}
