@@ -1,0 +1,64 @@
+//! Against sppark. Each contender's first run at a size is not counted.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use blstrs::{G1Affine, G1Projective, Scalar};
+use cuzk_filecoin::Config;
+use cuzk_gpu::{Prover, internal};
+
+use crate::print_row;
+
+// The blstrs types have the layout of blst's, as sppark's do.
+unsafe extern "C" {
+    fn peer_msm(points: *const G1Affine, scalars: *const Scalar, count: usize, runs: usize, sums: *mut G1Projective, times: *mut f64) -> i32;
+    fn peer_ntt(values: *mut Scalar, log_count: u32, time: *mut f64) -> i32;
+}
+
+pub(crate) fn compare(config: &Config, log_sizes: &[u32], runs: usize) -> Result<()> {
+    let prover = config.open_prover()?;
+    println!("{}", prover.card().map_or("no card".into(), |card| card.name));
+    let mut pinned = prover.pool().take(1 << log_sizes.iter().max().unwrap_or(&0))?;
+    for log_size in log_sizes {
+        let scalars = &mut pinned[..1 << log_size];
+        internal::fill_random(scalars);
+        msm(&prover, scalars, 1 + runs)?;
+        ntt(&prover, scalars, 1 + runs)?;
+    }
+    Ok(())
+}
+
+fn msm(prover: &Prover, scalars: &[Scalar], runs: usize) -> Result<()> {
+    let (points, answer) = (internal::msm_points::<G1Affine>(prover, scalars.len())?, internal::msm_answer::<G1Affine>(scalars));
+    let mut ours = Vec::new();
+    for _ in 0..runs {
+        let (sum, time) = internal::msm(prover, &points, scalars)?;
+        ensure!(sum == answer, "cuzk's MSM is wrong");
+        ours.push(time);
+    }
+
+    let (points, mut sums, mut times) = (points.to_vec()?, vec![answer + answer; runs], vec![0.0; runs]);
+    // SAFETY: there is a point for each scalar, and a sum and a time for each run.
+    let status = unsafe { peer_msm(points.as_ptr(), scalars.as_ptr(), scalars.len(), runs, sums.as_mut_ptr(), times.as_mut_ptr()) };
+    ensure!(status == 0 && sums.iter().all(|sum| *sum == answer), "sppark's MSM failed, with status {status}");
+    let theirs = times[1..].iter().copied().map(Duration::from_secs_f64).collect();
+    print_row(&format!("G1 MSM 2^{}", scalars.len().ilog2()), "sppark", theirs, ours.split_off(1));
+    Ok(())
+}
+
+fn ntt(prover: &Prover, values: &mut [Scalar], runs: usize) -> Result<()> {
+    let (log_count, mut theirs, mut ours) = (values.len().ilog2(), Vec::new(), Vec::new());
+    for _ in 0..runs {
+        let (position, answer) = internal::ntt_sample(values);
+        ours.push(internal::ntt(prover, values)?);
+        ensure!(values[position] == answer, "cuzk's NTT is wrong");
+
+        let ((position, answer), mut time) = (internal::ntt_sample(values), 0.0);
+        // SAFETY: there are 2^log_count values.
+        let status = unsafe { peer_ntt(values.as_mut_ptr(), log_count, &mut time) };
+        ensure!(status == 0 && values[position] == answer, "sppark's NTT failed, with status {status}");
+        theirs.push(Duration::from_secs_f64(time));
+    }
+    print_row(&format!("NTT 2^{log_count}"), "sppark", theirs.split_off(1), ours.split_off(1));
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Against supraseal-c2. Both start from the same rows in pinned memory and the same plain list of aux
+//! values, with the key loaded, and have to give the same proof.
+
+use anyhow::{Result, anyhow, ensure};
+use bellperson::groth16::{Proof, prepare_verifying_key, verify_proof};
+use blstrs::{Bls12, Scalar};
+use cuzk_filecoin::internal::{compiled_circuit, key_path};
+use cuzk_filecoin::{CircuitId, Config};
+use cuzk_gpu::{Assignment, Blinding};
+use cuzk_synth::{Densities, Witness};
+use rayon::prelude::*;
+use supraseal_c2::SRS;
+
+use crate::{print_row, statement, timed};
+
+pub(crate) fn compare(config: &Config, circuit: CircuitId, runs: usize) -> Result<()> {
+    let (prover, statement, path) = (config.open_prover()?, statement(circuit)?, key_path(&config.params_dir, circuit)?);
+    let (key, compiled) = (prover.load_key(&path)?, compiled_circuit(&config.state_dir, circuit)?);
+    let stock_circuit = statement.stock_circuit(0)?;
+    let ((assignment, synthesis), srs) = std::thread::scope(|scope| {
+        let srs = scope.spawn(|| SRS::try_new(path, false).map_err(|error| anyhow!("{error}")));
+        (timed(|| prover.assign(&key, stock_circuit)), srs.join())
+    });
+    let (assignment, srs) = (assignment?, srs.map_err(|_| anyhow!("supraseal-c2 panicked"))??);
+    println!("{circuit}: {}, synthesised in {synthesis:.1?}", compiled.shape());
+
+    let aux: Vec<Scalar> = assignment.witness().aux().collect();
+    let mut c = prover.pool().take(assignment.a().len())?;
+    (&mut c[..], assignment.a(), assignment.b()).into_par_iter().for_each(|(c, a, b)| *c = a * b);
+    let [r, s] = [3, 5].map(|small| -Scalar::from(small));
+
+    let (mut theirs, mut ours, mut packed) = (Vec::new(), Vec::new(), Witness::new());
+    for _ in 0..=runs {
+        // cuzk packs the witness as it synthesises, and supraseal-c2 sorts it as it proves. So that this
+        // does not favour cuzk, its time includes packing the plain list again.
+        let ((), packing) = timed(|| pack(&aux, &mut packed));
+        let (proved, proving) = timed(|| prover.prove(&key, &assignment, &Blinding::new(r, s)));
+        let (proof, _) = proved?;
+        ours.push(packing + proving);
+        ensure!(verify_proof(&prepare_verifying_key(key.verifying_key()), &proof, statement.public_inputs(0))?, "cuzk's proof is invalid");
+
+        let (their_proof, time) = timed(|| supraseal(&assignment, &c, &aux, compiled.densities(), [r, s], &srs));
+        theirs.push(time);
+        ensure!(their_proof == proof, "the two proofs differ");
+    }
+    print_row("assignments to proof", "supraseal-c2", theirs.split_off(1), ours.split_off(1));
+    Ok(())
+}
+
+fn pack(aux: &[Scalar], witness: &mut Witness) {
+    let chunks: Vec<&[Scalar]> = aux.chunks(1 << 18).collect();
+    witness.clear();
+    witness.push_blocks(chunks.len(), |index, part| chunks[index].iter().for_each(|&value| part.push(value)));
+}
+
+fn supraseal(rows: &Assignment, c: &[Scalar], aux: &[Scalar], used: &Densities, [r, s]: [Scalar; 2], srs: &SRS) -> Proof<Bls12> {
+    let (inputs, mut proofs) = (rows.witness().inputs(), [Proof { a: Default::default(), b: Default::default(), c: Default::default() }]);
+    let assignment = supraseal_c2::Assignment {
+        a_aux_density: used.a_aux.words().as_ptr().cast(),
+        a_aux_bit_len: aux.len(),
+        a_aux_popcount: used.a_aux.count_ones(),
+        b_inp_density: used.b_inputs.words().as_ptr().cast(),
+        b_inp_bit_len: inputs.len(),
+        b_inp_popcount: used.b_inputs.count_ones(),
+        b_aux_density: used.b_aux.words().as_ptr().cast(),
+        b_aux_bit_len: aux.len(),
+        b_aux_popcount: used.b_aux.count_ones(),
+        a: rows.a().as_ptr(),
+        b: rows.b().as_ptr(),
+        c: c.as_ptr(),
+        abc_size: c.len(),
+        inp_assignment_data: inputs.as_ptr(),
+        inp_assignment_size: inputs.len(),
+        aux_assignment_data: aux.as_ptr(),
+        aux_assignment_size: aux.len(),
+    };
+    supraseal_c2::generate_groth16_proofs(&[assignment], &[r], &[s], &mut proofs, srs);
+    let [proof] = proofs;
+    proof
+}

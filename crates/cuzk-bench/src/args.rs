@@ -1,0 +1,177 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use cuzk_filecoin::cli::ProverFlags;
+use cuzk_filecoin::fixtures::Fixture;
+use cuzk_filecoin::{CircuitId, Kind, SectorSize};
+use cuzk_rpc::Address;
+
+/// The seed of development keys, unless another is given.
+pub(crate) const KEY_SEED: u64 = 0;
+
+/// Benchmarks, test inputs and development keys for cuzk.
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) prover: ProverFlags,
+    /// Make insecure keys as they are needed, and keep the small ones in the state directory
+    #[arg(long, global = true, conflicts_with = "params")]
+    pub(crate) dev_keys: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Seals a sector, makes development keys, proves, and asks the stock verifier
+    Demo(Input),
+    /// Writes a request to a file
+    Gen {
+        #[command(flatten)]
+        input: Input,
+        /// The file
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Writes an insecure key in Filecoin's format; it never overwrites a file
+    Keygen {
+        #[command(flatten)]
+        circuit: Circuit,
+        /// Decides the key; whoever knows it can forge proofs
+        #[arg(long, default_value_t = KEY_SEED)]
+        seed: u64,
+        /// The directory
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Proves one request, and times its stages
+    Single {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        options: Single,
+    },
+    /// Proves one request cold and then many different ones, and reports the sustained time
+    Batch {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        options: Batch,
+    },
+    /// Times one step
+    #[command(subcommand)]
+    Micro(Micro),
+}
+
+#[derive(Args)]
+pub(crate) struct Circuit {
+    /// porep, snap, wpost or winning
+    #[arg(short = 't', long = "type", value_name = "KIND", default_value = "porep")]
+    kind: Kind,
+    /// 2KiB, 8MiB, 512MiB, 32GiB or 64GiB
+    #[arg(long, default_value = "2KiB")]
+    size: SectorSize,
+}
+
+impl Circuit {
+    pub(crate) fn id(&self) -> CircuitId {
+        CircuitId { kind: self.kind, size: self.size }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Input {
+    #[command(flatten)]
+    circuit: Circuit,
+    /// The chain's number for the proof type [default: the current one for the kind and size]
+    #[arg(long, value_name = "N")]
+    registered_proof: Option<u64>,
+    /// Decides the sector's data and the randomness
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The sectors in a WindowPoSt [default: a full partition]
+    #[arg(long, value_name = "N")]
+    sectors: Option<usize>,
+    /// A WindowPoSt's partition index
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..1000))]
+    partition: u32,
+    /// Build the input around its challenges, as is always done from 512MiB on
+    #[arg(long)]
+    unsealed: bool,
+}
+
+impl Input {
+    /// The description of the run's request number `index`.
+    pub(crate) fn fixture(&self, index: usize) -> Fixture {
+        let usual = Fixture::new(self.circuit.id(), self.seed.wrapping_add(index as u64));
+        Fixture {
+            registered_proof: self.registered_proof.unwrap_or(usual.registered_proof),
+            sectors: self.sectors,
+            partition_index: self.partition,
+            sealed: usual.sealed && !self.unsealed,
+            ..usual
+        }
+    }
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Single {
+    /// Prove through the daemon at this address, and not in this process
+    #[arg(short, long, value_name = "ADDR")]
+    pub(crate) addr: Option<Address>,
+    /// Prove this file, from `gen` or from Curio, and not a fresh input
+    #[arg(long, visible_aliases = ["c1", "vanilla"], value_name = "FILE")]
+    pub(crate) input: Option<PathBuf>,
+    /// The miner of a PoRep file [default: 1000]
+    #[arg(long, value_name = "N", requires = "input")]
+    pub(crate) miner_id: Option<u64>,
+    /// Write the raw proof here
+    #[arg(long, value_name = "FILE")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Batch {
+    /// Prove through the daemon at this address, and not in this process
+    #[arg(short, long, value_name = "ADDR")]
+    pub(crate) addr: Option<Address>,
+    /// The number of timed proofs
+    #[arg(short, long, default_value = "5")]
+    pub(crate) count: NonZeroUsize,
+    /// How many are under way at once
+    #[arg(short = 'j', long, default_value = "3")]
+    pub(crate) concurrency: NonZeroUsize,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Micro {
+    /// An MSM in G1, with points and scalars on the device
+    Msm(Sizes),
+    /// The same with all scalars equal
+    MsmSkewed(Sizes),
+    /// An MSM in G2
+    MsmG2(Sizes),
+    /// A forward NTT, without reordering
+    Ntt(Sizes),
+    /// One partition's native witness, on one thread
+    Witness(Input),
+    /// Compiling a circuit, without the cache
+    Compile(Circuit),
+}
+
+#[derive(Args)]
+pub(crate) struct Sizes {
+    /// Base-2 logarithms of the sizes
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "16", value_parser = value_parser!(u32).range(..=28))]
+    pub(crate) log_sizes: Vec<u32>,
+    /// Timed runs at each size, after one to warm up
+    #[arg(long, default_value = "5")]
+    pub(crate) runs: NonZeroUsize,
+}

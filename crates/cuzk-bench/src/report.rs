@@ -1,0 +1,85 @@
+//! What a command found, as aligned text or as JSON.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use serde_json::{Map, Value, json};
+
+#[derive(Default)]
+pub(crate) struct Report {
+    lines: Vec<(String, String)>,
+    fields: Map<String, Value>,
+}
+
+impl Report {
+    /// Adds a line. Its JSON key is the label in snake case, and then `unit`.
+    fn add(&mut self, label: &str, unit: &str, text: String, value: Value) -> &mut Self {
+        let key: String = label
+            .trim()
+            .chars()
+            .map(|c| if c.is_alphanumeric() { c.to_ascii_lowercase() } else { '_' })
+            .collect();
+        self.fields.insert(key + unit, value);
+        self.lines.push((label.into(), text));
+        self
+    }
+
+    pub(crate) fn text(&mut self, label: &str, text: impl ToString) -> &mut Self {
+        self.add(label, "", text.to_string(), text.to_string().into())
+    }
+
+    pub(crate) fn count(&mut self, label: &str, count: usize) -> &mut Self {
+        self.add(label, "", count.to_string(), count.into())
+    }
+
+    pub(crate) fn bytes(&mut self, label: &str, bytes: usize) -> &mut Self {
+        self.add(label, "_bytes", ByteSize(bytes as u64).to_string(), bytes.into())
+    }
+
+    pub(crate) fn share(&mut self, label: &str, share: f64) -> &mut Self {
+        self.add(label, "_share", format!("{:.1}%", 100.0 * share), share.into())
+    }
+
+    pub(crate) fn time(&mut self, label: &str, time: Duration) -> &mut Self {
+        self.add(label, "_seconds", show(time), time.as_secs_f64().into())
+    }
+
+    /// The median and the range of some times.
+    pub(crate) fn times(&mut self, label: &str, mut times: Vec<Duration>) -> &mut Self {
+        times.sort();
+        let (Some(&min), Some(&max)) = (times.first(), times.last()) else { return self };
+        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+        let value = json!({"median": median.as_secs_f64(), "min": min.as_secs_f64(), "max": max.as_secs_f64()});
+        self.add(
+            label,
+            "_seconds",
+            format!("{} ({} to {})", show(median), show(min), show(max)),
+            value,
+        )
+    }
+
+    pub(crate) fn print(self, as_json: bool) -> Result<()> {
+        let mut out = std::io::stdout().lock();
+        if as_json {
+            return Ok(writeln!(out, "{:#}", Value::Object(self.fields))?);
+        }
+        let width = self.lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+        Ok(self
+            .lines
+            .iter()
+            .try_for_each(|(label, text)| writeln!(out, "{label:width$}  {text}"))?)
+    }
+}
+
+fn show(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.2} ms", 1000.0 * seconds),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+pub(crate) fn device_name(card: Option<cuzk_gpu::CardInfo>) -> String {
+    card.map_or_else(|| format!("CPU, {} threads", rayon::current_num_threads()), |card| card.name)
+}

@@ -1,0 +1,86 @@
+//! The bench's commands as a user runs them, on the smallest circuit.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+fn run(dir: &Path, line: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-bench"));
+    command
+        .current_dir(dir)
+        .args(["--state-dir", "state", "--device", "cpu"])
+        .args(line.split(' '));
+    command.output().unwrap()
+}
+
+fn report(dir: &Path, line: &str) -> Value {
+    let output = run(dir, &format!("{line} --json"));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn assert_fails(dir: &Path, line: &str, cause: &str) {
+    let output = run(dir, line);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && output.stdout.is_empty() && message.contains(cause),
+        "{message}"
+    );
+}
+
+#[test]
+fn demo_caches_its_keys_and_prints_the_verdict_and_the_stages() {
+    let dir = tempfile::tempdir().unwrap();
+    let text = String::from_utf8(run(dir.path(), "demo -t wpost").stdout).unwrap();
+    assert!(text.contains("H MSM") && text.ends_with("accepted\n"), "{text}");
+    assert_eq!(fs::read_dir(dir.path().join("state/development-keys")).unwrap().count(), 2);
+
+    let batch = report(dir.path(), "batch -t wpost --dev-keys --unsealed -c 3 -j 2");
+    assert_eq!((&batch["proofs"], &batch["stock_verifier"]), (&3.into(), &"accepted".into()));
+}
+
+#[test]
+fn keygen_gen_and_single_work_through_files() {
+    let temporary = tempfile::tempdir().unwrap();
+    let dir = temporary.path();
+    let keys = report(dir, "keygen -t wpost --out keys");
+    assert_fails(dir, "keygen -t wpost --out keys --seed 2", "never overwritten");
+    assert_fails(dir, "keygen -t wpost", "--out");
+    report(dir, "gen -t wpost --sectors 1 --out request.json");
+
+    let single = "single --input request.json --params keys --out proof";
+    assert_fails(dir, single, "--allow-dev-keys");
+    assert_eq!(report(dir, &format!("{single} --allow-dev-keys"))["circuit"], "wpost-2k");
+    assert_eq!(fs::read(dir.join("proof")).unwrap().len(), 192);
+
+    let other = report(dir, "keygen -t wpost --out other --seed 2");
+    let [own_vk, other_vk] = [keys, other].map(|keys| dir.join(keys["vk"].as_str().unwrap()));
+    fs::rename(other_vk, own_vk).unwrap();
+    assert_fails(dir, &format!("{single} --allow-dev-keys"), "REJECTS");
+    assert_fails(dir, "single --input proof", "cannot use proof");
+}
+
+#[test]
+fn micro_reports_each_size() {
+    let dir = tempfile::tempdir().unwrap();
+    for (step, key) in
+        [("msm", "msm"), ("msm-skewed", "msm_skewed"), ("msm-g2", "msm_g2"), ("ntt", "ntt")]
+    {
+        let times = report(dir.path(), &format!("micro {step} --log-sizes 0,7 --runs 1"));
+        assert!(times[format!("{key}_2_7_seconds")]["median"].as_f64().unwrap() > 0.0);
+    }
+    assert!(
+        report(dir.path(), "micro witness -t winning --unsealed")["witness_bytes"]
+            .as_u64()
+            .unwrap()
+            > 2_000_000
+    );
+    assert!(
+        report(dir.path(), "micro compile -t wpost")["shape"]
+            .as_str()
+            .unwrap()
+            .starts_with("21889 rows")
+    );
+}

@@ -1,0 +1,23 @@
+//! The gRPC protocol that Curio speaks to its prover: the messages, a server and a client.
+
+mod address;
+mod client;
+mod convert;
+mod error;
+mod listener;
+mod server;
+
+pub use address::Address;
+pub use client::{Client, connect};
+pub use error::Error;
+pub use listener::Listener;
+pub use server::serve;
+
+/// The messages of package `cuzk.v1`.
+#[allow(missing_docs, clippy::all)]
+pub mod proto {
+    tonic::include_proto!("cuzk.v1");
+}
+
+/// The largest message in either direction, as in Curio's client.
+const MESSAGE_LIMIT: usize = 256 << 20;
