@@ -35,29 +35,36 @@ struct Buckets {
 
 template <class F>
 INLINE void accumulate(const Buckets<F>& b) {
-    u32 t = thread_index();
-    if (t >= b.threads) return;
-    u32 at = t * b.share(), stop = min(at + b.share(), b.total());
-    b.head_buckets[t] = NONE;
-    if (at >= stop) return;
-
-    u32 bucket = b.find(at, 0), end = min(b.ends[bucket], stop);
-    bool in_head = b.start(bucket) < at;
-    if (in_head) b.head_buckets[t] = bucket;
-    Point<F> sum = {};
-    // One flat loop: the lanes of a warp add in step although their buckets end at different times.
-    for (;;) {
-        u32 entry = b.entries[at++];
-        Affine<F> point = b.points[entry & ~NEGATIVE];
-        if (entry & NEGATIVE) point.y = -point.y;
-        sum.add(point);
-        if (at < end) continue;
-        *(in_head ? b.heads + t : b.sums + bucket) = sum;
-        if (at == stop) return;
-        in_head = false;
-        sum.zz = F::zero();
-        bucket = b.find(at, bucket + 1);
+    u32 t = thread_index(), share = b.share();
+    u32 at = t * share, stop = min(at + share, b.total()), bucket = 0, end = 0;
+    bool in_head = false;
+    if (at < stop) {
+        bucket = b.find(at, 0);
         end = min(b.ends[bucket], stop);
+        in_head = b.start(bucket) < at;
+    }
+    if (t < b.threads) b.head_buckets[t] = in_head ? bucket : NONE;
+
+    Point<F> sum = {};
+    for (u32 step = 0; step < share; step++, at++) {
+        if (at < stop) {
+            u32 entry = b.entries[at];
+            Affine<F> point = b.points[entry & ~NEGATIVE];
+            if (entry & NEGATIVE) point.y = -point.y;
+            sum.add(point);
+        }
+        if (at + 1 == end) {
+            *(in_head ? b.heads + t : b.sums + bucket) = sum;
+            in_head = false;
+            sum.zz = F::zero();
+            if (end < stop) {
+                bucket = b.find(end, bucket + 1);
+                end = min(b.ends[bucket], stop);
+            }
+        }
+        // The lanes' buckets end at different steps. Left alone, the compiler makes an inner loop of each
+        // bucket, and every lane waits for the one with the longest.
+        __syncwarp();
     }
 }
 

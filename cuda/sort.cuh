@@ -14,6 +14,7 @@ struct Sort {
     Windows windows;
     u32 count;          // scalars
     u32 first_window;   // of the group that is sorted together; blockIdx.z counts from it
+    u32 slice_size;     // in buckets
     u32 reversed_bits;  // if nonzero, scalar i belongs to the point at i with this many bits reversed
 };
 
@@ -42,7 +43,8 @@ INLINE u32 claim_together(u32* cursors, u32 bucket) {
 template <bool SCATTER>
 INLINE void sort_pass(const Sort& sort) {
     u32 w = sort.first_window + blockIdx.z, first = blockIdx.x * BLOCK * SORT_ITEMS + threadIdx.x;
-    u32 slice_size = sort.windows.buckets(w) / gridDim.y, slice_start = blockIdx.y * slice_size;
+    u32 slice_size = SCATTER ? sort.slice_size : NONE, slice_start = blockIdx.y * slice_size;
+    if (slice_start >= sort.windows.buckets(w)) return;
     u32* cursors = sort.cursors + (sort.windows.first_bucket(w) - sort.windows.first_bucket(sort.first_window));
     const u32* digits = sort.digits + u64(w) * sort.count;
 

@@ -73,12 +73,12 @@ fn window_post_2kib() {
 
 #[test]
 fn winning_post_2kib() {
-    assert_matches_stock("winning-2k", 90_750, "FP4");
+    assert_matches_stock("winning-2k", 90_750, "578d316248073750");
 }
 
 #[test]
 fn winning_post_32gib() {
-    assert_matches_stock("winning-32g", 370_590, "FP5");
+    assert_matches_stock("winning-32g", 370_590, "0c8c35fc68655831");
 }
 
 #[test]

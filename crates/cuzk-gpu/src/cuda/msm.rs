@@ -47,6 +47,7 @@ struct SortArguments {
     windows: Windows,
     count: u32,
     first_window: u32,
+    slice_size: u32,
     reversed_bits: u32,
 }
 
@@ -251,10 +252,11 @@ impl<'a, G: Curve> Msm<'a, G> {
                 windows,
                 count: count as u32,
                 first_window,
+                slice_size: SLICE_BUCKETS as u32,
                 reversed_bits,
             };
             let grid = Grid::covering(count.div_ceil(SORT_ITEMS), BLOCK);
-            let slices = windows.buckets(group.end - 1..group.end).div_ceil(SLICE_BUCKETS);
+            let slices = windows.buckets(first_window..first_window + 1).div_ceil(SLICE_BUCKETS);
             stream.fill(cursors.values, 0)?;
             // SAFETY: a digit's magnitude is at most its window's number of buckets, and each of those
             // has a cursor. There is an entry for each used scalar in each of the group's windows. The
