@@ -124,5 +124,6 @@ INLINE void gather(const Point<F>* sums, Windows windows, u32 first_window, Jaco
         gather(sums, windows, first_window, out);                                                        \
     }
 
-MSM_KERNELS(g1, Fp, 3)
+// The last argument is the blocks that share a multiprocessor, which caps the registers at 128 and 255.
+MSM_KERNELS(g1, Fp, 4)
 MSM_KERNELS(g2, Fp2, 2)

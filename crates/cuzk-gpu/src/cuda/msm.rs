@@ -17,11 +17,11 @@ const HEAD_FAN_IN: usize = 4;
 /// Windows are sorted and summed in groups of at most this many entries, which bounds the memory.
 const GROUP_ENTRIES: usize = 1 << 28;
 /// The buckets that a scatter writes to at one time. One 32-byte sector each has to fit the L2 cache.
-const SLICE_BUCKETS: usize = 1 << 19;
+const SLICE_BUCKETS: usize = 1 << 18;
 /// A thread's share of the entries is at least this, since each share costs a further full addition.
 const SMALLEST_SHARE: usize = 16;
 /// And about this at most, so that the last blocks of a launch do not run alone for long.
-const LARGEST_SHARE: usize = 512;
+const LARGEST_SHARE: usize = 256;
 
 /// An XYZZ point: twice the size of an affine one.
 pub(super) type Xyzz<G> = [G; 2];
