@@ -62,9 +62,10 @@ INLINE void accumulate(const Buckets<F>& b) {
                 end = min(b.ends[bucket], stop);
             }
         }
-        // The lanes' buckets end at different steps. Left alone, the compiler makes an inner loop of each
-        // bucket, and every lane waits for the one with the longest.
-        __syncwarp();
+        // For speed only. Left alone, the compiler makes an inner loop of each bucket, and every lane waits
+        // for the one with the longest. And the loop outgrows the first instruction caches, so warps that
+        // stay in step share its misses.
+        __syncthreads();
     }
 }
 

@@ -42,14 +42,16 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
 
 #define PLAIN(name) {#name, wrap(name, false)}
 #define BARRIERS(name) {#name, wrap(name, true)}
-#define BOTH_GROUPS(name) PLAIN(g1_##name), PLAIN(g2_##name)
+#define GROUP(G)                                                                          \
+    BARRIERS(G##_accumulate), PLAIN(G##_merge_heads), PLAIN(G##_fold), PLAIN(G##_gather), \
+    PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
 
 const std::map<std::string, Kernel> KERNELS = {
-    BARRIERS(scan_tiles),      PLAIN(scan_add),          BARRIERS(ntt_split),       BARRIERS(ntt_merge),
-    PLAIN(ntt_extend_roots),   PLAIN(msm_digits),        BARRIERS(msm_count),       BARRIERS(msm_scatter),
-    BOTH_GROUPS(accumulate),   BOTH_GROUPS(merge_heads), BOTH_GROUPS(fold),         BOTH_GROUPS(gather),
-    PLAIN(witness_count),      PLAIN(witness_list_ones), PLAIN(witness_match_wide), PLAIN(r1cs_product),
-    PLAIN(key_list_multiples), BOTH_GROUPS(decode),      BOTH_GROUPS(encode),       BOTH_GROUPS(normalize),
+    GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product),
+    BARRIERS(scan_tiles), PLAIN(scan_add),
+    BARRIERS(ntt_split), BARRIERS(ntt_merge), PLAIN(ntt_extend_roots),
+    PLAIN(msm_digits), BARRIERS(msm_count), BARRIERS(msm_scatter),
+    PLAIN(witness_count), PLAIN(witness_list_ones), PLAIN(witness_match_wide),
 };
 
 constexpr size_t MEMORY = size_t(8) << 30;

@@ -77,8 +77,6 @@ public:
 };
 
 inline void __syncthreads() { Fibers::current().sync_block(); }
-// The kernels use it for speed only, never to order memory accesses.
-inline void __syncwarp() {}
 inline unsigned __shfl_sync(unsigned, unsigned value, unsigned lane) {
     return Fibers::current().exchange(value, [&](unsigned* lanes) { return lanes[lane]; });
 }
