@@ -106,3 +106,34 @@ impl Lists {
         (0..self.wanted).into_par_iter().map(point).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn the_start_of_each_list_is_read_and_a_short_or_damaged_file_is_named() {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let (whole, mut bytes) = (aggregate::setup_fake_srs::<Bls12, _>(&mut rng, 32), Vec::new());
+        whole.write(&mut bytes).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let load = |bytes: &[u8], partitions| {
+            std::fs::write(dir.path().join(SRS_FILE), bytes).unwrap();
+            Aggregator::load(&dir.path().join(SRS_FILE), partitions)
+        };
+
+        let Aggregator { srs, padded } = load(&bytes, 13).unwrap();
+        assert_eq!(padded, 16);
+        assert_eq!(srs.g_beta_powers, whole.g_beta_powers[..32]);
+        assert_eq!(srs.h_beta_powers, whole.h_beta_powers[..32]);
+
+        let mut flipped = bytes.clone();
+        flipped[100] ^= 1;
+        for refused in [load(&bytes, 126), load(&bytes[..7000], 13), load(&flipped, 13)] {
+            let message = refused.err().unwrap().to_string();
+            assert!(message.contains(&format!("{SRS_FILE} is damaged")), "{message}");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 mod bad_input;
 mod circuits;
 mod mutations;
+mod residency;
 mod witnesses;
 
 use std::path::PathBuf;

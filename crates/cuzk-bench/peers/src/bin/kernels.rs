@@ -4,18 +4,31 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_filecoin::Config;
 use cuzk_gpu::{Prover, internal};
-
-use crate::print_row;
+use cuzk_peers::{arguments, print_row};
 
 // The blstrs types have the layout of blst's, as sppark's do.
 unsafe extern "C" {
-    fn peer_msm(points: *const G1Affine, scalars: *const Scalar, count: usize, runs: usize, sums: *mut G1Projective, times: *mut f64) -> i32;
+    fn peer_msm(
+        points: *const G1Affine,
+        scalars: *const Scalar,
+        count: usize,
+        runs: usize,
+        sums: *mut G1Projective,
+        times: *mut f64,
+    ) -> i32;
     fn peer_ntt(values: *mut Scalar, log_count: u32, time: *mut f64) -> i32;
 }
 
-pub(crate) fn compare(config: &Config, log_sizes: &[u32], runs: usize) -> Result<()> {
+#[derive(clap::Args)]
+struct Own {
+    /// Base-2 logarithms of the sizes
+    #[arg(long, value_delimiter = ',', default_value = "24,27")]
+    log_sizes: Vec<u32>,
+}
+
+fn main() -> Result<()> {
+    let (Own { log_sizes }, config, runs) = arguments();
     let prover = config.open_prover()?;
     println!("{}", prover.card().map_or("no card".into(), |card| card.name));
     let mut pinned = prover.pool().take(1 << log_sizes.iter().max().unwrap_or(&0))?;
@@ -29,7 +42,10 @@ pub(crate) fn compare(config: &Config, log_sizes: &[u32], runs: usize) -> Result
 }
 
 fn msm(prover: &Prover, scalars: &[Scalar], runs: usize) -> Result<()> {
-    let (points, answer) = (internal::msm_points::<G1Affine>(prover, scalars.len())?, internal::msm_answer::<G1Affine>(scalars));
+    let (points, answer) = (
+        internal::msm_points::<G1Affine>(prover, scalars.len())?,
+        internal::msm_answer::<G1Affine>(scalars),
+    );
     let mut ours = Vec::new();
     for _ in 0..runs {
         let (sum, time) = internal::msm(prover, &points, scalars)?;
@@ -37,10 +53,23 @@ fn msm(prover: &Prover, scalars: &[Scalar], runs: usize) -> Result<()> {
         ours.push(time);
     }
 
-    let (points, mut sums, mut times) = (points.to_vec()?, vec![answer + answer; runs], vec![0.0; runs]);
+    let (points, mut sums, mut times) =
+        (points.to_vec()?, vec![answer + answer; runs], vec![0.0; runs]);
     // SAFETY: there is a point for each scalar, and a sum and a time for each run.
-    let status = unsafe { peer_msm(points.as_ptr(), scalars.as_ptr(), scalars.len(), runs, sums.as_mut_ptr(), times.as_mut_ptr()) };
-    ensure!(status == 0 && sums.iter().all(|sum| *sum == answer), "sppark's MSM failed, with status {status}");
+    let status = unsafe {
+        peer_msm(
+            points.as_ptr(),
+            scalars.as_ptr(),
+            scalars.len(),
+            runs,
+            sums.as_mut_ptr(),
+            times.as_mut_ptr(),
+        )
+    };
+    ensure!(
+        status == 0 && sums.iter().all(|sum| *sum == answer),
+        "sppark's MSM failed, with status {status}"
+    );
     let theirs = times[1..].iter().copied().map(Duration::from_secs_f64).collect();
     print_row(&format!("G1 MSM 2^{}", scalars.len().ilog2()), "sppark", theirs, ours.split_off(1));
     Ok(())
@@ -56,7 +85,10 @@ fn ntt(prover: &Prover, values: &mut [Scalar], runs: usize) -> Result<()> {
         let ((position, answer), mut time) = (internal::ntt_sample(values), 0.0);
         // SAFETY: there are 2^log_count values.
         let status = unsafe { peer_ntt(values.as_mut_ptr(), log_count, &mut time) };
-        ensure!(status == 0 && values[position] == answer, "sppark's NTT failed, with status {status}");
+        ensure!(
+            status == 0 && values[position] == answer,
+            "sppark's NTT failed, with status {status}"
+        );
         theirs.push(Duration::from_secs_f64(time));
     }
     print_row(&format!("NTT 2^{log_count}"), "sppark", theirs.split_off(1), ours.split_off(1));

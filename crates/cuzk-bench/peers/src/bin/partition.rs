@@ -4,17 +4,25 @@
 use anyhow::{Result, anyhow, ensure};
 use bellperson::groth16::{Proof, prepare_verifying_key, verify_proof};
 use blstrs::{Bls12, Scalar};
+use cuzk_filecoin::CircuitId;
 use cuzk_filecoin::internal::{compiled_circuit, key_path};
-use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::{Assignment, Blinding};
+use cuzk_peers::{arguments, print_row, statement, timed};
 use cuzk_synth::{Densities, Witness};
 use rayon::prelude::*;
 use supraseal_c2::SRS;
 
-use crate::{print_row, statement, timed};
+#[derive(clap::Args)]
+struct Own {
+    /// Its key has to be in --params
+    #[arg(default_value = "porep-32g")]
+    circuit: CircuitId,
+}
 
-pub(crate) fn compare(config: &Config, circuit: CircuitId, runs: usize) -> Result<()> {
-    let (prover, statement, path) = (config.open_prover()?, statement(circuit)?, key_path(&config.params_dir, circuit)?);
+fn main() -> Result<()> {
+    let (Own { circuit }, config, runs) = arguments();
+    let (prover, statement, path) =
+        (config.open_prover()?, statement(circuit)?, key_path(&config.params_dir, circuit)?);
     let (key, compiled) = (prover.load_key(&path)?, compiled_circuit(&config.state_dir, circuit)?);
     let stock_circuit = statement.stock_circuit(0)?;
     let ((assignment, synthesis), srs) = std::thread::scope(|scope| {
@@ -37,9 +45,17 @@ pub(crate) fn compare(config: &Config, circuit: CircuitId, runs: usize) -> Resul
         let (proved, proving) = timed(|| prover.prove(&key, &assignment, &Blinding::new(r, s)));
         let (proof, _) = proved?;
         ours.push(packing + proving);
-        ensure!(verify_proof(&prepare_verifying_key(key.verifying_key()), &proof, statement.public_inputs(0))?, "cuzk's proof is invalid");
+        ensure!(
+            verify_proof(
+                &prepare_verifying_key(key.verifying_key()),
+                &proof,
+                statement.public_inputs(0)
+            )?,
+            "cuzk's proof is invalid"
+        );
 
-        let (their_proof, time) = timed(|| supraseal(&assignment, &c, &aux, compiled.densities(), [r, s], &srs));
+        let (their_proof, time) =
+            timed(|| supraseal(&assignment, &c, &aux, compiled.densities(), [r, s], &srs));
         theirs.push(time);
         ensure!(their_proof == proof, "the two proofs differ");
     }
@@ -50,11 +66,23 @@ pub(crate) fn compare(config: &Config, circuit: CircuitId, runs: usize) -> Resul
 fn pack(aux: &[Scalar], witness: &mut Witness) {
     let chunks: Vec<&[Scalar]> = aux.chunks(1 << 18).collect();
     witness.clear();
-    witness.push_blocks(chunks.len(), |index, part| chunks[index].iter().for_each(|&value| part.push(value)));
+    witness.push_blocks(chunks.len(), |index, part| {
+        chunks[index].iter().for_each(|&value| part.push(value))
+    });
 }
 
-fn supraseal(rows: &Assignment, c: &[Scalar], aux: &[Scalar], used: &Densities, [r, s]: [Scalar; 2], srs: &SRS) -> Proof<Bls12> {
-    let (inputs, mut proofs) = (rows.witness().inputs(), [Proof { a: Default::default(), b: Default::default(), c: Default::default() }]);
+fn supraseal(
+    rows: &Assignment,
+    c: &[Scalar],
+    aux: &[Scalar],
+    used: &Densities,
+    [r, s]: [Scalar; 2],
+    srs: &SRS,
+) -> Proof<Bls12> {
+    let (inputs, mut proofs) = (
+        rows.witness().inputs(),
+        [Proof { a: Default::default(), b: Default::default(), c: Default::default() }],
+    );
     let assignment = supraseal_c2::Assignment {
         a_aux_density: used.a_aux.words().as_ptr().cast(),
         a_aux_bit_len: aux.len(),
