@@ -2,7 +2,7 @@ use std::fmt;
 
 use bellperson::Circuit;
 use blstrs::Scalar;
-use cuzk_synth::{Buffers, Densities, Shape, Witness};
+use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
 
 use crate::{Error, Key, Pool, PooledBuffer};
 
@@ -33,6 +33,21 @@ impl Assignment {
             other => other.into(),
         })?;
         Ok(Self { rows, shape, witness, densities })
+    }
+
+    /// For benchmarks: the same rows from a compiled circuit, without the wait for its gadgets.
+    #[doc(hidden)]
+    pub fn evaluate(
+        pool: &Pool,
+        circuit: &CompiledCircuit,
+        witness: Witness,
+    ) -> Result<Self, Error> {
+        let shape = circuit.shape();
+        let mut rows = pool.take(2 * shape.domain())?;
+        let (a, b) = rows.split_at_mut(shape.domain());
+        circuit.evaluate(Matrix::A, &witness, a)?;
+        circuit.evaluate(Matrix::B, &witness, b)?;
+        Ok(Self { rows, shape, witness, densities: circuit.densities().clone() })
     }
 
     /// The value of each row of A.

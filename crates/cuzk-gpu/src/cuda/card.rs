@@ -146,6 +146,7 @@ impl Card {
         let mut measure = Arena::measuring();
         let windows = Msm::<G>::new(context, &mut measure, count, count)?.windows();
         let out = Buffer::new(context, windows.partial_sums())?;
+        kernels.fill(out.span(), 0)?;
         let msm = Msm::new(context, &mut memory.arena(context, measure.used())?, count, count)?;
         let mut time = Duration::ZERO;
         let sum = timed(&mut time, || {

@@ -68,6 +68,9 @@ impl<'a> Staged<'a> {
     }
 
     pub(super) fn upload(&self, stream: &Stream, source: Source<'_>) -> Result<(), Error> {
+        // The sums are fetched whole, and no MSM fills all of its room.
+        stream.fill(self.g1_sums, 0)?;
+        stream.fill(self.g2_sums, 0)?;
         if let (Source::Assigned(assignment), Rows::Uploaded(vectors)) = (source, &self.rows) {
             self.masks.upload(stream, &assignment.densities)?;
             for (vector, rows) in vectors.iter().zip([assignment.a(), assignment.b()]) {

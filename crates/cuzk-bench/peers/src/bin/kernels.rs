@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_gpu::{Prover, internal};
 use cuzk_peers::{arguments, print_row};
+// Links the host code that the calls below need.
+use sppark as _;
 
 // The blstrs types have the layout of blst's, as sppark's do.
 unsafe extern "C" {

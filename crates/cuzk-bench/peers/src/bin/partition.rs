@@ -24,13 +24,14 @@ fn main() -> Result<()> {
     let (prover, statement, path) =
         (config.open_prover()?, statement(circuit)?, key_path(&config.params_dir, circuit)?);
     let (key, compiled) = (prover.load_key(&path)?, compiled_circuit(&config.state_dir, circuit)?);
-    let stock_circuit = statement.stock_circuit(0)?;
-    let ((assignment, synthesis), srs) = std::thread::scope(|scope| {
+    let mut witness = Witness::new();
+    statement.witness(0, &mut witness);
+    let (assignment, srs) = std::thread::scope(|scope| {
         let srs = scope.spawn(|| SRS::try_new(path, false).map_err(|error| anyhow!("{error}")));
-        (timed(|| prover.assign(&key, stock_circuit)), srs.join())
+        (Assignment::evaluate(prover.pool(), &compiled, witness), srs.join())
     });
     let (assignment, srs) = (assignment?, srs.map_err(|_| anyhow!("supraseal-c2 panicked"))??);
-    println!("{circuit}: {}, synthesised in {synthesis:.1?}", compiled.shape());
+    println!("{circuit}: {}", compiled.shape());
 
     let aux: Vec<Scalar> = assignment.witness().aux().collect();
     let mut c = prover.pool().take(assignment.a().len())?;
