@@ -2,6 +2,14 @@
 // kernels' logic and the host code without a card. It shows nothing about speed, races or the PTX.
 //
 // It has only the calls that cuzk makes. Work is done at once, in the calling thread.
+//
+// For tests of faults, the environment can set these, each to a number:
+//   EMULATED_CARDS       how many cards there are; their UUIDs differ in the last digit
+//   EMULATED_POISONED    this card fails every launch, as after an illegal address
+//   EMULATED_FORBIDDEN   opening this card aborts the process
+//   EMULATED_BYTES       a card's memory
+//   EMULATED_FREE_BYTES  the memory that other programs leave
+//   EMULATED_NO_PINNING  if 1, pinning is refused
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -16,7 +24,12 @@
 
 namespace {
 
-enum Status { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_FOUND = 500 };
+enum Status { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+
+long setting(const char* name, long otherwise) {
+    const char* value = getenv(name);
+    return value ? atol(value) : otherwise;
+}
 
 struct Kernel {
     std::function<void(void**)> call;
@@ -54,13 +67,26 @@ const std::map<std::string, Kernel> KERNELS = {
     PLAIN(witness_count), PLAIN(witness_list_ones), PLAIN(witness_match_wide),
 };
 
-constexpr size_t MEMORY = size_t(8) << 30;
+const size_t MEMORY = setting("EMULATED_BYTES", 8L << 30);
 std::mutex heap_lock;
 std::map<void*, size_t> allocations;
-size_t allocated = 0;
+size_t allocated = MEMORY - setting("EMULATED_FREE_BYTES", MEMORY);
+std::map<const char*, size_t> pinned;
+
+// As the real driver does, this refuses a copy that runs past the end of a pinned range.
+Status copy(void* to, const void* from, const void* on_host, size_t size) {
+    std::lock_guard<std::mutex> guard(heap_lock);
+    const char* start = static_cast<const char*>(on_host);
+    for (auto [range, length] : pinned)
+        if (range <= start && start < range + length && start + size > range + length) return INVALID_VALUE;
+    memcpy(to, from, size);
+    return SUCCESS;
+}
 
 using Clock = std::chrono::steady_clock;
-char handle;  // what contexts, modules and streams point to
+char handle;        // what modules and streams point to
+char contexts[16];  // and contexts
+thread_local char* current;
 
 template <class T>
 Status give(T* out, T value) {
@@ -74,8 +100,14 @@ extern "C" {
 
 Status cuInit(unsigned) { return SUCCESS; }
 Status cuDriverGetVersion(int* version) { return give(version, 13000); }
-Status cuDeviceGetCount(int* count) { return give(count, 1); }
-Status cuDeviceGet(int* device, int) { return give(device, 0); }
+Status cuDeviceGetCount(int* count) { return give<int>(count, setting("EMULATED_CARDS", 1)); }
+Status cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+Status cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, MEMORY); }
+Status cuDeviceGetUuid(char* uuid, int device) {
+    memset(uuid, 0xe0, 16);
+    uuid[15] += device;
+    return SUCCESS;
+}
 Status cuDeviceGetName(char* name, int size, int) {
     strncpy(name, "emulated card", size);
     return SUCCESS;
@@ -84,9 +116,12 @@ Status cuDeviceGetAttribute(int* value, int attribute, int) {
     constexpr int PROCESSORS = 16, MAJOR_VERSION = 75;
     return give(value, attribute == PROCESSORS ? 2 : attribute == MAJOR_VERSION ? 9 : 0);
 }
-Status cuDevicePrimaryCtxRetain(void** context, int) { return give<void*>(context, &handle); }
+Status cuDevicePrimaryCtxRetain(char** context, int device) {
+    if (device == setting("EMULATED_FORBIDDEN", -1)) abort();
+    return give(context, contexts + device);
+}
 Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-Status cuCtxSetCurrent(void*) { return SUCCESS; }
+Status cuCtxSetCurrent(char* context) { return give(&current, context); }
 
 Status cuModuleLoadData(void** module, const void*) { return give<void*>(module, &handle); }
 Status cuModuleUnload(void*) { return SUCCESS; }
@@ -97,6 +132,7 @@ Status cuModuleGetFunction(const Kernel** kernel, void*, const char* name) {
 Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return give(blocks, 1); }
 Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
                       unsigned, void*, void** arguments, void**) {
+    if (current - contexts == setting("EMULATED_POISONED", -1)) return ILLEGAL_ADDRESS;
     std::function<void()> body = [&] { kernel->call(arguments); };
     gridDim = {x, y, z};
     blockDim = {threads, 1, 1};
@@ -127,26 +163,23 @@ Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     *total = MEMORY;
     return give(free, MEMORY - allocated);
 }
-Status cuMemHostAlloc(void** address, size_t size, unsigned) {
-    return posix_memalign(address, 4096, size) ? OUT_OF_MEMORY : SUCCESS;
+Status cuMemHostRegister_v2(const char* start, size_t size, unsigned) {
+    std::lock_guard<std::mutex> guard(heap_lock);
+    if (setting("EMULATED_NO_PINNING", 0)) return OUT_OF_MEMORY;
+    return pinned.emplace(start, size).second ? SUCCESS : INVALID_VALUE;
 }
-Status cuMemFreeHost(void* address) {
-    free(address);
-    return SUCCESS;
+Status cuMemHostUnregister(const char* start) {
+    std::lock_guard<std::mutex> guard(heap_lock);
+    return pinned.erase(start) ? SUCCESS : INVALID_VALUE;
 }
 Status cuMemsetD8Async(void* to, unsigned char byte, size_t size, void*) {
     memset(to, byte, size);
     return SUCCESS;
 }
-Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, void*) {
-    memcpy(to, from, size);
-    return SUCCESS;
-}
-Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t size, void* stream) {
-    return cuMemcpyHtoDAsync_v2(to, from, size, stream);
-}
+Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, void*) { return copy(to, from, from, size); }
+Status cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t size, void*) { return copy(to, from, to, size); }
 
-Status cuStreamCreate(void** stream, unsigned) { return give<void*>(stream, &handle); }
+Status cuStreamCreateWithPriority(void** stream, unsigned, int) { return give<void*>(stream, &handle); }
 Status cuStreamSynchronize(void*) { return SUCCESS; }
 Status cuStreamDestroy_v2(void*) { return SUCCESS; }
 Status cuEventCreate(Clock::time_point** event, unsigned) { return give(event, new Clock::time_point); }

@@ -9,6 +9,8 @@ use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::{CircuitId, Kind, SectorSize};
 use cuzk_rpc::Address;
 
+use crate::load::Load;
+
 /// The seed of development keys, unless another is given.
 pub(crate) const KEY_SEED: u64 = 0;
 
@@ -65,9 +67,42 @@ pub(crate) enum Command {
         #[command(flatten)]
         options: Batch,
     },
+    /// Runs several loads at once, and reports each one's latency and the memory in use
+    Stress(Stress),
     /// Times one step
     #[command(subcommand)]
     Micro(Micro),
+    /// Prints a daemon's cards, keys and queues
+    Status(Daemon),
+    /// Prints a daemon's metrics
+    Metrics(Daemon),
+    /// Has a daemon load a key
+    Preload {
+        /// Such as porep-32g
+        circuit: CircuitId,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Daemon {
+    /// host:port or unix:///path
+    #[arg(short, long, value_name = "ADDR", default_value_t)]
+    pub(crate) addr: Address,
+}
+
+#[derive(Args)]
+pub(crate) struct Stress {
+    /// A circuit, and any of count=N, concurrency=N, after=TIME and every=TIME: winning-32g,count=50,every=500ms
+    #[arg(long, required = true, value_name = "CIRCUIT,KEY=VALUE...")]
+    pub(crate) load: Vec<Load>,
+    /// Prove through the daemon at this address, and not in this process
+    #[arg(short, long, value_name = "ADDR")]
+    pub(crate) addr: Option<Address>,
+    /// Decides the inputs [default: 0, or a new one with --addr]
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
 }
 
 #[derive(Args)]
@@ -93,9 +128,9 @@ pub(crate) struct Input {
     /// The chain's number for the proof type [default: the current one for the kind and size]
     #[arg(long, value_name = "N")]
     registered_proof: Option<u64>,
-    /// Decides the sector's data and the randomness
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    /// Decides the sector's data and the randomness [default: 0, or a new one with --addr]
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
     /// The sectors in a WindowPoSt [default: a full partition]
     #[arg(long, value_name = "N")]
     sectors: Option<usize>,
@@ -108,9 +143,9 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// The description of the run's request number `index`.
-    pub(crate) fn fixture(&self, index: usize) -> Fixture {
-        let usual = Fixture::new(self.circuit.id(), self.seed.wrapping_add(index as u64));
+    /// The description of the request with this seed.
+    pub(crate) fn fixture(&self, seed: u64) -> Fixture {
+        let usual = Fixture::new(self.circuit.id(), seed);
         Fixture {
             registered_proof: self.registered_proof.unwrap_or(usual.registered_proof),
             sectors: self.sectors,

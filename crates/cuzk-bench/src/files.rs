@@ -19,7 +19,8 @@ pub(crate) fn build_request(bars: &Bars, fixture: &Fixture) -> Result<Request> {
 }
 
 pub(crate) fn generate(bars: &Bars, input: &Input, out: &Path) -> Result<Report> {
-    let (fixture, start, mut report) = (input.fixture(0), Instant::now(), Report::default());
+    let (fixture, start, mut report) =
+        (input.fixture(input.seed.unwrap_or(0)), Instant::now(), Report::default());
     let content = write_request(build_request(bars, &fixture)?)?;
     fs::write(out, &content).with_context(|| format!("cannot write {}", out.display()))?;
     report.text("circuit", fixture.circuit).text("file", out.display());

@@ -2,10 +2,13 @@
 
 mod args;
 mod files;
+mod load;
 mod micro;
 mod progress;
 mod prove;
+mod remote;
 mod report;
+mod stress;
 mod target;
 
 use std::process::ExitCode;
@@ -16,6 +19,7 @@ use cuzk_filecoin::Config;
 use cuzk_filecoin::fixtures::configure_stock_crates;
 
 use args::{Cli, Command};
+use remote::Remote;
 use report::Report;
 
 /// The stock gadgets make many small allocations.
@@ -63,5 +67,11 @@ fn run(cli: &Cli) -> Result<Report> {
         Command::Single { input, options } => prove::single(config, &bars, input, options),
         Command::Batch { input, options } => prove::batch(config, &bars, input, options),
         Command::Micro(step) => micro::run(&config, step),
+        Command::Stress(options) => stress::run(config, &bars, options),
+        Command::Status(daemon) => remote::status(&Remote::connect(&daemon.addr)?),
+        Command::Metrics(daemon) => remote::metrics(&Remote::connect(&daemon.addr)?),
+        Command::Preload { circuit, daemon } => {
+            remote::preload(&Remote::connect(&daemon.addr)?, *circuit)
+        }
     }
 }

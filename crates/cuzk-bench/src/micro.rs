@@ -70,7 +70,7 @@ fn ntt(prover: &Prover, values: &mut [Scalar], runs: usize) -> Result<Vec<Durati
 }
 
 fn witness(input: &Input) -> Result<Report> {
-    let statement = Statement::new(&input.fixture(0).request()?)?;
+    let statement = Statement::new(&input.fixture(input.seed.unwrap_or(0)).request()?)?;
     let (one_thread, mut witness) =
         (rayon::ThreadPoolBuilder::new().num_threads(1).build()?, Witness::new());
     let run = |run| {

@@ -1,7 +1,7 @@
 //! `demo`, `single` and `batch`. No time is reported unless the stock verifier accepts every proof.
 
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,6 +10,7 @@ use cuzk_filecoin::{Config, Request};
 
 use crate::args::{Batch, Input, Single};
 use crate::files::build_request;
+use crate::load::Load;
 use crate::progress::Bars;
 use crate::report::Report;
 use crate::target::{Outcome, Target};
@@ -26,7 +27,7 @@ pub(crate) fn single(
             let read = || anyhow::Ok(read_request(&fs::read(path)?)?);
             read().with_context(|| format!("cannot use {}", path.display()))?
         }
-        None => build_request(bars, &input.fixture(0))?,
+        None => build_request(bars, &input.fixture(target.first_seed(input.seed)))?,
     };
     request.miner_id = options.miner_id.unwrap_or(request.miner_id);
     let input_time = start.elapsed();
@@ -42,7 +43,7 @@ pub(crate) fn single(
     let mut report = heading(&target, &request)?;
     report.time("input", input_time).time("request to proof", outcome.latency);
     for (stage, time) in outcome.stages {
-        report.time(stage, time);
+        report.time(&format!("  {stage}"), time);
     }
     report.bytes("proof", outcome.proof.len());
     Ok(footing(report, &target))
@@ -50,7 +51,9 @@ pub(crate) fn single(
 
 pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch) -> Result<Report> {
     let (target, count) = (Target::open(config, options.addr.as_ref())?, options.count.get());
-    let requests = (0..=count).map(|index| build_request(bars, &input.fixture(index)));
+    let first = target.first_seed(input.seed);
+    let requests =
+        (0..=count as u64).map(|n| build_request(bars, &input.fixture(first.wrapping_add(n))));
     let requests = requests.collect::<Result<Vec<_>>>()?;
 
     bars.begin("proving from cold");
@@ -58,7 +61,8 @@ pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch)
     judge(bars, &requests[0], &cold)?;
     bars.begin("proving");
     let (timed, start) = (requests[1..].to_vec(), Instant::now());
-    let outcomes = prove_all(&target, timed, options.concurrency.get())?;
+    let load = Load::closed(requests[0].circuit()?, count, options.concurrency.get());
+    let outcomes = prove_all(&target, &load, timed)?;
     let wall = start.elapsed();
     requests[1..]
         .iter()
@@ -69,23 +73,28 @@ pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch)
     report.count("proofs", count).count("concurrency", options.concurrency.get());
     report.time("cold start", cold.latency).time("sustained", wall / count as u32);
     report.times("request to proof", outcomes.iter().map(|outcome| outcome.latency).collect());
-    for (index, (stage, _)) in cold.stages.iter().enumerate() {
-        report.times(stage, outcomes.iter().map(|outcome| outcome.stages[index].1).collect());
-    }
-    report.share(
-        "device busy",
-        outcomes.iter().map(|outcome| outcome.compute.div_duration_f64(wall)).sum(),
-    );
+    report.stages("", &outcomes);
+    let compute: Duration = outcomes.iter().map(|outcome| outcome.compute).sum();
+    report
+        .share("device busy", compute.div_duration_f64(wall) / target.card_count()?.max(1) as f64);
     Ok(footing(report, &target))
 }
 
-/// The outcomes in the order of `requests`, from `concurrency` callers at a time.
-fn prove_all(target: &Target, requests: Vec<Request>, concurrency: usize) -> Result<Vec<Outcome>> {
-    let callers = concurrency.min(requests.len());
+/// The outcomes in the order of `requests`, which are sent as `load` says.
+pub(crate) fn prove_all(
+    target: &Target,
+    load: &Load,
+    requests: Vec<Request>,
+) -> Result<Vec<Outcome>> {
+    let (callers, start) = (load.concurrency.min(requests.len()), Instant::now());
     let waiting = Mutex::new(requests.into_iter().enumerate());
     let caller = || {
         let mine = std::iter::from_fn(|| waiting.lock().ok()?.next());
-        mine.map(|(index, request)| Ok((index, target.prove(request)?))).collect::<Result<Vec<_>>>()
+        let prove = |(index, request)| {
+            thread::sleep(load.due(index).saturating_sub(start.elapsed()));
+            Ok((index, target.prove(request)?))
+        };
+        mine.map(prove).collect::<Result<Vec<_>>>()
     };
     let mut outcomes = Vec::new();
     thread::scope(|scope| {
@@ -98,7 +107,7 @@ fn prove_all(target: &Target, requests: Vec<Request>, concurrency: usize) -> Res
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
 }
 
-fn judge(bars: &Bars, request: &Request, outcome: &Outcome) -> Result<()> {
+pub(crate) fn judge(bars: &Bars, request: &Request, outcome: &Outcome) -> Result<()> {
     bars.begin("asking the stock verifier");
     let valid = stock_verify(request, &outcome.proof)?;
     ensure!(
@@ -114,18 +123,17 @@ fn heading(target: &Target, request: &Request) -> Result<Report> {
     Ok(report)
 }
 
-fn footing(mut report: Report, target: &Target) -> Report {
-    if let (Target::Local(_), Some(peak)) = (target, peak_memory()) {
+pub(crate) fn footing(mut report: Report, target: &Target) -> Report {
+    if let (Target::Local(_), Some(peak)) = (target, own_memory("VmHWM")) {
         report.bytes("peak RAM", peak);
     }
     report.text("stock verifier", "accepted");
     report
 }
 
-/// This process's largest resident size so far.
-fn peak_memory() -> Option<usize> {
+/// One of the sizes in this process's status: `VmRSS` is its resident size, and `VmHWM` the peak of that.
+pub(crate) fn own_memory(name: &str) -> Option<usize> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix(" kB")?;
-    Some(kibibytes.parse::<usize>().ok()? << 10)
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
 }

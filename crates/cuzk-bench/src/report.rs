@@ -7,6 +7,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 
+use crate::target::Outcome;
+
 #[derive(Default)]
 pub(crate) struct Report {
     lines: Vec<(String, String)>,
@@ -14,8 +16,14 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    /// Only `text`, which in JSON stands under `key`.
+    pub(crate) fn verbatim(key: &str, text: &str) -> Self {
+        let fields = Map::from_iter([(key.into(), text.into())]);
+        Self { lines: vec![(String::new(), text.trim_end().into())], fields }
+    }
+
     /// Adds a line. Its JSON key is the label in snake case, and then `unit`.
-    fn add(&mut self, label: &str, unit: &str, text: String, value: Value) -> &mut Self {
+    pub(crate) fn add(&mut self, label: &str, unit: &str, text: String, value: Value) -> &mut Self {
         let key: String = label
             .trim()
             .chars()
@@ -36,6 +44,12 @@ impl Report {
 
     pub(crate) fn bytes(&mut self, label: &str, bytes: usize) -> &mut Self {
         self.add(label, "_bytes", ByteSize(bytes as u64).to_string(), bytes.into())
+    }
+
+    pub(crate) fn byte_series(&mut self, label: &str, series: Vec<usize>) -> &mut Self {
+        let texts =
+            Vec::from_iter(series.iter().map(|&bytes| format!("{:.2}", ByteSize(bytes as u64))));
+        self.add(label, "_bytes", texts.join(", "), series.into())
     }
 
     pub(crate) fn share(&mut self, label: &str, share: f64) -> &mut Self {
@@ -60,16 +74,32 @@ impl Report {
         )
     }
 
+    /// Each is the smallest time that this share of the times does not exceed.
+    pub(crate) fn percentiles(&mut self, label: &str, mut times: Vec<Duration>) -> &mut Self {
+        times.sort();
+        let ranks = [("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)]
+            .map(|(name, percent)| (name, times[(times.len() * percent).div_ceil(100) - 1]));
+        let text = ranks.map(|(name, time)| format!("{name} {}", show(time))).join(", ");
+        let value = ranks.map(|(name, time)| (name, time.as_secs_f64()));
+        self.add(label, "_seconds", text, Value::from_iter(value))
+    }
+
+    /// The times of each stage of some proofs, under `name` if there is one.
+    pub(crate) fn stages(&mut self, name: &str, outcomes: &[Outcome]) {
+        for (index, (stage, _)) in outcomes[0].stages.iter().enumerate() {
+            let times = outcomes.iter().map(|outcome| outcome.stages[index].1);
+            self.times(&format!("  {}", format!("{name} {stage}").trim()), times.collect());
+        }
+    }
+
     pub(crate) fn print(self, as_json: bool) -> Result<()> {
         let mut out = std::io::stdout().lock();
         if as_json {
             return Ok(writeln!(out, "{:#}", Value::Object(self.fields))?);
         }
         let width = self.lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-        Ok(self
-            .lines
-            .iter()
-            .try_for_each(|(label, text)| writeln!(out, "{label:width$}  {text}"))?)
+        let width = if width == 0 { 0 } else { width + 2 };
+        Ok(self.lines.iter().try_for_each(|(label, text)| writeln!(out, "{label:width$}{text}"))?)
     }
 }
 
@@ -80,6 +110,9 @@ fn show(time: Duration) -> String {
     }
 }
 
-pub(crate) fn device_name(card: Option<cuzk_gpu::CardInfo>) -> String {
-    card.map_or_else(|| format!("CPU, {} threads", rayon::current_num_threads()), |card| card.name)
+pub(crate) fn device_name(card: Option<&cuzk_gpu::CardInfo>) -> String {
+    card.map_or_else(
+        || format!("CPU, {} threads", rayon::current_num_threads()),
+        |card| card.name.clone(),
+    )
 }

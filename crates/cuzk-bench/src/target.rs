@@ -1,19 +1,19 @@
 //! Where a benchmark's proofs are made: in this process, or by a daemon.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use cuzk_filecoin::{Config, Request, Service};
+use cuzk_filecoin::{CircuitId, Config, Request, Service};
+use cuzk_rpc::Address;
+use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::await_proof_response::Status;
-use cuzk_rpc::proto::{GetStatusRequest, ProveRequest};
-use cuzk_rpc::{Address, Client};
-use tokio::runtime::Runtime;
 
+use crate::remote::Remote;
 use crate::report::device_name;
 
 pub(crate) enum Target {
     Local(Box<Service>),
-    Daemon(Runtime, Box<Client>),
+    Daemon(Box<Remote>),
 }
 
 pub(crate) struct Outcome {
@@ -27,23 +27,61 @@ pub(crate) struct Outcome {
 
 impl Target {
     pub(crate) fn open(config: Config, address: Option<&Address>) -> Result<Self> {
-        let Some(address) = address else {
-            return Ok(Self::Local(Box::new(Service::start(config)?)));
-        };
-        let runtime = Runtime::new()?;
-        let client = runtime.block_on(cuzk_rpc::connect(address))?;
-        Ok(Self::Daemon(runtime, Box::new(client)))
+        Ok(match address {
+            Some(address) => Self::Daemon(Box::new(Remote::connect(address)?)),
+            None => Self::Local(Box::new(Service::start(config)?)),
+        })
+    }
+
+    /// A daemon answers a request that it has proved before from memory, so there each run has new ones.
+    pub(crate) fn first_seed(&self, chosen: Option<u64>) -> u64 {
+        chosen.unwrap_or(match self {
+            Self::Local(_) => 0,
+            Self::Daemon(_) => {
+                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+            }
+        })
+    }
+
+    /// Each card's name, and the memory in use on it.
+    fn cards(&self) -> Result<Vec<(String, u64)>> {
+        Ok(match self {
+            Self::Local(service) => {
+                Vec::from_iter(service.status().cards.into_iter().map(|card| {
+                    (card.info.name, (card.info.total_bytes as u64).saturating_sub(card.free_bytes))
+                }))
+            }
+            Self::Daemon(remote) => Vec::from_iter(remote.status()?.gpus.into_iter().map(|card| {
+                (card.name, card.vram_total_bytes.saturating_sub(card.vram_free_bytes))
+            })),
+        })
+    }
+
+    pub(crate) fn card_count(&self) -> Result<usize> {
+        Ok(self.cards()?.len())
+    }
+
+    /// The memory in use on all cards, unless there are none.
+    pub(crate) fn card_bytes(&self) -> Result<Option<usize>> {
+        Ok(self.cards()?.into_iter().map(|(_, bytes)| bytes as usize).reduce(|a, b| a + b))
     }
 
     pub(crate) fn device(&self) -> Result<String> {
+        let names =
+            self.cards()?.into_iter().map(|(name, _)| name).reduce(|a, b| format!("{a}, {b}"));
         Ok(match self {
-            Self::Local(service) => device_name(service.status().card),
-            Self::Daemon(runtime, client) => {
-                let status =
-                    runtime.block_on(client.clone().get_status(GetStatusRequest {}))?.into_inner();
-                format!("daemon on {}", status.gpus.first().map_or("the CPU", |card| &card.name))
-            }
+            Self::Local(_) => names.unwrap_or_else(|| device_name(None)),
+            Self::Daemon(_) => format!("daemon on {}", names.as_deref().unwrap_or("the CPU")),
         })
+    }
+
+    pub(crate) fn preload(&self, circuits: &[CircuitId]) -> Result<()> {
+        match self {
+            Self::Local(service) => Ok(service.preload(circuits)?),
+            Self::Daemon(remote) => {
+                circuits.iter().try_for_each(|&one| remote.preload(one).map(drop))
+            }
+        }
     }
 
     pub(crate) fn prove(&self, request: Request) -> Result<Outcome> {
@@ -51,50 +89,22 @@ impl Target {
         let (proof, compute, stages) = match self {
             Self::Local(service) => {
                 let proved = service.prove(request)?;
-                let (times, device) = (proved.times, proved.times.device);
-                let stages = vec![
-                    ("  validation", times.validation),
-                    ("  key", times.key_load),
-                    ("  queue", times.queue_wait),
-                    ("  synthesis", times.synthesis),
-                    ("  upload", device.upload),
-                    ("  matrices", device.matrices),
-                    ("  quotient", device.quotient),
-                    ("  H MSM", device.h_msm),
-                    ("  witness MSMs", device.witness_msms),
-                    ("  assembly", device.assembly),
-                    ("  verification", times.verification),
-                ];
-                (proved.proof, device.compute(), stages)
+                (proved.proof, proved.times.device.compute(), proved.times.stages().into())
             }
-            Self::Daemon(runtime, client) => {
-                let reply = runtime.block_on(
-                    client.clone().prove(ProveRequest { submit: Some(request.into()) }),
-                )?;
-                let result = reply.into_inner().result.context("the daemon's reply is empty")?;
-                ensure!(
-                    result.status() == Status::Completed,
-                    "the daemon says {:?}: {}",
-                    result.status(),
-                    result.error_message
-                );
-                let [key, queue, synthesis, compute] = [
-                    result.srs_load_ms,
-                    result.queue_wait_ms,
-                    result.synthesis_ms,
-                    result.gpu_compute_ms,
-                ]
-                .map(Duration::from_millis);
-                (
-                    result.proof,
-                    compute,
-                    vec![
-                        ("  key", key),
-                        ("  queue", queue),
-                        ("  synthesis", synthesis),
-                        ("  compute", compute),
-                    ],
-                )
+            Self::Daemon(remote) => {
+                let call = ProveRequest { submit: Some(request.into()) };
+                let reply = remote.call(async |client| client.prove(call).await)?;
+                let result = reply.result.context("the daemon's reply is empty")?;
+                let (status, message) = (result.status(), &result.error_message);
+                ensure!(status == Status::Completed, "the daemon says {status:?}: {message}");
+                let stages = [
+                    ("key", result.srs_load_ms),
+                    ("queue", result.queue_wait_ms),
+                    ("synthesis", result.synthesis_ms),
+                    ("compute", result.gpu_compute_ms),
+                ];
+                let stages = stages.map(|(name, time)| (name, Duration::from_millis(time)));
+                (result.proof, Duration::from_millis(result.gpu_compute_ms), stages.into())
             }
         };
         Ok(Outcome { proof, latency: start.elapsed(), compute, stages })

@@ -84,3 +84,19 @@ fn micro_reports_each_size() {
             .starts_with("21889 rows")
     );
 }
+
+#[test]
+fn stress_reports_each_load() {
+    let dir = tempfile::tempdir().unwrap();
+    let loads =
+        "--load wpost-2k,count=2,concurrency=2 --load wpost-2k,count=2,after=200ms,every=300ms";
+    let stress = report(dir.path(), &format!("stress --dev-keys {loads}"));
+    assert_eq!(
+        (&stress["wpost_2k_proofs"], &stress["stock_verifier"]),
+        (&2.into(), &"accepted".into())
+    );
+    assert!(stress["wpost_2k_2_ended_after_seconds"].as_f64().unwrap() > 0.5);
+    assert!(stress["wpost_2k_2_latency_seconds"]["p99"].as_f64().unwrap() > 0.0);
+    assert!(stress["ram_over_the_run_bytes"][0].as_u64().unwrap() > 1 << 20);
+    assert_fails(dir.path(), "stress --load wpost-2k,rate=3", "`rate` is not one of");
+}

@@ -1,203 +1,210 @@
-//! The threads that drive the queue.
+//! The threads that run the scheduler's tasks.
 
+use std::collections::VecDeque;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::queue::{Claim, Done, Outcome, Queue};
-use crate::{Device, Failure, Finished, Job};
+use crate::scheduler::Scheduler;
+use crate::task::{Outcome, Resources, Task};
+use crate::timeline::Timeline;
+use crate::{Config, Device, Failure, Finished, Job, JobId, KeyStore, Span, Status};
 
-/// How often a partition is proved before invalid outputs end its job.
-const ATTEMPTS: usize = 3;
-
-/// How to start an [`Engine`]. Start from the default and set fields.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// The most bytes that partitions in flight may hold together. There is no limit by default.
-    pub budget: u64,
-    /// How many partitions are synthesised at once; 2 by default. It is also how far synthesis may run
-    /// ahead of the devices.
-    pub synthesis_threads: usize,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { budget: u64::MAX, synthesis_threads: 2 }
-    }
-}
-
-/// The unfinished jobs at one moment, each list in the order of service.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Status<J> {
-    /// Jobs of which no partition has begun.
-    pub waiting: Vec<Arc<J>>,
-    /// The others.
-    pub running: Vec<Arc<J>>,
-    /// The part of the budget that is in use.
-    pub reserved_bytes: u64,
-}
+/// How often the scheduler looks for hung devices and for waits that are over.
+const TICK: Duration = Duration::from_millis(50);
 
 /// The right to a job's result. The job runs whether or not this is kept.
-pub struct Ticket<J: Job>(mpsc::Receiver<Outcome<J>>);
+pub struct Ticket<J: Job> {
+    id: JobId,
+    outcome: mpsc::Receiver<Outcome<J>>,
+}
 
 impl<J: Job> Ticket<J> {
+    /// The job's name.
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
     /// Blocks until the job ends.
     pub fn wait(self) -> Result<Finished<J::Output>, Failure<J::Error>> {
-        self.0.recv().unwrap_or(Err(Failure::Stopped))
+        self.outcome.recv().unwrap_or(Err(Failure::Stopped))
     }
 }
 
-/// Runs jobs on devices. Dropping it lets the steps under way finish, and fails the remaining jobs.
-pub struct Engine<J: Job> {
-    shared: Arc<Shared<J>>,
-    threads: Vec<JoinHandle<()>>,
+/// A key cannot be evicted, because jobs need it.
+#[derive(Debug, thiserror::Error)]
+#[error("the key is in use by {jobs} jobs")]
+#[non_exhaustive]
+pub struct InUse {
+    /// How many.
+    pub jobs: usize,
 }
 
+/// Runs jobs on devices. Dropping it fails the remaining jobs, and waits for the steps under way, except
+/// on a hung device.
+pub struct Engine<J: Job>(Arc<Shared<J>>);
+
 struct Shared<J: Job> {
-    queue: Mutex<Queue<J>>,
-    changed: Condvar,
+    resources: Resources<J>,
+    state: Mutex<State<J>>,
+    has_tasks: Condvar,
+    stopped: Condvar,
+}
+
+struct State<J: Job> {
+    scheduler: Scheduler<J>,
+    timeline: Timeline<J::Key>,
+    tasks: VecDeque<Task<J>>,
+    /// There is a worker for every task, so that none waits behind another. The scheduler bounds them.
+    workers: Vec<JoinHandle<()>>,
+    busy: usize,
+    clock: Option<JoinHandle<()>>,
+    stopped: bool,
 }
 
 impl<J: Job> Engine<J> {
-    /// Starts the threads. It fails if there is no device or the system refuses a thread.
-    pub fn start(config: Config, devices: Vec<Arc<dyn Device<J>>>) -> io::Result<Self> {
+    /// Starts an engine. `store` is `Arc::new(())` for jobs without keys. It fails if there is no device
+    /// or the system refuses a thread.
+    pub fn start(
+        config: Config,
+        store: Arc<dyn KeyStore<J>>,
+        devices: Vec<Arc<dyn Device<J>>>,
+    ) -> io::Result<Self> {
         if devices.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "an engine needs a device"));
         }
-        let workers: Vec<_> = devices
-            .iter()
-            .flat_map(|device| vec![device.clone(); device.workers().max(1)])
-            .collect();
-        let synthesis_threads = config.synthesis_threads.max(1);
-        let queue = Mutex::new(Queue::new(config.budget, synthesis_threads + workers.len()));
-        let mut engine = Self {
-            shared: Arc::new(Shared { queue, changed: Condvar::new() }),
-            threads: Vec::new(),
+        let state = State {
+            scheduler: Scheduler::new(config, &devices),
+            timeline: Timeline::new(),
+            tasks: VecDeque::new(),
+            workers: Vec::new(),
+            busy: 0,
+            clock: None,
+            stopped: false,
         };
-        for _ in 0..synthesis_threads {
-            engine.spawn("cuzk-synthesis", Shared::synthesize)?;
-        }
-        for device in workers {
-            engine.spawn("cuzk-worker", move |shared| shared.prove(&*device))?;
-        }
+        let engine = Self(Arc::new(Shared {
+            resources: Resources { store, devices },
+            state: Mutex::new(state),
+            has_tasks: Condvar::new(),
+            stopped: Condvar::new(),
+        }));
+        let mut state = engine.0.state.lock();
+        state.workers.push(engine.0.spawn("cuzk-worker", Shared::work)?);
+        state.clock = Some(engine.0.spawn("cuzk-clock", Shared::tick)?);
+        drop(state);
         Ok(engine)
     }
 
-    fn spawn(
-        &mut self,
-        name: &str,
-        run: impl FnOnce(&Shared<J>) + Send + 'static,
-    ) -> io::Result<()> {
-        let shared = self.shared.clone();
-        self.threads.push(thread::Builder::new().name(name.into()).spawn(move || run(&shared))?);
+    /// Queues a job, unless its lane is full or its request can never fit.
+    pub fn submit(&self, job: J) -> Result<Ticket<J>, Failure<J::Error>> {
+        let (terms, (reply, outcome)) = (job.terms(), mpsc::channel());
+        let mut state = self.0.state.lock();
+        state.scheduler.admit(&terms)?;
+        let id = state.scheduler.push(job, terms, reply, Instant::now());
+        self.0.dispatch(&mut state);
+        Ok(Ticket { id, outcome })
+    }
+
+    /// Ends a job. Its steps under way finish, and then free their memory. Returns whether any partition
+    /// had begun, or `None` if the job is already over.
+    pub fn cancel(&self, job: JobId) -> Option<bool> {
+        let mut state = self.0.state.lock();
+        let started = state.scheduler.cancel(job);
+        self.0.dispatch(&mut state);
+        started
+    }
+
+    /// Unloads a key from every device and closes it, and blocks until that is done.
+    pub fn evict(&self, key: J::Key) -> Result<(), InUse> {
+        let mut state = self.0.state.lock();
+        let closed = state.scheduler.evict(key)?;
+        self.0.dispatch(&mut state);
+        drop(state);
+        closed.recv().ok();
         Ok(())
     }
 
-    /// Queues a job. One that can never fit the budget fails at once.
-    pub fn submit(&self, job: J) -> Ticket<J> {
-        let (reply, outcome) = mpsc::channel();
-        let (priority, partitions, bytes) =
-            (job.priority(), job.partitions(), job.partition_bytes());
-        self.shared.update(|queue| queue.push(job, priority, partitions, bytes, reply));
-        Ticket(outcome)
+    /// What the engine holds and is doing. It never waits for a job or a device.
+    pub fn status(&self) -> Status<J::Key> {
+        self.0.state.lock().scheduler.status()
     }
 
-    /// What the engine is doing.
-    pub fn status(&self) -> Status<J> {
-        self.shared.queue.lock().status()
+    /// The last thousand steps or so, in the order in which they began.
+    pub fn timeline(&self) -> Vec<Span<J::Key>> {
+        self.0.state.lock().timeline.spans()
     }
 }
 
 impl<J: Job> Drop for Engine<J> {
     fn drop(&mut self) {
-        self.shared.update(|queue| queue.stopping = true);
-        for thread in self.threads.drain(..) {
+        let mut state = self.0.state.lock();
+        state.scheduler.stop();
+        self.0.dispatch(&mut state);
+        while !state.tasks.is_empty() || state.busy > state.scheduler.abandoned_tasks() {
+            self.0.stopped.wait_for(&mut state, Duration::from_millis(1));
+        }
+        state.stopped = true;
+        let mut threads = Vec::from_iter(state.clock.take());
+        if state.busy == 0 {
+            threads.append(&mut state.workers);
+        }
+        drop(state);
+        self.0.has_tasks.notify_all();
+        self.0.stopped.notify_all();
+        for thread in threads {
             thread.join().ok();
         }
     }
 }
 
 impl<J: Job> Shared<J> {
-    fn update(&self, change: impl FnOnce(&mut Queue<J>)) {
-        change(&mut self.queue.lock());
-        self.changed.notify_all();
+    fn spawn(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> io::Result<JoinHandle<()>> {
+        let shared = self.clone();
+        thread::Builder::new().name(name.into()).spawn(move || run(&shared))
     }
 
-    /// Waits until `take` gives something, or the engine stops.
-    fn next<T>(&self, take: impl Fn(&mut Queue<J>) -> Option<T>) -> Option<T> {
-        let mut queue = self.queue.lock();
-        while !queue.stopping {
-            if let Some(taken) = take(&mut queue) {
-                return Some(taken);
-            }
-            self.changed.wait(&mut queue);
+    /// Hands out whatever the scheduler now wants done.
+    fn dispatch(self: &Arc<Self>, state: &mut State<J>) {
+        for task in state.scheduler.poll(Instant::now()) {
+            state.tasks.push_back(task);
+            self.has_tasks.notify_one();
         }
-        None
-    }
-
-    fn synthesize(&self) {
-        while let Some(claim) = self.next(Queue::claim) {
-            let start = Instant::now();
-            match guarded(claim.partition, || claim.job.synthesize(claim.partition)) {
-                Ok(work) => self.update(|queue| queue.push_ready(claim, work, start.elapsed())),
-                Err(failure) => self.update(|queue| queue.release(claim, Err(failure))),
-            }
+        while !state.stopped && state.workers.len() < state.busy + state.tasks.len() {
+            // Without a new thread, the task waits for a busy one or for the next tick.
+            let Ok(worker) = self.spawn("cuzk-worker", Self::work) else { return };
+            state.workers.push(worker);
         }
     }
 
-    fn prove(&self, device: &dyn Device<J>) {
-        while let Some((claim, work, wanted)) = self.next(Queue::pop_ready) {
-            let result = if wanted {
-                prove_and_verify(device, &claim, &work)
-            } else {
-                Err(Failure::Stopped)
+    fn work(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        while !state.stopped {
+            let Some(task) = state.tasks.pop_front() else {
+                self.has_tasks.wait(&mut state);
+                continue;
             };
-            // The memory has to be free before the budget says so.
-            drop(work);
-            self.update(|queue| queue.release(claim, result));
+            let start = Instant::now();
+            let span = task.span(start).map(|span| state.timeline.begin(span));
+            state.busy += 1;
+            let event = MutexGuard::unlocked(&mut state, || task.run(&self.resources));
+            state.busy -= 1;
+            let end = Instant::now();
+            if let Some(span) = span {
+                state.timeline.end(span, end);
+            }
+            state.scheduler.complete(event, end - start, end);
+            self.dispatch(&mut state);
         }
     }
-}
 
-fn prove_and_verify<J: Job>(
-    device: &dyn Device<J>,
-    claim: &Claim<J>,
-    work: &J::Work,
-) -> Result<Done<J::Output>, Failure<J::Error>> {
-    let (job, partition, mut verification) = (&*claim.job, claim.partition, Duration::ZERO);
-    for attempt in 1..=ATTEMPTS {
-        let output = guarded(partition, || device.prove(job, work))?;
-        let start = Instant::now();
-        let valid = guarded(partition, || job.verify(partition, work, &output))?;
-        verification += start.elapsed();
-        if valid {
-            return Ok(Done { output, verification });
+    fn tick(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        while !state.stopped {
+            self.dispatch(&mut state);
+            self.stopped.wait_for(&mut state, TICK);
         }
-        tracing::warn!(partition, attempt, "the device returned an invalid proof");
     }
-    Err(Failure::Invalid { partition, attempts: ATTEMPTS })
-}
-
-/// Runs a job's or a device's code. A panic ends that job and nothing else.
-fn guarded<T, E>(partition: usize, step: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<E>> {
-    match catch_unwind(AssertUnwindSafe(step)) {
-        Ok(result) => result.map_err(Failure::Job),
-        Err(panic) => Err(Failure::Panicked { partition, message: panic_message(&*panic) }),
-    }
-}
-
-/// The text of a caught panic.
-#[doc(hidden)]
-pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    text.unwrap_or("a panic without a message").into()
 }

@@ -1,6 +1,9 @@
+//! What the engine needs to know of a job, and how a job ends.
+
+use std::fmt;
 use std::time::Duration;
 
-/// Which job goes first. Jobs of one priority go in the order in which they came.
+/// Which job goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// Work with no deadline.
@@ -14,27 +17,107 @@ pub enum Priority {
     Critical,
 }
 
-/// A proof, as independent partitions.
+/// Jobs in one lane never wait for a thread or a place in the queue that another lane holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Low and normal priority.
+    Background,
+    /// High and critical priority.
+    Deadline,
+    /// See [`Terms::express`].
+    Express,
+}
+
+/// An engine's name for a job. Later jobs have greater ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub(crate) u64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What is known of a job before it is checked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Terms<K> {
+    /// The key that proves it.
+    pub key: K,
+    /// Its name in a status. It need not be unique.
+    pub label: String,
+    /// Its priority.
+    pub priority: Priority,
+    /// Whether it is small and cannot wait. It then has reserved memory, and a slot of its own on each
+    /// device, beside the partitions that are already there.
+    pub express: bool,
+    /// The most memory that the job itself holds, also while it is checked.
+    pub request_bytes: u64,
+    /// The index of the only device that may prove it.
+    pub device: Option<usize>,
+}
+
+impl<K> Terms<K> {
+    /// Normal priority, on any device.
+    pub fn new(key: K) -> Self {
+        Self {
+            key,
+            label: String::new(),
+            priority: Priority::Normal,
+            express: false,
+            request_bytes: 0,
+            device: None,
+        }
+    }
+
+    /// The job's lane.
+    pub fn lane(&self) -> Lane {
+        match self.priority {
+            _ if self.express => Lane::Express,
+            Priority::High | Priority::Critical => Lane::Deadline,
+            Priority::Low | Priority::Normal => Lane::Background,
+        }
+    }
+}
+
+/// What the check of a job finds.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The number of partitions. A job with none ends once its key is open.
+    pub partitions: usize,
+    /// The memory that a partition holds from the start of its synthesis until it is verified.
+    pub partition_bytes: u64,
+    /// How much of [`Terms::request_bytes`] the job no longer holds.
+    pub released_bytes: u64,
+}
+
+impl Plan {
+    /// A plan that releases nothing.
+    pub fn new(partitions: usize, partition_bytes: u64) -> Self {
+        Self { partitions, partition_bytes, released_bytes: 0 }
+    }
+}
+
+/// A proof, as independent partitions. A panic in any method but `terms` ends that job only.
 pub trait Job: Send + Sync + 'static {
+    /// Names a proving key. Use `()` if devices need none.
+    type Key: Copy + Ord + fmt::Debug + Send + Sync + 'static;
     /// A synthesised partition. Dropping it must free its memory.
     type Work: Send + 'static;
     /// A proved partition.
     type Output: Send + 'static;
-    /// An error that ends the job, with no retry.
-    type Error: Send + 'static;
+    /// What goes wrong in the job, its key or a device.
+    type Error: fmt::Display + Send + 'static;
 
-    /// The number of partitions.
-    fn partitions(&self) -> usize;
+    /// Is called once, on submission.
+    fn terms(&self) -> Terms<Self::Key>;
 
-    /// The memory that a partition holds from the start of its synthesis until it is verified.
-    fn partition_bytes(&self) -> u64;
+    /// Parses and checks the input. No key is opened and no device used for a job that fails here.
+    fn check(&self) -> Result<Plan, Self::Error>;
 
-    /// The job's priority.
-    fn priority(&self) -> Priority {
-        Priority::Normal
-    }
-
-    /// Prepares a partition for a device.
+    /// Prepares a partition for a device. The job's key is open. A partition that has to give up its
+    /// memory is synthesised again later.
     fn synthesize(&self, partition: usize) -> Result<Self::Work, Self::Error>;
 
     /// Whether `output` is valid. `Ok(false)` blames the device, and the partition is proved again.
@@ -47,27 +130,27 @@ pub trait Job: Send + Sync + 'static {
     ) -> Result<bool, Self::Error>;
 }
 
-/// Something that proves partitions.
-pub trait Device<J: Job>: Send + Sync + 'static {
-    /// How many threads call [`prove`](Self::prove) at once. With two, one can stage or verify while
-    /// the other computes.
-    fn workers(&self) -> usize {
-        2
-    }
-
-    /// Proves one partition.
-    fn prove(&self, job: &J, work: &J::Work) -> Result<J::Output, J::Error>;
-}
-
 /// A job whose partitions are all verified.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Finished<T> {
     /// Each partition's output, in order.
     pub outputs: Vec<T>,
-    /// The time until the first partition's synthesis began.
+    /// Where the time went.
+    pub times: Times,
+}
+
+/// A job's time outside the devices.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Times {
+    /// In [`Job::check`].
+    pub check: Duration,
+    /// From the check until the key was on a device, if it was on none.
+    pub key_wait: Duration,
+    /// Any other time before the first partition's synthesis.
     pub queue_wait: Duration,
-    /// The time spent in [`Job::synthesize`], summed over the partitions.
+    /// In [`Job::synthesize`], summed over the partitions.
     pub synthesis: Duration,
     /// The same for [`Job::verify`].
     pub verification: Duration,
@@ -77,18 +160,40 @@ pub struct Finished<T> {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Failure<E> {
-    /// The job or a device returned an error.
-    #[error(transparent)]
+    /// The job, its key or a device returned an error.
+    #[error("{0}")]
     Job(E),
-    /// Not even one partition fits the budget.
-    #[error("a partition needs {needed} bytes of memory, and the budget is {budget}")]
+    /// The queue has no room now. The job was not accepted.
+    #[error(
+        "the queue is full: it holds {jobs} jobs of this urgency, and {bytes} bytes of requests"
+    )]
+    Overloaded {
+        /// The jobs in this one's [`Lane`].
+        jobs: usize,
+        /// The memory that all jobs hold.
+        bytes: u64,
+    },
+    /// The job would not fit the host's memory even if it were alone.
+    #[error("{what} needs {needed} bytes of memory, and the budget allows {budget}")]
     OverBudget {
-        /// [`Job::partition_bytes`].
+        /// `the request` or `a partition`.
+        what: &'static str,
+        /// For a partition, this includes what its key needs on the host.
         needed: u64,
-        /// [`Config::budget`](crate::Config::budget).
+        /// The part of the budget that applies.
         budget: u64,
     },
-    /// The device's output failed verification every time.
+    /// The key fits no device.
+    #[error(
+        "the key and its working memory need {needed} bytes, and the largest device has {room}"
+    )]
+    KeyTooLarge {
+        /// From [`KeySizes`](crate::KeySizes).
+        needed: u64,
+        /// From [`Device::room`](crate::Device::room).
+        room: u64,
+    },
+    /// The output failed verification every time, on every device.
     #[error("the device returned an invalid proof of partition {partition} {attempts} times")]
     Invalid {
         /// The partition.
@@ -96,14 +201,15 @@ pub enum Failure<E> {
         /// How often it was proved.
         attempts: usize,
     },
-    /// The job or a device panicked.
-    #[error("internal error in partition {partition}: {message}")]
-    Panicked {
-        /// The partition.
-        partition: usize,
-        /// The panic's message.
-        message: String,
-    },
+    /// The job, its key or a device panicked, with this message.
+    #[error("internal error: {0}")]
+    Panicked(String),
+    /// No device that the job may use is in service.
+    #[error("no device is in service")]
+    NoDevice,
+    /// The job was cancelled.
+    #[error("the job was cancelled")]
+    Cancelled,
     /// The engine was dropped first.
     #[error("the engine stopped before the job was done")]
     Stopped,

@@ -1,20 +1,19 @@
 //! The cuzk proving daemon.
 
 mod config;
+mod doctor;
+mod logging;
 
-use std::io::IsTerminal;
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use cuzk_filecoin::cli::ProverFlags;
-use cuzk_filecoin::{CircuitId, Config, Service};
-use cuzk_rpc::{Address, Listener};
+use cuzk_filecoin::{Config, Service};
+use cuzk_rpc::{Address, Server, ServerConfig};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use tokio::sync::oneshot;
 
 use config::ConfigFile;
 
@@ -22,19 +21,25 @@ use config::ConfigFile;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Where Curio's own daemon has its configuration.
+const USUAL_CONFIG: &str = "/data/zk/cuzk.toml";
+
 /// Proves Filecoin's PoRep, SnapDeals, WindowPoSt and WinningPoSt for Curio, over gRPC.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// A TOML file with the settings; flags override it
+    /// A TOML file with the settings; flags override it [default: /data/zk/cuzk.toml, if it exists]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// host:port or unix:///path [default: 127.0.0.1:9820]
     #[arg(short, long, value_name = "ADDR")]
     listen: Option<Address>,
+    /// Serve /metrics, /healthz, /readyz, /status and a status page at this address
+    #[arg(long, value_name = "ADDR")]
+    http: Option<Address>,
     /// error, warn, info, debug or trace; RUST_LOG adds to it [default: info]
     #[arg(long, global = true, value_name = "LEVEL")]
-    log_level: Option<LevelFilter>,
+    log_level: Option<logging::Level>,
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
@@ -43,6 +48,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Checks the driver, NVRTC, the cards, the memory and the keys, and says what to fix
+    Doctor,
     /// Compiles the kernels into the state directory; it needs NVRTC but no card
     Kernels {
         /// The card's architecture, such as sm_90
@@ -62,59 +69,67 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    let file = cli.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
-    start_logging(cli.log_level.or(file.logging.level).unwrap_or(LevelFilter::INFO));
-    let config = cli.prover.apply(file.apply(Config::default()));
+    let path = cli.config.as_deref().or(Some(Path::new(USUAL_CONFIG)).filter(|path| path.exists()));
+    let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let (level, format) = file.logging();
+    logging::start(cli.log_level.or(level), format);
+    let variable = std::env::var_os("CUZK_GPU_THREADS").map(|_| "CUZK_GPU_THREADS".into());
+    for key in file.unneeded_keys().into_iter().chain(variable) {
+        tracing::warn!("{key} is no longer needed, and is ignored");
+    }
+    let mut config = cli.prover.apply(file.service());
+    config.progress = logging::progress();
+
     match cli.command {
+        Some(Command::Doctor) => doctor::run(&config, &file.server(&config.state_dir)?.preload),
         Some(Command::Kernels { arch }) => {
             println!("{}", cuzk_gpu::compile_kernels(&arch, &config.kernel_dir())?.display());
             Ok(())
         }
         None => {
-            let address = cli.listen.or(file.daemon.listen).unwrap_or_default();
-            tokio::runtime::Runtime::new()?.block_on(serve(&address, config, &file.srs.preload))
+            let mut server = file.server(&config.state_dir)?;
+            server.listen = cli.listen.unwrap_or(server.listen);
+            server.http = cli.http.or(server.http);
+            let runtime = tokio::runtime::Runtime::new()?;
+            let outcome = runtime.block_on(serve(server, config));
+            // A thread may be stuck in a hung driver, or be loading a key that nobody waits for.
+            runtime.shutdown_background();
+            outcome
         }
     }
 }
 
-fn start_logging(level: LevelFilter) {
-    // The Filecoin crates log every step at the info level.
-    let ours = format!("{},cuzk={level}", level.min(LevelFilter::WARN));
-    let filter = EnvFilter::new(
-        [ours, std::env::var("RUST_LOG").unwrap_or_default()].join(",").trim_end_matches(','),
-    );
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .init();
-}
-
-async fn serve(address: &Address, config: Config, preload: &[CircuitId]) -> Result<()> {
-    // An address that is taken should fail the start before a key has loaded for a minute.
-    let listener = Listener::bind(address).await?;
+async fn serve(server: ServerConfig, config: Config) -> Result<()> {
+    let server = Server::bind(server).await?;
     if config.allow_dev_keys {
         tracing::warn!(
             "keys are not checked against Filecoin's; the chain refuses proofs made with other keys"
         );
     }
     let service = Service::start(config)?;
-    for &circuit in preload {
-        service.preload(circuit).with_context(|| format!("cannot preload {circuit}"))?;
+    let shutdown = first_signal()?;
+    if let Some(address) = server.http_address() {
+        tracing::info!("serving HTTP on {address}");
     }
+    let cards = service.status().cards.into_iter().map(|card| card.info.name);
+    let devices = cards.reduce(|a, b| format!("{a}, {b}")).unwrap_or("the CPU".into());
+    tracing::info!("proving on {devices}, and listening on {}", server.address());
+    Ok(server.run(service, async { drop(shutdown.await) }).await?)
+}
 
+/// Reports the first SIGTERM or SIGINT. A second ends the process at once.
+fn first_signal() -> Result<oneshot::Receiver<()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        tracing::info!("stopping once the proofs under way are done");
-    };
-    let device = service.status().card.map_or("the CPU".into(), |card| card.name);
-    tracing::info!("proving on {device}, and listening on {}", listener.address());
-    Ok(cuzk_rpc::serve(listener, Arc::new(service), shutdown).await?)
+    let (sender, receiver) = oneshot::channel();
+    tokio::spawn(async move {
+        let mut next =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        next().await;
+        sender.send(()).ok();
+        next().await;
+        tracing::warn!("stopping at once");
+        process::exit(1);
+    });
+    Ok(receiver)
 }

@@ -86,7 +86,9 @@ pub struct CircuitId {
 }
 
 impl CircuitId {
-    pub(crate) fn all() -> impl Iterator<Item = Self> + Clone {
+    /// Every circuit.
+    #[doc(hidden)]
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 }

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use cuzk_gpu::Backend;
-
-use crate::{Config, Route};
+use crate::{Config, Devices, Route};
 
 /// Each overrides a field of [`Config`].
 #[derive(Clone, Debug, clap::Args)]
@@ -19,9 +17,9 @@ pub struct ProverFlags {
     /// Use keys that are not Filecoin's own, such as those from `cuzk-bench keygen`
     #[arg(long, global = true)]
     allow_dev_keys: bool,
-    /// Where to prove: auto, cpu, or a card's CUDA ordinal
-    #[arg(long, global = true, default_value = "auto", value_parser = backend)]
-    device: Backend,
+    /// Where to prove: auto, cpu, or cards' CUDA ordinals or UUIDs with commas between them [default: auto]
+    #[arg(long, global = true)]
+    device: Option<Devices>,
     /// How partitions reach the device: compiled or assignment [default: compiled]
     #[arg(long, global = true)]
     route: Option<Route>,
@@ -33,16 +31,8 @@ impl ProverFlags {
         config.params_dir = self.params.clone().unwrap_or(config.params_dir);
         config.state_dir = self.state_dir.clone().unwrap_or(config.state_dir);
         config.allow_dev_keys |= self.allow_dev_keys;
-        config.backend = self.device;
+        config.devices = self.device.clone().unwrap_or(config.devices);
         config.route = self.route.unwrap_or(config.route);
         config
-    }
-}
-
-fn backend(name: &str) -> Result<Backend, &'static str> {
-    match name {
-        "auto" => Ok(Backend::Auto),
-        "cpu" => Ok(Backend::Cpu),
-        ordinal => ordinal.parse().map(Backend::Gpu).map_err(|_| "expected auto, cpu or a number"),
     }
 }

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use cuzk_core::Failure;
 
+use crate::CircuitId;
+
 /// Why there is no proof.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -38,9 +40,26 @@ pub enum Error {
     /// The device failed, or could not load a key.
     #[error(transparent)]
     Prover(#[from] cuzk_gpu::Error),
-    /// The job does not fit the memory budget, or the device kept returning invalid proofs.
+    /// The job does not fit the memory budget or any card, or the device kept returning invalid proofs.
     #[error("{0}")]
     Engine(String),
+    /// The queue is full. The request may be sent again later.
+    #[error("{0}")]
+    Overloaded(String),
+    /// No device is in service, or the service is stopping. A new service could prove the request.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The job was cancelled.
+    #[error("the job was cancelled")]
+    Cancelled,
+    /// A key cannot be evicted now.
+    #[error("the key of {circuit} is in use by {jobs} jobs")]
+    InUse {
+        /// Its circuit.
+        circuit: CircuitId,
+        /// How many jobs need it.
+        jobs: usize,
+    },
     /// A fault in cuzk, or in a crate that it uses.
     #[error("internal error: {0}")]
     Internal(String),
@@ -58,6 +77,10 @@ impl Error {
     pub(crate) fn from_failure(failure: Failure<Self>) -> Self {
         match failure {
             Failure::Job(error) => error,
+            Failure::Cancelled => Self::Cancelled,
+            Failure::Overloaded { .. } => Self::Overloaded(failure.to_string()),
+            Failure::NoDevice | Failure::Stopped => Self::Unavailable(failure.to_string()),
+            Failure::Panicked(message) => Self::Internal(message),
             other => Self::Engine(other.to_string()),
         }
     }

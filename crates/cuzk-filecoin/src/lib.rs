@@ -37,12 +37,12 @@ pub use circuit::{CircuitId, Kind, SectorSize};
 pub use cuzk_core::Priority;
 pub use error::Error;
 pub use request::Request;
-pub use service::{Config, KindStatus, Proved, ResidentKey, Route, Service, Status, Times};
+pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status, Ticket, Times};
 
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::keys::{compiled_circuit, key_path, write_development_keys};
+    pub use crate::keys::{check_key_file, compiled_circuit, key_path, write_development_keys};
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;
 }

@@ -70,6 +70,12 @@ impl Request {
         Ok(CircuitId { kind: self.kind, size })
     }
 
+    pub(crate) fn payload_bytes(&self) -> u64 {
+        let small = [&self.randomness, &self.comm_r_old, &self.comm_r_new, &self.comm_d_new];
+        let fields = self.vanilla_proofs.iter().chain(small).chain([&self.vanilla_proof]);
+        fields.map(|bytes| (size_of_val(bytes) + bytes.len()) as u64).sum()
+    }
+
     /// The miner id as unsigned LEB128, padded with zeros.
     pub(crate) fn prover_id(&self) -> [u8; 32] {
         let (mut id, mut rest) = ([0; 32], self.miner_id);

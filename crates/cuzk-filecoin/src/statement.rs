@@ -15,6 +15,7 @@ pub struct Statement {
     kind: Box<dyn Partitions>,
     public_inputs: Vec<Vec<Scalar>>,
     elements: usize,
+    aux: usize,
 }
 
 impl Statement {
@@ -22,12 +23,13 @@ impl Statement {
     pub fn new(request: &Request) -> Result<Self, Error> {
         without_panics(|| {
             let mut statement = Self::unchecked(request)?;
-            statement.elements = statement.check()?;
+            (statement.elements, statement.aux) = statement.check()?;
             Ok(statement)
         })
     }
 
-    pub(crate) fn unchecked(request: &Request) -> Result<Self, Error> {
+    /// Only parses `request`.
+    pub fn unchecked(request: &Request) -> Result<Self, Error> {
         let (circuit, kind) = (request.circuit()?, kinds::parse(request)?);
         let public_inputs = (0..kind.count()).into_par_iter().map(|k| kind.public_inputs(k));
         Ok(Self {
@@ -35,11 +37,13 @@ impl Statement {
             public_inputs: public_inputs.collect::<Result<_, _>>()?,
             kind,
             elements: 0,
+            aux: 0,
         })
     }
 
-    /// Runs every generator into scratch memory, and returns the field elements in a partition's witness.
-    fn check(&self) -> Result<usize, Error> {
+    /// Runs every generator into scratch memory, and counts the field elements and the aux variables in a
+    /// partition's witness.
+    fn check(&self) -> Result<(usize, usize), Error> {
         let prefixes: Vec<_> = (0..self.partitions())
             .into_par_iter()
             .map(|k| {
@@ -53,19 +57,20 @@ impl Statement {
         let prefix = prefixes.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(0);
 
         let distinct = self.kind.distinct_blocks();
-        let blocks: Vec<Result<usize, (String, Fault)>> = (0..self.partitions() * distinct)
+        let blocks: Vec<Result<_, (String, Fault)>> = (0..self.partitions() * distinct)
             .into_par_iter()
             .map_init(Witness::new, |scratch, index| {
                 let (k, block) = (index / distinct, index % distinct);
                 let outcome = self.check_block(k, block, prefix.inputs().len() - 1, scratch);
                 outcome
-                    .map(|()| scratch.elements().len())
+                    .map(|()| (scratch.elements().len(), scratch.aux_len()))
                     .map_err(|fault| (self.kind.block_name(k, block), fault))
             })
             .collect();
         match &blocks[0] {
-            Ok(elements) if blocks.iter().all(Result::is_ok) => {
-                Ok(prefix.elements().len() + self.kind.blocks() * elements)
+            Ok((elements, aux)) if blocks.iter().all(Result::is_ok) => {
+                let count = self.kind.blocks();
+                Ok((prefix.elements().len() + count * elements, prefix.aux_len() + count * aux))
             }
             _ => Err(self.report(blocks.into_iter().filter_map(Result::err).collect())),
         }
@@ -123,6 +128,11 @@ impl Statement {
         self.elements
     }
 
+    /// The number of aux variables in a partition.
+    pub fn aux(&self) -> usize {
+        self.aux
+    }
+
     /// Replaces the content of `witness` by a partition's native witness.
     pub fn witness(&self, partition: usize, witness: &mut Witness) {
         witness.clear();
@@ -143,7 +153,7 @@ impl Statement {
     }
 
     /// After a proof has failed verification: an input error if no device could have proved `witness`.
-    pub(crate) fn blame(
+    pub fn blame(
         &self,
         partition: usize,
         circuit: &CompiledCircuit,
@@ -162,42 +172,5 @@ impl Statement {
                 "partition {partition}: the witness is for other public inputs"
             ))),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fixtures::Fixture;
-    use crate::kinds::porep::wire::{Phase1Output, Tagged, Wrapper};
-    use crate::{SectorSize, stock};
-
-    #[test]
-    fn a_failed_self_check_is_blamed_on_the_input_only_if_its_witness_is_unsatisfied() {
-        let fixture = Fixture { sealed: false, ..Fixture::new("porep-2k".parse().unwrap(), 1) };
-        let (mut request, compiled) =
-            (fixture.request().unwrap(), stock::compile(fixture.circuit).unwrap());
-        let blame = |request: &Request| {
-            let (statement, mut witness) = (Statement::unchecked(request).unwrap(), Witness::new());
-            witness.generate(statement.stock_circuit(0).unwrap()).unwrap();
-            statement.blame(0, &compiled, &witness)
-        };
-        blame(&request).unwrap();
-
-        let mut output: Phase1Output =
-            Wrapper::parse(&request.vanilla_proof).unwrap().content().unwrap();
-        let Tagged::StackedDrg2KiBV1(partitions) = &mut output.vanilla_proofs else {
-            panic!("another size")
-        };
-        partitions[0][1].comm_d_proofs.steps[2].siblings[0].0 = 7.into();
-        request.vanilla_proof =
-            Wrapper::encode(request.sector_number, SectorSize::KiB2, &output).unwrap();
-        let message = blame(&request).unwrap_err().to_string();
-        assert!(
-            message.starts_with(
-                "invalid request: partition 0, challenge 1: the witness does not satisfy"
-            ),
-            "{message}"
-        );
     }
 }

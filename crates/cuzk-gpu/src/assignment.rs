@@ -4,7 +4,7 @@ use bellperson::Circuit;
 use blstrs::Scalar;
 use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
 
-use crate::{Error, Key, Pool, PooledBuffer};
+use crate::{Error, Pool, PooledBuffer};
 
 /// A circuit's rows and witness, ready to prove. Dropping it returns its memory to the pool.
 pub struct Assignment {
@@ -17,13 +17,14 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub(crate) fn new<C: Circuit<Scalar>>(
-        pool: &Pool,
-        key: &Key,
+    /// Like [`Prover::assign`](crate::Prover::assign), without the key. `rows` is twice as long as the
+    /// key's domain.
+    pub fn in_buffer<C: Circuit<Scalar>>(
+        mut rows: PooledBuffer,
         circuit: C,
     ) -> Result<Self, Error> {
-        let mut rows = pool.take(2 * key.domain())?;
-        let (a, b) = rows.split_at_mut(key.domain());
+        let domain = rows.len() / 2;
+        let (a, b) = rows[..2 * domain].split_at_mut(domain);
         let (mut witness, mut densities) = (Witness::new(), Densities::default());
         let buffers = Buffers { a, b, c: None, witness: &mut witness, densities: &mut densities };
         let shape = cuzk_synth::synthesize(circuit, buffers).map_err(|error| match error {

@@ -46,6 +46,14 @@ pub enum Error {
         /// The name of the driver's error.
         code: String,
     },
+    /// A call to the driver failed in a way that leaves the card unusable until the process ends.
+    #[error("CUDA failed to {action}, and the card is lost to this process: {code}")]
+    Poisoned {
+        /// What was being done.
+        action: &'static str,
+        /// The name of the driver's error.
+        code: String,
+    },
     /// The card has too little free memory.
     #[error("out of GPU memory: {needed} bytes are needed and {available} are free")]
     CardMemory {
@@ -54,16 +62,23 @@ pub enum Error {
         /// What was free.
         available: usize,
     },
-    /// A buffer is larger than the whole pool, or than the host can supply.
-    #[error(
-        "out of host memory: cannot get a buffer of {needed} bytes (the pool's limit is {limit})"
-    )]
+    /// The host refused to supply a buffer.
+    #[error("out of host memory: cannot get a buffer of {needed} bytes")]
     HostMemory {
         /// The size of the buffer.
         needed: usize,
-        /// The pool's limit.
+    },
+    /// A buffer is larger than the whole pool.
+    #[error("a buffer of {needed} bytes is larger than the pool's limit of {limit}")]
+    PoolLimit {
+        /// The size of the buffer.
+        needed: usize,
+        /// [`Options::pool_limit`](crate::Options::pool_limit).
         limit: usize,
     },
+    /// The caller stopped the loading of a key.
+    #[error("the key's loading was stopped")]
+    Stopped,
     /// Writing failed.
     #[error("cannot write: {0}")]
     Write(io::Error),

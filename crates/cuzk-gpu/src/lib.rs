@@ -47,23 +47,25 @@ mod points;
 mod pool;
 mod prover;
 mod steps;
+mod threads;
 mod timings;
 mod windows;
 
 pub use assembly::Blinding;
 pub use assignment::Assignment;
-pub use cuda::compile_kernels;
+pub use cuda::{CardInfo, cards, compile_kernels};
 pub use error::{Error, KeyProblem};
-pub use key::Key;
+pub use key::{Key, KeyImage, KeySource};
 pub use options::{Backend, Options, Progress};
 pub use pool::{Pool, PooledBuffer};
-pub use prover::{CardInfo, LoadedCircuit, Prover};
+pub use prover::{LoadedCircuit, Prover};
 pub use timings::Timings;
 
-/// Single steps of the prover, for tests and benchmarks. It can change in any release.
+/// Single steps of the prover, for tests, benchmarks and diagnosis. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
+    pub use crate::cuda::{driver_version, nvrtc_version};
     pub use crate::curve::Curve;
     pub use crate::points::Points;
     pub use crate::steps::{msm, multiples, ntt, points, quotient};

@@ -43,7 +43,8 @@ impl Progress {
     }
 
     /// Announces a step of `total` units, and returns the function that counts units as done.
-    pub(crate) fn step<'a>(&'a self, name: &'a str, total: usize) -> impl Fn(usize) + Sync + 'a {
+    #[doc(hidden)]
+    pub fn step<'a>(&'a self, name: &'a str, total: usize) -> impl Fn(usize) + Sync + 'a {
         let done = parking_lot::Mutex::new(0);
         let advance = move |units: usize| {
             if let Some(listener) = &self.0 {

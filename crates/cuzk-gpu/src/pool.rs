@@ -1,13 +1,12 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use blstrs::Scalar;
-use ff::Field;
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
-use crate::cuda::{Context, Pinned};
+use crate::cuda::{Context, HostBuffer};
 
 /// Host buffers that are allocated once and then reused. With a card they are pinned, which makes
 /// uploads six times as fast; but pinning costs more than one upload saves, hence the pool.
@@ -19,88 +18,93 @@ struct Shared {
     limit: usize,
     state: Mutex<State>,
     returned: Condvar,
-    pinning_refused: Once,
 }
 
 #[derive(Default)]
 struct State {
-    idle: Vec<Memory>,
+    /// The longest idle is first.
+    idle: Vec<HostBuffer<Scalar>>,
     /// Idle or lent.
     bytes: usize,
 }
 
-enum Memory {
-    Pinned(Pinned<Scalar>),
-    Heap(Vec<Scalar>),
-}
+impl State {
+    fn idle_bytes(&self) -> usize {
+        self.idle.iter().map(|memory| size_of_val(&memory[..])).sum()
+    }
 
-impl Memory {
-    fn as_slice(&self) -> &[Scalar] {
-        match self {
-            Self::Pinned(memory) => memory,
-            Self::Heap(memory) => memory,
-        }
+    fn reuse(&mut self, len: usize) -> Option<HostBuffer<Scalar>> {
+        Some(self.idle.remove(self.idle.iter().rposition(|memory| memory.len() == len)?))
+    }
+
+    fn remove_oldest(&mut self) -> HostBuffer<Scalar> {
+        let memory = self.idle.remove(0);
+        self.bytes -= size_of_val(&memory[..]);
+        memory
     }
 }
 
 impl Pool {
     pub(crate) fn new(context: Option<Arc<Context>>, limit: Option<usize>) -> Self {
-        Self(Arc::new(Shared {
-            context,
-            limit: limit.unwrap_or(usize::MAX),
-            state: Mutex::default(),
-            returned: Condvar::new(),
-            pinning_refused: Once::new(),
-        }))
+        let limit = limit.unwrap_or(usize::MAX);
+        Self(Arc::new(Shared { context, limit, state: Mutex::default(), returned: Condvar::new() }))
     }
 
     /// A buffer of `len` scalars, holding whatever its last user left. At the pool's limit this frees
     /// idle buffers of other sizes, and then waits for a buffer to be dropped.
     pub fn take(&self, len: usize) -> Result<PooledBuffer, Error> {
         let (needed, limit) = (len.saturating_mul(size_of::<Scalar>()), self.0.limit);
-        let exhausted = Error::HostMemory { needed, limit };
         if needed > limit {
-            return Err(exhausted);
+            return Err(Error::PoolLimit { needed, limit });
         }
-        let lend = |memory| PooledBuffer { memory, pool: self.clone() };
         let mut state = self.0.state.lock();
         loop {
-            if let Some(index) = state.idle.iter().position(|m| m.as_slice().len() == len) {
-                return Ok(lend(state.idle.swap_remove(index)));
+            if let Some(memory) = state.reuse(len) {
+                return Ok(self.lend(memory));
             } else if needed <= limit - state.bytes {
                 break;
-            } else if let Some(other_size) = state.idle.pop() {
-                state.bytes -= size_of_val(other_size.as_slice());
-            } else {
+            } else if state.idle.is_empty() {
                 self.0.returned.wait(&mut state);
+            } else {
+                state.remove_oldest();
             }
         }
         state.bytes += needed;
         drop(state);
-        self.allocate(len).map(lend).ok_or_else(|| {
+        let memory = HostBuffer::new(self.0.context.as_ref(), len).inspect_err(|_| {
             self.0.state.lock().bytes -= needed;
             self.0.returned.notify_all();
-            exhausted
-        })
+        })?;
+        Ok(self.lend(memory))
     }
 
-    fn allocate(&self, len: usize) -> Option<Memory> {
-        match self.0.context.as_ref().map(|context| Pinned::new(context, len)) {
-            Some(Ok(memory)) => return Some(Memory::Pinned(memory)),
-            Some(Err(error)) => self.0.pinning_refused.call_once(|| {
-                tracing::warn!(%error, "cannot pin memory, so uploads will be slower");
-            }),
-            None => {}
+    /// Like [`take`](Self::take), but only if such a buffer is idle.
+    pub fn take_idle(&self, len: usize) -> Option<PooledBuffer> {
+        self.0.state.lock().reuse(len).map(|memory| self.lend(memory))
+    }
+
+    fn lend(&self, memory: HostBuffer<Scalar>) -> PooledBuffer {
+        PooledBuffer { memory: Some(memory), pool: self.clone() }
+    }
+
+    /// Frees idle buffers, the longest idle first, until they hold at most `bytes`.
+    pub fn shrink_idle_to(&self, bytes: usize) {
+        let (mut state, mut freed) = (self.0.state.lock(), Vec::new());
+        while state.idle_bytes() > bytes {
+            freed.push(state.remove_oldest());
         }
-        let mut memory = Vec::new();
-        memory.try_reserve_exact(len).ok()?;
-        memory.resize(len, Scalar::ZERO);
-        Some(Memory::Heap(memory))
+        // Unpinning is slow, and others may be waiting for the lock.
+        drop(state);
     }
 
     /// The bytes that the pool holds, idle or lent.
     pub fn allocated_bytes(&self) -> usize {
         self.0.state.lock().bytes
+    }
+
+    /// The part of them that is idle.
+    pub fn idle_bytes(&self) -> usize {
+        self.0.state.lock().idle_bytes()
     }
 }
 
@@ -112,7 +116,8 @@ impl fmt::Debug for Pool {
 
 /// A slice of scalars that goes back to its [`Pool`] when dropped.
 pub struct PooledBuffer {
-    memory: Memory,
+    /// There until the drop.
+    memory: Option<HostBuffer<Scalar>>,
     pool: Pool,
 }
 
@@ -120,23 +125,19 @@ impl Deref for PooledBuffer {
     type Target = [Scalar];
 
     fn deref(&self) -> &[Scalar] {
-        self.memory.as_slice()
+        self.memory.as_deref().unwrap_or_default()
     }
 }
 
 impl DerefMut for PooledBuffer {
     fn deref_mut(&mut self) -> &mut [Scalar] {
-        match &mut self.memory {
-            Memory::Pinned(memory) => memory,
-            Memory::Heap(memory) => memory,
-        }
+        self.memory.as_deref_mut().unwrap_or_default()
     }
 }
 
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        let memory = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new()));
-        self.pool.0.state.lock().idle.push(memory);
+        self.pool.0.state.lock().idle.extend(self.memory.take());
         self.pool.0.returned.notify_all();
     }
 }
@@ -154,9 +155,20 @@ mod tests {
     }
 
     #[test]
+    fn shrinking_frees_the_longest_idle_buffers_only() {
+        let pool = Pool::new(None, None);
+        let [lent, old, new] = [1, 2, 4].map(|len| pool.take(len).unwrap());
+        drop((old, new));
+        pool.shrink_idle_to(5 * 32);
+        assert_eq!((pool.allocated_bytes(), pool.idle_bytes()), (5 * 32, 4 * 32));
+        assert!(pool.take_idle(2).is_none() && pool.take_idle(lent.len()).is_none());
+        assert_eq!(pool.take_idle(4).unwrap().len(), 4);
+    }
+
+    #[test]
     fn a_buffer_above_the_limit_is_refused_with_both_sizes() {
         let error = Pool::new(None, Some(3199)).take(100).err().unwrap();
-        assert!(matches!(error, Error::HostMemory { needed: 3200, limit: 3199 }));
+        assert!(matches!(error, Error::PoolLimit { needed: 3200, limit: 3199 }));
     }
 
     #[test]

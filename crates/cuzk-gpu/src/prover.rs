@@ -1,6 +1,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bellperson::Circuit;
 use bellperson::groth16::Proof;
@@ -9,9 +10,12 @@ use cuzk_synth::{CompiledCircuit, Witness};
 
 use crate::assembly::assemble;
 use crate::cpu::Cpu;
-use crate::cuda::{Card, CardCircuit};
+use crate::cuda::{Card, CardCircuit, Context};
 use crate::timings::timed;
-use crate::{Assignment, Backend, Blinding, Error, Key, Options, Pool, Progress, Timings, key};
+use crate::{
+    Assignment, Backend, Blinding, CardInfo, Error, Key, KeyImage, KeySource, Options, Pool,
+    Progress, Timings, key,
+};
 
 /// One device, with its kernels and working memory.
 ///
@@ -26,20 +30,6 @@ pub struct Prover {
 pub(crate) enum Device {
     Cpu(Cpu),
     Card(Box<Card>),
-}
-
-/// A card, and its memory at the time of asking.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct CardInfo {
-    /// CUDA's number for it.
-    pub ordinal: usize,
-    /// The product name.
-    pub name: String,
-    /// All of its memory.
-    pub total_bytes: usize,
-    /// The memory that no program uses.
-    pub free_bytes: usize,
 }
 
 /// A compiled circuit that is ready on a prover's device.
@@ -80,7 +70,7 @@ impl Prover {
     /// Opens the device, compiling the kernels if they are not in the cache.
     pub fn open(options: Options) -> Result<Self, Error> {
         let ordinal = match options.backend {
-            Backend::Auto => crate::cuda::is_present()?.then_some(0),
+            Backend::Auto => crate::cards()?.first().map(|card| card.ordinal),
             Backend::Cpu => None,
             Backend::Gpu(ordinal) => Some(ordinal),
         };
@@ -96,11 +86,39 @@ impl Prover {
         Ok(Self { device, progress: options.progress, pool })
     }
 
-    /// The card, or `None` on the CPU.
-    pub fn card(&self) -> Option<CardInfo> {
+    /// A second prover on the same device, for small proofs that cannot wait. It shares this one's keys,
+    /// circuits and pool, and has its own working memory. On a card, this prover's kernels pause for its
+    /// proofs. On the CPU it has its own threads.
+    pub fn express(&self) -> Result<Self, Error> {
+        let device = match &self.device {
+            Device::Cpu(_) => Device::Cpu(Cpu::with_own_threads()),
+            Device::Card(card) => Device::Card(Box::new(card.express()?)),
+        };
+        Ok(Self { device, progress: self.progress.clone(), pool: self.pool.clone() })
+    }
+
+    pub(crate) fn context(&self) -> Option<&Arc<Context>> {
         match &self.device {
             Device::Cpu(_) => None,
-            Device::Card(card) => Some(card.context().info()),
+            Device::Card(card) => Some(card.context()),
+        }
+    }
+
+    /// The card, or `None` on the CPU.
+    pub fn card(&self) -> Option<&CardInfo> {
+        self.context().map(|context| &context.info)
+    }
+
+    /// The card's memory that no program uses, or `None` on the CPU or if the card has failed.
+    pub fn free_card_bytes(&self) -> Option<usize> {
+        self.context()?.free_bytes().ok()
+    }
+
+    /// Frees the card's working memory, which otherwise stays at the size of the largest proof so far.
+    /// It waits for the proofs under way.
+    pub fn free_working_memory(&self) {
+        if let Device::Card(card) = &self.device {
+            card.free_working_memory();
         }
     }
 
@@ -112,7 +130,17 @@ impl Prover {
     /// Reads a key in bellperson's format, such as one of Filecoin's `.params` files, onto the device.
     /// Every point is checked to be on the curve.
     pub fn load_key(&self, path: &Path) -> Result<Key, Error> {
-        key::read(self, path)
+        self.load_key_from(KeySource::File(path), &AtomicBool::new(false))
+    }
+
+    /// The same from either source. It gives up soon after another thread sets `stop`.
+    pub fn load_key_from(&self, source: KeySource<'_>, stop: &AtomicBool) -> Result<Key, Error> {
+        key::read(self, source, stop)
+    }
+
+    /// Reads a key file into host memory, from where it loads at the speed of the card's bus.
+    pub fn read_key_image(&self, path: &Path) -> Result<KeyImage, Error> {
+        KeyImage::read(self, path)
     }
 
     /// Makes a key for `circuit` on the device. **It is insecure**: anyone who knows or guesses `seed`
@@ -123,7 +151,7 @@ impl Prover {
 
     /// The first half of the assignment route: runs `circuit` into buffers from the pool.
     pub fn assign<C: Circuit<Scalar>>(&self, key: &Key, circuit: C) -> Result<Assignment, Error> {
-        Assignment::new(&self.pool, key, circuit)
+        Assignment::in_buffer(self.pool.take(2 * key.domain())?, circuit)
     }
 
     /// Proves an assignment. If it does not satisfy its circuit, the proof will not verify.
@@ -139,10 +167,8 @@ impl Prover {
 
     /// The first half of the compiled route: puts the matrices on the device, once for all proofs.
     pub fn load_circuit(&self, compiled: Arc<CompiledCircuit>) -> Result<LoadedCircuit, Error> {
-        let on_card = match &self.device {
-            Device::Cpu(_) => None,
-            Device::Card(card) => Some(CardCircuit::new(card.context(), &compiled)?),
-        };
+        let on_card =
+            self.context().map(|context| CardCircuit::new(context, &compiled)).transpose()?;
         Ok(LoadedCircuit { compiled, on_card })
     }
 

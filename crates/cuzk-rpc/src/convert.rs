@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use cuzk_filecoin::{Error, Kind, Priority, Proved, Request, Status};
+use cuzk_filecoin::{Error, Kind, Priority, Proved, Request};
 
 use crate::proto::await_proof_response::Status as Outcome;
-use crate::proto::{self, AwaitProofResponse, GetStatusResponse, ProofKind, SubmitProofRequest};
+use crate::proto::{self, AwaitProofResponse, ProofKind, SubmitProofRequest};
 
 /// Each kind with its number on the wire and its name in a status.
 const KINDS: [(Kind, ProofKind, &str); 4] = [
@@ -76,7 +76,21 @@ impl From<Request> for SubmitProofRequest {
     }
 }
 
-/// Every error is a FAILED result and not a gRPC status: that is the one whose message Curio shows.
+/// The name of a kind in a status.
+pub(crate) fn kind_name(kind: Kind) -> &'static str {
+    on_wire(kind).1
+}
+
+pub(crate) fn kinds() -> [Kind; 4] {
+    KINDS.map(|known| known.0)
+}
+
+/// A result that has only a status.
+pub(crate) fn bare_result(job_id: &str, status: Outcome) -> AwaitProofResponse {
+    AwaitProofResponse { job_id: job_id.into(), status: status.into(), ..Default::default() }
+}
+
+/// An error is a FAILED result and not a gRPC status: that is the one whose message Curio shows.
 pub(crate) fn result(job_id: String, outcome: Result<Proved, Error>) -> AwaitProofResponse {
     let milliseconds = |time: Duration| time.as_millis() as u64;
     match outcome {
@@ -91,44 +105,13 @@ pub(crate) fn result(job_id: String, outcome: Result<Proved, Error>) -> AwaitPro
             gpu_compute_ms: milliseconds(times.device.compute()),
             total_ms: milliseconds(times.total),
         },
+        Err(Error::Cancelled) => bare_result(&job_id, Outcome::Cancelled),
         Err(error) => AwaitProofResponse {
             job_id,
             status: Outcome::Failed.into(),
             error_message: error.to_string(),
             ..Default::default()
         },
-    }
-}
-
-pub(crate) fn status(status: Status, uptime: Duration) -> GetStatusResponse {
-    let (current_kind, current_job_id) =
-        status.current.map_or(("", String::new()), |(kind, label)| (on_wire(kind).1, label));
-    let pinned = |bytes| if status.card.is_some() { bytes } else { 0 };
-    GetStatusResponse {
-        pinned_memory_bytes: pinned(status.pool_bytes),
-        pinned_memory_limit_bytes: pinned(status.memory_budget),
-        gpus: Vec::from_iter(status.card.map(|card| proto::GpuStatus {
-            ordinal: card.ordinal as u32,
-            name: card.name,
-            vram_total_bytes: card.total_bytes as u64,
-            vram_free_bytes: card.free_bytes as u64,
-            current_job_id,
-            current_proof_kind: current_kind.into(),
-        })),
-        loaded_srs: Vec::from_iter(status.keys.iter().map(|key| proto::SrsStatus {
-            circuit_id: key.circuit.to_string(),
-            tier: proto::srs_status::Tier::Hot.into(),
-            size_bytes: key.bytes,
-            ref_count: key.users as u32,
-        })),
-        queues: Vec::from_iter(status.kinds.iter().map(|queue| proto::QueueStatus {
-            proof_kind: on_wire(queue.kind).1.into(),
-            pending: queue.pending as u32,
-            in_progress: queue.in_progress as u32,
-        })),
-        total_proofs_completed: status.kinds.iter().map(|queue| queue.completed).sum(),
-        total_proofs_failed: status.kinds.iter().map(|queue| queue.failed).sum(),
-        uptime_seconds: uptime.as_secs(),
     }
 }
 

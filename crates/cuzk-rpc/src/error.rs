@@ -2,7 +2,7 @@ use std::io;
 
 use crate::Address;
 
-/// Why a server or a client could not start.
+/// Why a server or a client could not start, or stopped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -25,7 +25,16 @@ pub enum Error {
         /// What went wrong.
         source: tonic::transport::Error,
     },
+    /// The certificates or the key cannot be used.
+    #[error("cannot use the TLS certificates and key")]
+    Tls(#[source] tonic::transport::Error),
+    /// A key in [`ServerConfig::preload`](crate::ServerConfig::preload) cannot be used.
+    #[error("cannot preload")]
+    Preload(#[source] cuzk_filecoin::Error),
+    /// Every device has hung or failed for good. Only a new process can use them again.
+    #[error("no device is left in service: {0}")]
+    NoDevice(String),
     /// The server stopped by itself.
     #[error("the server failed")]
-    Serve(#[source] tonic::transport::Error),
+    Serve(#[source] Box<dyn std::error::Error + Send + Sync>),
 }

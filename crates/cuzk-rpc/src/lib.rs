@@ -2,16 +2,24 @@
 
 mod address;
 mod client;
+mod config;
 mod convert;
 mod error;
+mod handler;
+mod http;
+mod jobs;
+mod journal;
 mod listener;
+mod metrics;
 mod server;
+mod status;
+mod uploads;
 
 pub use address::Address;
 pub use client::{Client, connect};
+pub use config::{ServerConfig, Tls};
 pub use error::Error;
-pub use listener::Listener;
-pub use server::serve;
+pub use server::Server;
 
 /// The messages of package `cuzk.v1`.
 #[allow(missing_docs, clippy::all)]

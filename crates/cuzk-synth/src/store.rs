@@ -5,7 +5,7 @@ use std::path::PathBuf;
 const MAGIC: &[u8; 4] = b"cuzk";
 const CHECKSUM_LEN: usize = 32;
 
-/// A cache file: `cuzk`, the format version as a little-endian u32, a BLAKE2b-256 checksum, and the
+/// A file that cuzk keeps: `cuzk`, the format version as a little-endian u32, a BLAKE2b-256 checksum, and the
 /// payload. The checksum also covers `identity`, so a file made for anything else does not open.
 #[derive(Clone, Debug)]
 pub struct StoredFile {
@@ -24,14 +24,14 @@ impl StoredFile {
         let header_len = MAGIC.len() + size_of::<u32>() + CHECKSUM_LEN;
         let split = bytes.split_at_checked(header_len);
         if split.is_none_or(|(header, payload)| header != self.header(payload)) {
-            tracing::warn!(path = %self.path.display(), "rebuilding a damaged or outdated cache");
+            tracing::warn!(path = %self.path.display(), "ignoring a damaged or outdated file");
             return None;
         }
         bytes.drain(..header_len);
         Some(bytes)
     }
 
-    /// Replaces the file atomically, creating its directory if need be.
+    /// Replaces the file atomically and durably, creating its directory if need be.
     pub fn write(&self, payload: &[u8]) -> io::Result<()> {
         let dir = self.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;
@@ -40,7 +40,7 @@ impl StoredFile {
         file.write_all(payload)?;
         file.as_file().sync_all()?;
         file.persist(&self.path)?;
-        Ok(())
+        fs::File::open(dir)?.sync_all()
     }
 
     /// Like [`Self::write`], for callers that work without the cache: failure is only a warning.

@@ -1,114 +1,171 @@
-//! A real daemon process, and the keys that it needs.
+//! A real daemon process.
 
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use cuzk_filecoin::fixtures::{Fixture, configure_stock_crates, stock_verify};
-use cuzk_filecoin::internal::write_development_keys;
-use cuzk_filecoin::{CircuitId, Config, Error, Kind, Request};
-use cuzk_gpu::Backend;
-use cuzk_rpc::proto::await_proof_response::Status;
-use cuzk_rpc::proto::{
-    AwaitProofResponse, GetStatusRequest, GetStatusResponse, ProveRequest, SubmitProofRequest,
-};
+use cuzk_filecoin::Request;
+use cuzk_filecoin::fixtures::{Fixture, stock_verify};
+use cuzk_rpc::proto::await_proof_response::Status as Outcome;
+use cuzk_rpc::proto::*;
 use cuzk_rpc::{Address, Client};
-use filecoin_proofs::SectorShape2KiB;
-use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
-use filecoin_proofs_api::RegisteredPoStProof::{StackedDrgWindow2KiBV1_2, StackedDrgWinning2KiBV1};
-use rand::SeedableRng;
-use storage_proofs_core::compound_proof::CompoundProof;
-use storage_proofs_post::fallback::FallbackPoStCompound;
+use parking_lot::Mutex;
+use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tonic::{Response, Status};
 
-static STATE_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
-    let state_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("state");
-    // SAFETY: nothing in these tests reads the environment except through `std::env`.
-    unsafe { configure_stock_crates(&state_dir.join("params"), &state_dir) };
-    state_dir
-});
+use crate::keys::{STATE_DIR, params_dir};
 
-pub fn params_dir() -> PathBuf {
-    STATE_DIR.join("params")
-}
+pub const ON_CPU: &[&str] = &["--device", "cpu", "--allow-dev-keys"];
 
-/// A fixture whose circuit has keys in [`params_dir`]. The PoSts' are the stock generator's.
-pub fn keyed(name: &str, backend: Backend) -> Fixture {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let (circuit, dir): (CircuitId, _) = (name.parse().unwrap(), params_dir());
-    std::fs::create_dir_all(&dir).unwrap();
-    let stock = match circuit.kind {
-        Kind::WindowPost => {
-            window_post_public_params::<SectorShape2KiB>(&StackedDrgWindow2KiBV1_2.as_v1_config())
-                .ok()
+/// The timeout turns a wait that would never end into a failure.
+#[track_caller]
+pub fn eventually<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = found() {
+            return value;
         }
-        Kind::WinningPost => {
-            winning_post_public_params::<SectorShape2KiB>(&StackedDrgWinning2KiBV1.as_v1_config())
-                .ok()
-        }
-        _ => None,
-    };
-    if let Some(params) = stock {
-        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
-        FallbackPoStCompound::<SectorShape2KiB>::verifying_key(Some(&mut rng), &params).unwrap();
-    } else {
-        let mut config = Config::default();
-        (config.backend, config.state_dir) = (backend, STATE_DIR.clone());
-        let written =
-            write_development_keys(&config.open_prover().unwrap(), circuit, 1, &dir, &STATE_DIR);
-        assert!(matches!(written, Ok(_) | Err(Error::Key { .. })), "{written:?}");
+        assert!(start.elapsed() < Duration::from_secs(300), "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
     }
-    Fixture::new(circuit, 1)
 }
 
-pub fn command(params_dir: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-daemon"));
-    command.arg("--state-dir").arg(&*STATE_DIR).arg("--params").arg(params_dir).args(arguments);
-    command.env_remove("RUST_LOG");
-    command
+/// A configuration file and a state directory, which outlive a daemon.
+#[derive(Clone)]
+pub struct Home {
+    dir: Arc<TempDir>,
+    pub params: PathBuf,
+    pub listen: String,
+}
+
+impl Home {
+    pub fn new(config: &str) -> Self {
+        let home = Self {
+            dir: Arc::new(TempDir::new().unwrap()),
+            params: params_dir(),
+            listen: "127.0.0.1:0".into(),
+        };
+        fs::write(home.path("cuzk.toml"), config).unwrap();
+        fs::create_dir(home.path("circuits")).unwrap();
+        fs::create_dir_all(STATE_DIR.join("kernels")).unwrap();
+        std::os::unix::fs::symlink(STATE_DIR.join("kernels"), home.path("kernels")).unwrap();
+        home
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Holds up every WindowPoSt after its check: the compiled circuit is a pipe that nobody writes to.
+    pub fn hold(self) -> Self {
+        mkfifoat(CWD, self.path("circuits/wpost-2k.r1cs"), Mode::RWXU).unwrap();
+        self
+    }
+
+    /// Lets a daemon that is held go on. It finds the cache empty, and replaces it.
+    pub fn release(&self) {
+        fs::write(self.path("circuits/wpost-2k.r1cs"), "").unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-daemon"));
+        command.arg("--state-dir").arg(self.dir.path()).arg("--params").arg(&self.params);
+        command.arg("-c").arg(self.path("cuzk.toml")).args(["-l", &self.listen]).args(arguments);
+        command.env_remove("RUST_LOG");
+        command
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Daemon {
+        self.run(&mut self.command(arguments))
+    }
+
+    pub fn run(&self, command: &mut Command) -> Daemon {
+        let (mut process, log) =
+            (command.stderr(Stdio::piped()).spawn().unwrap(), Arc::<Mutex<String>>::default());
+        let (lines, shared) = (BufReader::new(process.stderr.take().unwrap()).lines(), log.clone());
+        let mut lines = lines.map_while(Result::ok).inspect(move |line| {
+            println!("{line}");
+            *shared.lock() += &format!("{line}\n");
+        });
+        let address = lines
+            .find_map(|line| line.split_once("listening on ")?.1.split('"').next()?.parse().ok());
+        std::thread::spawn(move || lines.count());
+        let (address, runtime) =
+            (address.expect("the daemon did not start"), Runtime::new().unwrap());
+        Daemon { process, address, runtime, log, home: self.clone() }
+    }
+
+    #[track_caller]
+    pub fn assert_start_fails(&self, arguments: &[&str], cause: &str) {
+        let output = self.command(arguments).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && message.contains(cause), "{message}");
+    }
 }
 
 pub struct Daemon {
     pub process: Child,
-    client: Client,
-    runtime: Runtime,
+    pub address: Address,
+    pub runtime: Runtime,
+    pub home: Home,
+    log: Arc<Mutex<String>>,
 }
 
 impl Daemon {
-    /// On a free port, with the keys of [`keyed`].
-    pub fn on(backend: Backend, arguments: &[&str]) -> Self {
-        let device = if backend == Backend::Cpu { "cpu" } else { "0" };
-        Self::start(
-            &params_dir(),
-            &[&["-l", "127.0.0.1:0", "--allow-dev-keys", "--device", device], arguments].concat(),
-        )
+    /// On the CPU and a free port, with the keys of [`keyed`](crate::keys::keyed).
+    pub fn with(config: &str) -> Self {
+        Home::new(config).start(ON_CPU)
     }
 
-    pub fn start(params_dir: &Path, arguments: &[&str]) -> Self {
-        let mut process = command(params_dir, arguments).stderr(Stdio::piped()).spawn().unwrap();
-        let mut log = BufReader::new(process.stderr.take().unwrap())
-            .lines()
-            .map_while(Result::ok)
-            .inspect(|line| println!("{line}"));
-        let address: Address = log
-            .find_map(|line| line.split_once("listening on ")?.1.parse().ok())
-            .expect("the daemon did not start");
-        std::thread::spawn(move || log.count());
-        let runtime = Runtime::new().unwrap();
-        Self { process, client: runtime.block_on(cuzk_rpc::connect(&address)).unwrap(), runtime }
+    pub fn call<T>(
+        &self,
+        method: impl AsyncFnOnce(&mut Client) -> Result<Response<T>, Status>,
+    ) -> Result<T, Status> {
+        self.runtime.block_on(async {
+            let mut client = cuzk_rpc::connect(&self.address)
+                .await
+                .map_err(|e| Status::unavailable(e.to_string()))?;
+            method(&mut client).await.map(Response::into_inner)
+        })
     }
 
-    pub fn send(&self, submit: SubmitProofRequest) -> AwaitProofResponse {
-        let reply =
-            self.runtime.block_on(self.client.clone().prove(ProveRequest { submit: Some(submit) }));
-        reply.unwrap().into_inner().result.unwrap()
+    pub fn try_prove(
+        &self,
+        request: impl Into<SubmitProofRequest>,
+    ) -> Result<AwaitProofResponse, Status> {
+        let call = ProveRequest { submit: Some(request.into()) };
+        self.call(async |client| client.prove(call).await).map(|reply| reply.result.unwrap())
     }
 
     pub fn prove(&self, request: &Request) -> Vec<u8> {
-        let result = self.send(request.clone().into());
-        assert_eq!(result.status(), Status::Completed, "{}", result.error_message);
+        let result = self.try_prove(request.clone()).unwrap();
+        assert_eq!(result.status(), Outcome::Completed, "{}", result.error_message);
+        result.proof
+    }
+
+    /// Returns the job's id.
+    pub fn submit(&self, request: &Request) -> Result<String, Status> {
+        let wire = SubmitProofRequest::from(request.clone());
+        self.call(async |client| client.submit_proof(wire).await).map(|reply| reply.job_id)
+    }
+
+    pub fn result(&self, job_id: &str, timeout_ms: u64) -> AwaitProofResponse {
+        let call = AwaitProofRequest { job_id: job_id.into(), timeout_ms };
+        self.call(async |client| client.await_proof(call).await).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_ends_proved(&self, job_id: &str, request: &Request) -> Vec<u8> {
+        let result = self.result(job_id, 0);
+        assert_eq!(result.status(), Outcome::Completed, "{}", result.error_message);
+        assert!(stock_verify(request, &result.proof).unwrap());
         result.proof
     }
 
@@ -122,19 +179,69 @@ impl Daemon {
 
     #[track_caller]
     pub fn assert_fails(&self, request: impl Into<SubmitProofRequest>, cause: &str) {
-        let result = self.send(request.into());
-        assert_eq!((result.status(), result.proof.len()), (Status::Failed, 0));
+        let result = self.try_prove(request).unwrap();
+        assert_eq!((result.status(), result.proof.len()), (Outcome::Failed, 0));
         assert!(result.error_message.contains(cause), "{}", result.error_message);
     }
 
     pub fn status(&self) -> GetStatusResponse {
-        self.runtime
-            .block_on(self.client.clone().get_status(GetStatusRequest {}))
+        self.call(async |client| client.get_status(GetStatusRequest {}).await).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_jobs(&self, count: u32) {
+        let jobs = || {
+            self.status().queues.iter().map(|queue| queue.pending + queue.in_progress).sum::<u32>()
+        };
+        eventually(|| (jobs() == count).then_some(()));
+    }
+
+    pub fn metrics(&self) -> String {
+        self.call(async |client| client.get_metrics(GetMetricsRequest {}).await)
             .unwrap()
-            .into_inner()
+            .prometheus_text
+    }
+
+    pub fn metric(&self, series: &str) -> f64 {
+        let text = self.metrics();
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok());
+        value.unwrap_or_else(|| panic!("no {series} in {text}"))
+    }
+
+    /// The status code and the body. The daemon must have been given `--http`.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let address = self
+            .log()
+            .lines()
+            .find_map(|line| Some(line.split_once("serving HTTP on ")?.1.to_owned()));
+        let (mut stream, mut reply) =
+            (TcpStream::connect(address.unwrap()).unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().clone()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(|| self.log().contains(text).then_some(()));
+    }
+
+    pub fn terminate(&self) {
+        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+    }
+
+    pub fn exit_code(mut self) -> Option<i32> {
+        eventually(|| self.process.try_wait().unwrap()).code()
     }
 }
 
+/// This is `kill -9`.
 impl Drop for Daemon {
     fn drop(&mut self) {
         self.process.kill().ok();

@@ -37,12 +37,12 @@ pub fn write_development_keys(
     Ok([files.params, files.vk])
 }
 
-pub(super) fn write_params(files: &KeyFiles, key: &Key) -> Result<(), Error> {
+pub(crate) fn write_params(files: &KeyFiles, key: &Key) -> Result<(), Error> {
     create(&files.params, |out| key.write(out).map_err(io::Error::other))
 }
 
 /// Writes whichever of the files that the stock verifier reads are missing.
-pub(super) fn write_verifier_files(
+pub(crate) fn write_verifier_files(
     files: &KeyFiles,
     circuit: CircuitId,
     key: &Key,
@@ -51,13 +51,22 @@ pub(super) fn write_verifier_files(
     if !files.vk.exists() {
         create(&files.vk, |out| key.verifying_key().write(out))?;
     }
-    let srs = files.vk.with_file_name(SRS_FILE);
-    if circuit.kind == Kind::PoRep && !srs.exists() {
-        let mut rng = rand_chacha::ChaCha20Rng::seed_from_u64(seed);
-        rng.set_stream(1);
-        create(&srs, |out| setup_fake_srs::<Bls12, _>(&mut rng, MOST_PROOFS).write(out))?;
+    match circuit.kind {
+        Kind::PoRep => write_aggregation_key(&files.vk.with_file_name(SRS_FILE), seed),
+        _ => Ok(()),
     }
-    Ok(())
+}
+
+/// Does nothing if the file is there.
+pub(crate) fn write_aggregation_key(path: &Path, seed: u64) -> Result<(), Error> {
+    if path.exists() {
+        return Ok(());
+    }
+    let mut rng = rand_chacha::ChaCha20Rng::seed_from_u64(seed);
+    rng.set_stream(1);
+    let written = create(path, |out| setup_fake_srs::<Bls12, _>(&mut rng, MOST_PROOFS).write(out));
+    // Another job may have been quicker.
+    if path.exists() { Ok(()) } else { written }
 }
 
 /// Makes a new file that appears whole or not at all.

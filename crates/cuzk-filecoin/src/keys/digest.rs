@@ -1,26 +1,40 @@
 //! Checks a key file against the digest that Filecoin publishes, once.
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use cuzk_gpu::{KeyProblem, Progress};
 use cuzk_synth::internal::StoredFile;
 use storage_proofs_core::parameter_cache::{
     get_parameter_data_from_id, get_srs_parameter_data_from_id,
 };
 
-use crate::Error;
+use crate::{Config, Error};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// Fails unless there is a file at `path`, and it is Filecoin's or `config` allows others.
+pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
+    let problem = match path.metadata() {
+        Ok(about) if about.len() == 0 => KeyProblem::Empty,
+        Ok(_) if config.allow_dev_keys || config.development_seed.is_some() => return Ok(()),
+        Ok(_) => return check_published(path, config),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
+        Err(error) => KeyProblem::Unreadable(error),
+    };
+    Err(cuzk_gpu::Error::KeyFile { path: path.into(), problem }.into())
+}
+
 /// Fails unless the file at `path` is the one that Filecoin's `parameters.json` lists under its name.
-pub(super) fn check_published(path: &Path, state_dir: &Path) -> Result<(), Error> {
+fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let listed =
         get_parameter_data_from_id(&name).or_else(|| get_srs_parameter_data_from_id(&name));
     let expected = listed.map_or("unlisted", |data| &data.digest);
-    let found = digest(path, &state_dir.join("digests").join(&*name)).map_err(Error::file(path))?;
+    let found = digest(path, &config.state_dir.join("digests").join(&*name), &config.progress)
+        .map_err(Error::file(path))?;
     if found == expected {
         return Ok(());
     }
@@ -33,7 +47,7 @@ pub(super) fn check_published(path: &Path, state_dir: &Path) -> Result<(), Error
 
 /// The first 32 hex digits of the file's BLAKE2b-512. The result stands in `record` until the file's
 /// inode, size or change time is another.
-fn digest(path: &Path, record: &Path) -> io::Result<String> {
+fn digest(path: &Path, record: &Path, progress: &Progress) -> io::Result<String> {
     let file = File::open(path)?;
     let about = file.metadata()?;
     let identity =
@@ -44,7 +58,15 @@ fn digest(path: &Path, record: &Path) -> io::Result<String> {
     }
     tracing::info!(path = %path.display(), bytes = about.len(), "checking the key's digest");
     let mut hasher = blake2b_simd::State::new();
-    io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut hasher)?;
+    let step = format!("checking {}", path.file_name().unwrap_or_default().display());
+    let (advance, mut reader) =
+        (progress.step(&step, about.len() as usize), BufReader::with_capacity(1 << 20, file));
+    while let piece @ [_, ..] = reader.fill_buf()? {
+        let len = piece.len();
+        hasher.update(piece);
+        reader.consume(len);
+        advance(len);
+    }
     let digest = hasher.finalize().to_hex()[..32].to_owned();
     record.write_or_warn(digest.as_bytes());
     Ok(digest)
@@ -58,15 +80,14 @@ mod tests {
     fn the_digest_is_blake2b_512_and_is_remembered_until_the_file_changes() {
         let dir = tempfile::tempdir().unwrap();
         let (path, record) = (dir.path().join("key"), dir.path().join("record"));
+        let (sender, reports) = std::sync::mpsc::channel();
+        let progress = Progress::new(move |_, share| sender.send(share).unwrap());
+        let digest = || (digest(&path, &record, &progress).unwrap(), reports.try_iter().last());
         std::fs::write(&path, "abc").unwrap();
         // RFC 7693, appendix A.
-        assert_eq!(digest(&path, &record).unwrap(), "ba80a53f981c4d0d6a2797b69f12f6e9");
-
-        let written = record.metadata().unwrap().ino();
-        assert_eq!(digest(&path, &record).unwrap(), "ba80a53f981c4d0d6a2797b69f12f6e9");
-        assert_eq!(record.metadata().unwrap().ino(), written);
-
+        assert_eq!(digest(), ("ba80a53f981c4d0d6a2797b69f12f6e9".into(), Some(1.0)));
+        assert_eq!(digest(), ("ba80a53f981c4d0d6a2797b69f12f6e9".into(), None));
         std::fs::write(&path, "").unwrap();
-        assert_eq!(digest(&path, &record).unwrap(), "786a02f742015903c6c6fd852552d272");
+        assert_eq!(digest().0, "786a02f742015903c6c6fd852552d272");
     }
 }

@@ -1,8 +1,7 @@
-//! Key files and compiled circuits: finding them, trusting them, and keeping them resident.
+//! Key files and compiled circuits: finding, trusting and making them.
 
-mod development;
+pub(crate) mod development;
 mod digest;
-mod resident;
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
 use crate::{CircuitId, Error, stock};
 pub use development::write_development_keys;
-pub(crate) use resident::{Keys, Resident};
+pub use digest::check_key_file;
 
 /// A circuit's two files in a directory.
 pub(crate) struct KeyFiles {
@@ -39,7 +38,7 @@ pub fn compiled_circuit(state_dir: &Path, circuit: CircuitId) -> Result<Compiled
     CircuitCache::new(state_dir, circuit)?.get()
 }
 
-struct CircuitCache {
+pub(crate) struct CircuitCache {
     circuit: CircuitId,
     path: PathBuf,
     /// The key's identifier, which holds a hash of the circuit's parameters.
@@ -47,17 +46,17 @@ struct CircuitCache {
 }
 
 impl CircuitCache {
-    fn new(state_dir: &Path, circuit: CircuitId) -> Result<Self, Error> {
+    pub(crate) fn new(state_dir: &Path, circuit: CircuitId) -> Result<Self, Error> {
         let path = state_dir.join("circuits").join(format!("{circuit}.r1cs"));
         Ok(Self { circuit, path, identity: parameter_id(&stock::key_identifier(circuit)?) })
     }
 
-    fn load(&self) -> Option<CompiledCircuit> {
-        CompiledCircuit::load(&self.path, &self.identity)
+    pub(crate) fn get(&self) -> Result<CompiledCircuit, Error> {
+        CompiledCircuit::load(&self.path, &self.identity).map_or_else(|| self.rebuild(), Ok)
     }
 
-    fn get(&self) -> Result<CompiledCircuit, Error> {
-        self.load().map_or_else(|| self.rebuild(), Ok)
+    pub(crate) fn forget(&self) {
+        std::fs::remove_file(&self.path).ok();
     }
 
     fn rebuild(&self) -> Result<CompiledCircuit, Error> {

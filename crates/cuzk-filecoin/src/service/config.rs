@@ -1,11 +1,12 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use cuzk_gpu::{Backend, Options, Progress, Prover};
 
-use crate::Error;
 use crate::circuit::parse_name;
+use crate::{Devices, Error};
 
 /// How a partition gets from a request to the device. Both routes give the same proof.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +38,7 @@ impl FromStr for Route {
 #[non_exhaustive]
 pub struct Config {
     /// Where proofs are computed.
-    pub backend: Backend,
+    pub devices: Devices,
     /// Where Filecoin's `.params` files are. By default it is `FIL_PROOFS_PARAMETER_CACHE`, or else
     /// `/var/tmp/filecoin-proof-parameters`.
     pub params_dir: PathBuf,
@@ -47,9 +48,19 @@ pub struct Config {
     pub allow_dev_keys: bool,
     /// The route that every partition takes.
     pub route: Route,
-    /// The host memory for partitions in flight, in bytes. By default it is three quarters of the
-    /// machine's or the container's.
-    pub memory_budget: u64,
+    /// The most host memory for keys, pools, requests and partitions, in bytes. With or without it, the
+    /// budget is at most the machine's or the container's memory less `safety_margin`.
+    pub memory_budget: Option<u64>,
+    /// By default 5 GiB, or a quarter of the memory if that is less.
+    pub safety_margin: Option<u64>,
+    /// The threads that check, synthesise and verify for each lane. 0, the default, is one for each core.
+    pub threads: usize,
+    /// The partitions that a device works on at once; 2 by default.
+    pub workers_per_device: usize,
+    /// How long a partition may be on a card before the card counts as hung; two minutes by default.
+    pub hang_timeout: Duration,
+    /// The scheduler's settings. Its budgets and `synthesis_threads` are set from the fields above.
+    pub scheduler: cuzk_core::Config,
     /// Hears how far slow steps have got.
     pub progress: Progress,
     /// For benchmarks: a missing key is made from this seed, and its files are written to `params_dir`.
@@ -61,18 +72,19 @@ impl Default for Config {
     fn default() -> Self {
         let params_dir =
             std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|dir| !dir.is_empty());
-        let mut system = sysinfo::System::new();
-        system.refresh_memory();
-        let memory =
-            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
         Self {
-            backend: Backend::default(),
+            devices: Devices::default(),
             params_dir: params_dir
                 .map_or("/var/tmp/filecoin-proof-parameters".into(), PathBuf::from),
             state_dir: dirs::state_dir().unwrap_or_else(|| "/var/lib".into()).join("cuzk"),
             allow_dev_keys: false,
             route: Route::default(),
-            memory_budget: memory / 4 * 3,
+            memory_budget: None,
+            safety_margin: None,
+            threads: 0,
+            workers_per_device: 2,
+            hang_timeout: Duration::from_secs(120),
+            scheduler: cuzk_core::Config::default(),
             progress: Progress::default(),
             development_seed: None,
         }
@@ -86,13 +98,18 @@ impl Config {
         self.state_dir.join("kernels")
     }
 
-    /// Opens the device that a service with this configuration would use.
+    /// Opens the first of the devices.
     #[doc(hidden)]
     pub fn open_prover(&self) -> Result<Prover, Error> {
+        self.open_backend(self.devices.backends()?[0])
+    }
+
+    /// Opens one device.
+    #[doc(hidden)]
+    pub fn open_backend(&self, backend: Backend) -> Result<Prover, Error> {
         let mut options = Options::default();
-        options.backend = self.backend;
+        options.backend = backend;
         options.cache_dir = Some(self.kernel_dir());
-        options.pool_limit = usize::try_from(self.memory_budget).ok();
         options.progress = self.progress.clone();
         Ok(Prover::open(options)?)
     }

@@ -1,144 +1,143 @@
 //! From a request to a verified proof.
 
+mod budget;
+mod choice;
 mod config;
+mod device;
 mod job;
 mod report;
+mod store;
+mod threads;
+mod ticket;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use cuzk_core::Engine;
-use cuzk_gpu::Prover;
-use parking_lot::Mutex;
+use cuzk_core::{Device, Engine, JobId, Lane, Span};
 
-use crate::error::without_panics;
-use crate::keys::Keys;
-use crate::statement::Statement;
-use crate::{CircuitId, Error, Kind, Request};
+use crate::fixtures::Fixture;
+use crate::{CircuitId, Error, Request};
+pub use budget::Budget;
+pub use choice::Devices;
 pub use config::{Config, Route};
-use job::{ProofJob, ProverDevice};
-pub use report::{KindStatus, Proved, ResidentKey, Status, Times};
+use device::ProverDevice;
+use job::ProofJob;
+pub use report::{Card, Proved, Status, Times};
+use store::Store;
+use threads::Threads;
+pub use ticket::Ticket;
 
-/// A prover for all four kinds, with its keys resident. Share it between threads.
+/// A prover for all four kinds, on one or more devices. Share it between threads.
 pub struct Service {
     engine: Engine<ProofJob>,
-    keys: Keys,
-    prover: Arc<Prover>,
-    route: Route,
-    memory_budget: u64,
-    counts: Mutex<[Counts; Kind::ALL.len()]>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    open: usize,
-    completed: u64,
-    failed: u64,
+    devices: Vec<Arc<ProverDevice>>,
+    store: Arc<Store>,
+    threads: Arc<Threads>,
+    budget: Budget,
 }
 
 impl Service {
-    /// Opens the device and starts the engine. Keys are loaded when they are first needed.
+    /// Opens the devices and starts the engine. Keys are loaded when they are first needed.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let prover = Arc::new(config.open_prover()?);
-        let mut engine = cuzk_core::Config::default();
-        engine.budget = config.memory_budget;
-        if config.route == Route::Assignment {
+        let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
+        tracing::info!(bytes = budget.bytes, "the memory budget is set by {}", budget.source);
+        let mut scheduler = config.scheduler.clone();
+        scheduler.budget = budget.for_the_rest();
+        scheduler.express_budget = budget.for_express();
+        scheduler.request_budget = budget.for_requests();
+        scheduler.synthesis_threads = match config.route {
+            Route::Compiled => 2,
             // The stock gadgets use one thread a partition, where a native witness uses all of them.
-            engine.synthesis_threads = rayon::current_num_threads();
-        }
-        Ok(Self {
-            engine: Engine::start(engine, vec![Arc::new(ProverDevice)]).map_err(Error::internal)?,
-            route: config.route,
-            memory_budget: config.memory_budget,
-            keys: Keys::new(prover.clone(), config),
-            prover,
-            counts: Mutex::default(),
-        })
-    }
+            Route::Assignment => threads.of(Lane::Background).current_num_threads(),
+        };
 
-    /// Makes a circuit's key resident now, so that its first request does not wait for it.
-    pub fn preload(&self, circuit: CircuitId) -> Result<(), Error> {
-        without_panics(|| self.keys.get(circuit).map(drop))
+        let provers = config.devices.backends()?.into_iter().map(|one| config.open_backend(one));
+        let provers = provers.map(|prover| prover.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
+        let store = Arc::new(Store::new(config, &budget, provers[0].clone()));
+        let devices = provers.into_iter().map(|one| ProverDevice::new(one, store.clone()));
+        let devices = devices.map(|device| device.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
+        let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device<ProofJob>>);
+        let engine = Engine::start(scheduler, store.clone(), erased.collect());
+        Ok(Self { engine: engine.map_err(Error::internal)?, devices, store, threads, budget })
     }
 
     /// Checks `request`, proves it and verifies the proof. It blocks until then; call it from several
-    /// threads, other than rayon's, to keep the device busy.
+    /// threads, other than rayon's, to keep the devices busy.
     pub fn prove(&self, request: Request) -> Result<Proved, Error> {
-        let kind = request.kind as usize;
-        self.counts.lock()[kind].open += 1;
-        let result = without_panics(|| self.run(request));
-        let counts = &mut self.counts.lock()[kind];
-        counts.open -= 1;
-        *if result.is_ok() { &mut counts.completed } else { &mut counts.failed } += 1;
-        result
+        self.submit(request)?.wait()
     }
 
-    fn run(&self, request: Request) -> Result<Proved, Error> {
-        let (start, mut times, priority) = (Instant::now(), Times::default(), request.priority);
-        let statement = Arc::new(Statement::new(&request)?);
-        let label = request.label.clone();
-        drop(request);
-        times.validation = start.elapsed();
-
-        let resident = self.keys.get(statement.circuit())?;
-        let aggregation = match statement.aggregation_transcript() {
-            Some(transcript) => Some((self.keys.aggregator(statement.partitions())?, transcript)),
-            None => None,
-        };
-        times.key_load = start.elapsed() - times.validation;
-
-        let (prover, route) = (self.prover.clone(), self.route);
-        let job = ProofJob {
-            label,
-            statement: statement.clone(),
-            resident: resident.clone(),
-            prover,
-            route,
-            priority,
-        };
-        let finished = self.engine.submit(job).wait().map_err(Error::from_failure)?;
-        let (proofs, timings): (Vec<_>, Vec<_>) = finished.outputs.into_iter().unzip();
-        timings.into_iter().for_each(|partition| times.device += partition);
-        (times.queue_wait, times.synthesis, times.verification) =
-            (finished.queue_wait, finished.synthesis, finished.verification);
-
-        let mut proof = Vec::new();
-        match aggregation {
-            Some((aggregator, transcript)) => {
-                proof =
-                    aggregator.aggregate(&statement, &resident.verifier, &transcript, &proofs)?
-            }
-            None => proofs
-                .iter()
-                .try_for_each(|partition| partition.write(&mut proof))
-                .map_err(Error::internal)?,
-        }
-        times.total = start.elapsed();
-        Ok(Proved { proof, times })
+    /// Queues `request` and returns at once, unless the queue is full.
+    pub fn submit(&self, request: Request) -> Result<Ticket, Error> {
+        self.queue(self.job(request.circuit()?, Some(request)))
     }
 
-    /// What the service holds and is doing.
+    fn job(&self, circuit: CircuitId, request: Option<Request>) -> ProofJob {
+        ProofJob::new(circuit, request, self.store.clone(), self.threads.clone())
+    }
+
+    fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
+        let (checked, submitted) = (job.checked.clone(), Instant::now());
+        Ok(Ticket {
+            job: self.engine.submit(job).map_err(Error::from_failure)?,
+            checked,
+            submitted,
+        })
+    }
+
+    /// Ends a job, and frees its memory once the steps under way are done. Returns whether its proving
+    /// had begun, or `None` if it is already over.
+    pub fn cancel(&self, job: JobId) -> Option<bool> {
+        self.engine.cancel(job)
+    }
+
+    /// Loads these circuits' keys and proves one partition with each on every device, so that a first
+    /// request finds all memory in place. Keys that do not fit a card together stay in host memory, as
+    /// far as the budget allows, and the last of them stays on the card.
+    pub fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
+        // With all keys open before any loads, the scheduler sees which of them need copies.
+        let opening = circuits.iter().map(|&circuit| self.queue(self.job(circuit, None)));
+        let opening = opening.collect::<Result<Vec<_>, _>>()?;
+        opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))?;
+        circuits.iter().try_for_each(|&circuit| self.warm_up(circuit))
+    }
+
+    /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
+    fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
+        let fixture = Fixture { sealed: false, sectors: Some(1), ..Fixture::new(circuit, 0) };
+        let request = Request { label: "preload".into(), ..fixture.request()? };
+        let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
+            let mut job = self.job(circuit, Some(request.clone()));
+            (job.most_partitions, job.terms.device) = (1, Some(device));
+            self.queue(job)
+        }));
+        let outcomes = tickets.into_iter().map(|ticket| ticket?.wait().map(drop));
+        outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).unwrap_or(Ok(()))
+    }
+
+    /// Frees a key on every device and on the host, unless a job needs it.
+    pub fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
+        self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })
+    }
+
+    /// What the service holds and is doing. It never waits for a job or a device.
     pub fn status(&self) -> Status {
-        let (running, kind_of) =
-            (self.engine.status().running, |job: &ProofJob| job.statement.circuit().kind);
-        let counts = *self.counts.lock();
-        let of_kind = |(kind, Counts { open, completed, failed })| {
-            let in_progress = running.iter().filter(|job| kind_of(job) == kind).count();
-            KindStatus {
-                kind,
-                pending: open.saturating_sub(in_progress),
-                in_progress,
-                completed,
-                failed,
-            }
-        };
-        Status {
-            card: self.prover.card(),
-            keys: self.keys.status(),
-            kinds: Kind::ALL.into_iter().zip(counts).map(of_kind).collect(),
-            current: running.first().map(|job| (kind_of(job), job.label.clone())),
-            pool_bytes: self.prover.pool().allocated_bytes() as u64,
-            memory_budget: self.memory_budget,
+        let mut engine = self.engine.status();
+        // The scheduler is told that WinningPoSt's key takes nothing, since its memory is set aside.
+        for key in &mut engine.keys {
+            key.sizes = self.store.get(key.key).map_or(key.sizes, |open| open.sizes);
         }
+        Status {
+            engine,
+            cards: self.devices.iter().filter_map(|device| device.card()).collect(),
+            workers: self.devices.len() * self.store.config.workers_per_device,
+            pool_bytes: self.store.ledger.pool.allocated_bytes() as u64,
+            budget: self.budget.clone(),
+        }
+    }
+
+    /// The last thousand steps or so, in the order in which they began.
+    pub fn timeline(&self) -> Vec<Span<CircuitId>> {
+        self.engine.timeline()
     }
 }

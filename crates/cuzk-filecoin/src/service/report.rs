@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cuzk_gpu::{CardInfo, Timings};
 
-use crate::{CircuitId, Kind};
+use crate::{Budget, CircuitId};
 
 /// A verified proof.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Proved {
 pub struct Times {
     /// Parsing the request and checking its vanilla proofs.
     pub validation: Duration,
-    /// Loading the key and the compiled circuit, if they were not resident.
+    /// Waiting for the key, if it was on no device.
     pub key_load: Duration,
     /// Waiting for the first partition's turn.
     pub queue_wait: Duration,
@@ -37,48 +37,48 @@ pub struct Times {
     pub total: Duration,
 }
 
+impl Times {
+    /// Each stage with its name, for reports.
+    #[doc(hidden)]
+    pub fn stages(&self) -> [(&'static str, Duration); 11] {
+        [
+            ("validation", self.validation),
+            ("key", self.key_load),
+            ("queue", self.queue_wait),
+            ("synthesis", self.synthesis),
+            ("upload", self.device.upload),
+            ("matrices", self.device.matrices),
+            ("quotient", self.device.quotient),
+            ("H MSM", self.device.h_msm),
+            ("witness MSMs", self.device.witness_msms),
+            ("assembly", self.device.assembly),
+            ("verification", self.verification),
+        ]
+    }
+}
+
 /// A service at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// The card, or `None` on the CPU.
-    pub card: Option<CardInfo>,
-    /// The keys on the device.
-    pub keys: Vec<ResidentKey>,
-    /// The requests of each kind.
-    pub kinds: Vec<KindStatus>,
-    /// The kind and the label of the running request that the device serves first.
-    pub current: Option<(Kind, String)>,
+    /// Jobs, devices, keys and reserved memory.
+    pub engine: cuzk_core::Status<CircuitId>,
+    /// The card of each device. There are none if the device is the CPU.
+    pub cards: Vec<Card>,
+    /// How many partitions the devices work on at once.
+    pub workers: usize,
     /// The bytes in the pool of host buffers, which are pinned if there is a card.
     pub pool_bytes: u64,
-    /// [`Config::memory_budget`](crate::Config::memory_budget), which is also the pool's limit.
-    pub memory_budget: u64,
+    /// The most host memory that the service holds.
+    pub budget: Budget,
 }
 
-/// A key on the device.
+/// A card in use.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct ResidentKey {
-    /// Its circuit.
-    pub circuit: CircuitId,
-    /// Its size.
-    pub bytes: u64,
-    /// How many holds requests have on it. It is 0 if the key is idle.
-    pub users: usize,
-}
-
-/// The requests of one kind.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct KindStatus {
-    /// The kind.
-    pub kind: Kind,
-    /// Being checked, or waiting for a key or for their turn.
-    pub pending: usize,
-    /// Being proved.
-    pub in_progress: usize,
-    /// Answered with a proof, since the start.
-    pub completed: u64,
-    /// Answered with an error, since the start.
-    pub failed: u64,
+pub struct Card {
+    /// What it is.
+    pub info: CardInfo,
+    /// The memory that no program used a moment ago.
+    pub free_bytes: u64,
 }

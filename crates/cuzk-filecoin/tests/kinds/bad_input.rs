@@ -2,8 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cuzk_filecoin::fixtures::{Fixture, read_request, write_request};
-use cuzk_filecoin::internal::Statement;
+use cuzk_filecoin::internal::{Statement, compiled_circuit};
 use cuzk_filecoin::{Error, Request};
+use cuzk_synth::Witness;
 use serde_json::{Value, json};
 
 use crate::{fixture, unsealed};
@@ -254,4 +255,26 @@ fn request_files_round_trip_also_with_a_bom_and_crlf() {
         );
     }
     assert!(read_request(br#"{"format": 2}"#).unwrap_err().to_string().contains("format 2"));
+}
+
+#[test]
+fn a_failed_self_check_is_blamed_on_the_input_only_if_its_witness_is_unsatisfied() {
+    let mut request = unsealed("porep-2k");
+    let compiled = compiled_circuit(&crate::state_dir(), request.circuit().unwrap()).unwrap();
+    let blame = |request: &Request| {
+        let (statement, mut witness) = (Statement::unchecked(request).unwrap(), Witness::new());
+        witness.generate(statement.stock_circuit(0).unwrap()).unwrap();
+        statement.blame(0, &compiled, &witness)
+    };
+    blame(&request).unwrap();
+
+    let sibling =
+        "/vanilla_proofs/StackedDrg2KiBV1/0/1/comm_d_proofs/data/Single/path/path/2/hashes/0/0";
+    edit_c1(&mut request, |c1| {
+        let byte = c1.pointer_mut(sibling).unwrap();
+        *byte = (byte.as_u64().unwrap() ^ 1).into();
+    });
+    let message = blame(&request).unwrap_err().to_string();
+    let expected = "invalid request: partition 0, challenge 1: the witness does not satisfy";
+    assert!(message.starts_with(expected), "{message}");
 }

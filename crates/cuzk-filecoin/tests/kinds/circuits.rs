@@ -31,6 +31,8 @@ fn assert_matches_stock(name: &str, constraints: usize, expected: &str) {
     let (compiled, statement) = (compile(name), Statement::new(&unsealed(name)).unwrap());
     let shape = compiled.shape();
     assert_eq!(shape.rows - shape.inputs, constraints);
+    // The service budgets a partition by this before its circuit is compiled.
+    assert_eq!(shape.aux.next_power_of_two(), shape.domain());
 
     let [mut a, mut b, mut c, mut ours] = [(); 4].map(|()| vec![Scalar::ZERO; shape.rows]);
     let (mut stock, mut densities, mut native) =

@@ -3,7 +3,6 @@
 mod bad_input;
 mod circuits;
 mod mutations;
-mod residency;
 mod witnesses;
 
 use std::path::PathBuf;

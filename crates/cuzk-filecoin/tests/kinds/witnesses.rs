@@ -58,6 +58,7 @@ fn assert_native_equals_stock(request: &Request, limit: usize) -> Witness {
     statement.witness(partition, &mut witness);
     assert_eq!(&witness.inputs()[1..], statement.public_inputs(partition));
     assert_eq!(witness.elements().len(), statement.elements());
+    assert_eq!(witness.aux_len(), statement.aux());
 
     let mut system =
         Compare { aux: Box::new(witness.aux()), inputs: witness.inputs(), seen: (1, 0), limit };

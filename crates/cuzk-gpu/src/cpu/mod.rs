@@ -9,6 +9,7 @@ use cuzk_synth::{Bits, Matrix};
 use ff::Field;
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::assembly::Sums;
 use crate::domain::reverse;
@@ -24,9 +25,16 @@ pub(crate) use table::Table;
 pub(crate) struct Cpu {
     /// One proof already uses every core, so a second at once would only double the memory.
     turn: Mutex<()>,
+    /// In place of rayon's global ones.
+    threads: Option<ThreadPool>,
 }
 
 impl Cpu {
+    /// If the system refuses the threads, the global ones have to do.
+    pub(crate) fn with_own_threads() -> Self {
+        Self { turn: Mutex::default(), threads: ThreadPoolBuilder::new().build().ok() }
+    }
+
     pub(crate) fn sums(
         &self,
         key: &Key,
@@ -35,6 +43,18 @@ impl Cpu {
         timings: &mut Timings,
     ) -> Result<Sums, Error> {
         let _turn = timed(&mut timings.lock_wait, || self.turn.lock());
+        match &self.threads {
+            Some(threads) => threads.install(|| Self::compute(key, source, progress, timings)),
+            None => Self::compute(key, source, progress, timings),
+        }
+    }
+
+    fn compute(
+        key: &Key,
+        source: Source<'_>,
+        progress: &Progress,
+        timings: &mut Timings,
+    ) -> Result<Sums, Error> {
         let (n, witness) = (key.domain(), source.witness());
         let (mut a, mut b) = (vec![Scalar::ZERO; n], vec![Scalar::ZERO; n]);
         let densities = timed(&mut timings.matrices, || match source {

@@ -25,7 +25,11 @@ pub(crate) struct Card {
     compute: Mutex<Compute>,
     /// The shared memory's size in bytes and the largest domain so far, readable without the lock.
     reserved: [AtomicUsize; 2],
+    is_express: bool,
 }
+
+/// The second slot is a luxury, and leaves this much of the card for an express prover.
+const SPARE_BYTES: usize = 1 << 30;
 
 /// What one worker needs while the other computes.
 struct Slot {
@@ -41,21 +45,26 @@ struct Compute {
 
 impl Card {
     pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
-        let context = Arc::new(Context::open(ordinal, options)?);
-        let slot = || {
-            Stream::new(&context)
-                .map(|copies| Mutex::new(Slot { copies, memory: Reusable::default() }))
-        };
-        let compute = Compute {
-            kernels: Stream::new(&context)?,
-            memory: Reusable::default(),
-            roots: Roots::default(),
-        };
+        Self::in_lane(Arc::new(Context::open(ordinal, options)?), false)
+    }
+
+    /// See [`Prover::express`](crate::Prover::express).
+    pub(crate) fn express(&self) -> Result<Self, Error> {
+        Self::in_lane(self.context.clone(), true)
+    }
+
+    fn in_lane(context: Arc<Context>, is_express: bool) -> Result<Self, Error> {
+        let stream = || Stream::in_lane(&context, is_express);
+        let slot =
+            || stream().map(|copies| Mutex::new(Slot { copies, memory: Reusable::default() }));
+        let compute =
+            Compute { kernels: stream()?, memory: Reusable::default(), roots: Roots::default() };
         Ok(Self {
             slots: [slot()?, slot()?],
             compute: Mutex::new(compute),
             reserved: Default::default(),
             context,
+            is_express,
         })
     }
 
@@ -71,6 +80,7 @@ impl Card {
         timings: &mut Timings,
     ) -> Result<Sums, Error> {
         let (context, mut measure) = (&self.context, Arena::measuring());
+        let _precedence = self.is_express.then(|| context.precedence.claim());
         let sizes = Staged::new(context, &mut measure, key, source)?;
         let shared_bytes = Work::new(context, Arena::measuring(), key, &sizes)?.bytes;
         self.reserve(shared_bytes, key.domain())?;
@@ -112,6 +122,16 @@ impl Card {
         Ok(())
     }
 
+    /// See [`Prover::free_working_memory`](crate::Prover::free_working_memory).
+    pub(crate) fn free_working_memory(&self) {
+        for slot in &self.slots {
+            slot.lock().memory = Reusable::default();
+        }
+        let mut compute = self.compute.lock();
+        (compute.memory, compute.roots) = Default::default();
+        self.reserved.iter().for_each(|reserved| reserved.store(0, Ordering::Relaxed));
+    }
+
     /// A slot with `bytes` of memory. Where the card has room for one only, workers take turns with it.
     fn take_slot(&self, bytes: usize) -> Result<MutexGuard<'_, Slot>, Error> {
         let grow = |slot: &mut Slot| slot.memory.arena(&self.context, bytes).map(drop);
@@ -119,7 +139,9 @@ impl Card {
             Some(first) => first,
             None => {
                 let mut second = self.slots[1].lock();
-                if grow(&mut second).is_ok() {
+                let growth = bytes.saturating_sub(second.memory.len());
+                let has_room = growth == 0 || growth + SPARE_BYTES <= self.context.free_bytes()?;
+                if has_room && grow(&mut second).is_ok() {
                     return Ok(second);
                 }
                 drop(second);

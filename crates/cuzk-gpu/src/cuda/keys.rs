@@ -6,16 +6,16 @@ use blstrs::Scalar;
 use rayon::prelude::*;
 
 use super::card::Card;
-use super::memory::{Arena, Buffer, Pinned, Reusable, Span};
+use super::host::HostBuffer;
+use super::memory::{Arena, Buffer, Reusable, Span};
 use super::msm::{Buckets, kernel};
 use super::stream::{BLOCK, CURVE_BLOCK, Grid, Stream, arguments};
 use crate::Error;
 use crate::cpu::Table;
 use crate::curve::Curve;
 use crate::key::Section;
+use crate::threads::in_parallel;
 
-/// Threads that read a key file. One cannot keep up with the page cache or a fast disk.
-const READERS: usize = 8;
 /// Bytes that pass through pinned memory at a time. It is a whole number of points of either group.
 const TRANSFER: usize = 192 << 16;
 /// Multiples of the generator that are made at a time.
@@ -33,25 +33,23 @@ impl Card {
         let context = self.context();
         let points = Buffer::<G>::new(context, section.count)?;
         let bytes = points.span().bytes();
-        let read = |reader: usize| {
-            let (stream, mut staging) =
-                (Stream::new(context)?, Pinned::new(context, TRANSFER.min(bytes.len()))?);
-            for offset in (reader * TRANSFER..bytes.len()).step_by(READERS * TRANSFER) {
-                let staging = &mut staging[..TRANSFER.min(bytes.len() - offset)];
-                section.read_at(offset, staging)?;
-                stream.upload(bytes.skip(offset), staging)?;
-                advance(staging.len());
+        in_parallel((0..bytes.len()).step_by(TRANSFER), |offsets| {
+            let (stream, in_memory) = (Stream::new(context)?, section.in_memory());
+            let staged = if in_memory.is_some() { 0 } else { TRANSFER.min(bytes.len()) };
+            let mut staging = HostBuffer::new(Some(context), staged)?;
+            for offset in offsets {
+                let len = TRANSFER.min(bytes.len() - offset);
+                section.check_wanted()?;
+                let piece = match in_memory {
+                    Some(whole) => &whole[offset..offset + len],
+                    None => {
+                        section.read_at(offset, &mut staging[..len]).map(|()| &staging[..len])?
+                    }
+                };
+                stream.upload(bytes.skip(offset), piece)?;
+                advance(len);
             }
-            Ok::<(), Error>(())
-        };
-        // These threads mostly wait, so they are not taken from rayon's pool.
-        std::thread::scope(|scope| {
-            let readers = 0..READERS.min(bytes.len().div_ceil(TRANSFER));
-            let readers: Vec<_> = readers.map(|reader| scope.spawn(move || read(reader))).collect();
-            let mut results = readers.into_iter().map(|reader| reader.join());
-            results.try_for_each(|result| {
-                result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
+            Ok(())
         })?;
 
         let (stream, first_bad) =
@@ -83,7 +81,7 @@ impl Card {
         let (context, windows, batch) = (self.context(), table.windows, BATCH.min(count));
         let (stream, points) = (Stream::new(context)?, Buffer::<G>::new(context, count)?);
         let table = Buffer::from_slice(context, &table.entries)?;
-        let mut staging = Pinned::<Scalar>::new(context, batch)?;
+        let mut staging = HostBuffer::<Scalar>::new(Some(context), batch)?;
         let mut memory = Reusable::default();
         let lay_out = |arena: &mut _| {
             let buckets = Buckets::<G>::new(context, arena, batch * windows.count as usize, batch)?;
@@ -138,7 +136,7 @@ pub(crate) fn write_points<G: Curve>(
 ) -> Result<(), Error> {
     let (context, points, piece) = (points.context(), points.span(), TRANSFER / size_of::<G>());
     let (stream, encoded) = (Stream::new(context)?, Buffer::<u8>::new(context, TRANSFER)?);
-    let mut staging = Pinned::new(context, TRANSFER)?;
+    let mut staging = HostBuffer::new(Some(context), TRANSFER)?;
     for first in (0..points.len()).step_by(piece) {
         let len = piece.min(points.len() - first);
         let arguments =

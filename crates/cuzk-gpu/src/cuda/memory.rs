@@ -1,12 +1,11 @@
-//! Memory on the card, and pinned memory on the host.
+//! Memory on the card.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range};
-use std::ptr::NonNull;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUresult};
+use cudarc::driver::sys::CUresult;
 
 use super::context::{Context, Doing};
 use super::stream::Stream;
@@ -75,7 +74,7 @@ impl<T> Buffer<T> {
         // SAFETY: the host never dereferences the address. The driver refuses a size of zero.
         let address = match unsafe { result::malloc_sync(needed.max(1)) } {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                return Err(Error::CardMemory { needed, available: context.info().free_bytes });
+                return Err(Error::CardMemory { needed, available: context.free_bytes()? });
             }
             other => other.doing("allocate memory")?,
         };
@@ -115,6 +114,10 @@ impl<T> Drop for Buffer<T> {
 pub(super) struct Reusable(Option<Buffer<u8>>);
 
 impl Reusable {
+    pub(super) fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |buffer| buffer.len)
+    }
+
     /// An arena of at least `bytes`. If that takes a new allocation, the old one is freed first.
     pub(super) fn arena(
         &mut self,
@@ -150,53 +153,5 @@ impl<'a> Arena<'a> {
         let start = self.used.next_multiple_of(256);
         self.used = start + len * size_of::<T>();
         Span { address: self.memory.slice(start..self.used).address, len, owner: PhantomData }
-    }
-}
-
-/// Page-locked host memory. It is cached, not write-combined, because the CPU reads it too.
-pub(crate) struct Pinned<T> {
-    context: Arc<Context>,
-    start: NonNull<T>,
-    len: usize,
-}
-
-// SAFETY: it owns its memory, as a `Vec` does.
-unsafe impl<T: Send> Send for Pinned<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Pinned<T> {}
-
-impl<T: Plain> Pinned<T> {
-    pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
-        context.bind()?;
-        let bytes = len.saturating_mul(size_of::<T>()).max(1);
-        // SAFETY: the pages come mapped from the kernel, and any content is a `T`.
-        let start =
-            unsafe { result::malloc_host(bytes, CU_MEMHOSTALLOC_PORTABLE) }.and_then(|start| {
-                NonNull::new(start.cast()).ok_or(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY))
-            });
-        Ok(Self { context: context.clone(), start: start.doing("pin memory")?, len })
-    }
-}
-
-impl<T> Deref for Pinned<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        // SAFETY: `new` allocated `len` items, aligned to a page.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T> DerefMut for Pinned<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `deref`, and the borrow is exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T> Drop for Pinned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the memory is ours, and every copy waits until it is done.
-        self.context.release(|| unsafe { result::free_host(self.start.as_ptr().cast()) });
     }
 }

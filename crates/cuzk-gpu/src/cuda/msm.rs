@@ -1,8 +1,8 @@
-//! Launches `cuda/digits.cuh`, `sort.cuh` and `msm.cuh`. Nothing here waits for the card.
+//! Launches `cuda/digits.cuh`, `sort.cuh` and `msm.cuh`. No result is fetched here.
 
 use std::ops::Range;
 
-use blstrs::Scalar;
+use blstrs::{G1Affine, Scalar};
 
 use super::context::Context;
 use super::memory::{Address, Arena, Span};
@@ -14,8 +14,11 @@ use crate::windows::Windows;
 
 const SORT_ITEMS: usize = 8;
 const HEAD_FAN_IN: usize = 4;
-/// Windows are sorted and summed in groups of at most this many entries, which bounds the memory.
+/// Windows are sorted and summed in groups of at most this many entries in G1, and a quarter of it in G2.
+/// That bounds the memory, and the time for which an express proof waits.
 const GROUP_ENTRIES: usize = 1 << 28;
+/// Summing fewer entries takes a few milliseconds, and is not worth a pause.
+const PAUSE_FROM: usize = 1 << 24;
 /// The buckets that a scatter writes to at one time. One 32-byte sector each has to fit the L2 cache.
 const SLICE_BUCKETS: usize = 1 << 18;
 /// A thread's share of the entries is at least this, since each share costs a further full addition.
@@ -103,8 +106,11 @@ impl<'a, G: Curve> Buckets<'a, G> {
             threads: threads as u32,
         };
         let grid = Grid::covering(threads, CURVE_BLOCK);
+        let pause = || if self.entries.len() >= PAUSE_FROM { stream.pause() } else { Ok(()) };
+        pause()?;
         // SAFETY: there is a head for each thread and a sum for each end. The caller vouches for the rest.
         unsafe { stream.launch(&kernel::<G>("accumulate"), grid, arguments![buckets]) }?;
+        pause()?;
         let mut stride = 1;
         while stride < threads {
             // SAFETY: as above, and `accumulate` has set every head's bucket.
@@ -201,7 +207,8 @@ impl<'a, G: Curve> Msm<'a, G> {
         used: usize,
     ) -> Result<Self, Error> {
         let windows = Windows::for_msm(used);
-        let groups = (windows.count as usize).div_ceil((GROUP_ENTRIES / used.max(1)).max(1));
+        let most_entries = GROUP_ENTRIES / (size_of::<G>() / size_of::<G1Affine>()).pow(2);
+        let groups = (windows.count as usize).div_ceil((most_entries / used.max(1)).max(1));
         let windows_per_group = windows.count.div_ceil(groups as u32);
         let buckets = windows.buckets(0..windows_per_group);
         Ok(Self {

@@ -12,6 +12,9 @@ const LOG_TILE: u32 = 10;
 /// A strided pass leaves one bit of its tile to columns, so that it reads 64 bytes at a time.
 const STRIDED_STAGES: u32 = LOG_TILE - 1;
 
+/// Shorter transforms take about a millisecond, and are not worth a pause.
+const PAUSE_FROM: usize = 1 << 23;
+
 const INVERSE: u32 = 1;
 const PRODUCT: u32 = 2;
 const COSET: u32 = 4;
@@ -152,7 +155,7 @@ impl Ntt<'_> {
             // those, and the table has `n / 2` roots.
             unsafe { self.stream.launch(transform.kernel, grid, arguments![pass]) }?;
         }
-        Ok(())
+        if n >= PAUSE_FROM { self.stream.pause() } else { Ok(()) }
     }
 }
 

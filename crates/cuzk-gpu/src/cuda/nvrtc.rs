@@ -13,6 +13,19 @@ type Strings = *const *const c_char;
 
 pub(super) struct Nvrtc(Library);
 
+/// The major and minor version of the NVRTC that would compile the kernels for this machine's driver.
+pub fn nvrtc_version() -> Result<(i32, i32), Error> {
+    let newest = super::driver_version().ok().flatten().map_or(i32::MAX, |(major, _)| major);
+    let (nvrtc, mut major, mut minor) = (Nvrtc::load(newest)?, 0, 0);
+    // SAFETY: the type is that of nvrtc.h, and the call writes two integers.
+    check(unsafe {
+        let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int =
+            nvrtc.function(c"nvrtcVersion")?;
+        version(&mut major, &mut minor)
+    })?;
+    Ok((major, minor))
+}
+
 impl Nvrtc {
     /// Loads the newest library whose major version is at most `newest`: a driver cannot run the
     /// output of a later one.

@@ -143,7 +143,7 @@ impl<'a> Work<'a> {
         })
     }
 
-    /// Runs every kernel of the proof, with no wait between them. Returns the windows of H, L, A, and B
+    /// Runs every kernel of the proof, without letting the card run dry. Returns the windows of H, L, A, and B
     /// in G1 and G2.
     ///
     /// # Safety

@@ -1,13 +1,15 @@
 //! Streams, and the events that time them.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::result;
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUstream, CUstream_flags};
 
 use super::context::{Context, Doing};
+use super::host::pieces;
 use super::memory::Span;
 use crate::Error;
 use crate::plain::Plain;
@@ -46,6 +48,9 @@ pub(super) use arguments;
 pub(super) struct Stream {
     context: Arc<Context>,
     stream: CUstream,
+    is_express: bool,
+    /// Where [`Self::pause`] was last called.
+    last_pause: Cell<Option<Event>>,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -53,9 +58,30 @@ unsafe impl Send for Stream {}
 
 impl Stream {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self, Error> {
+        Self::in_lane(context, false)
+    }
+
+    /// The card starts an express stream's blocks before any others.
+    pub(super) fn in_lane(context: &Arc<Context>, is_express: bool) -> Result<Self, Error> {
         context.bind()?;
-        let stream = result::stream::create(result::stream::StreamKind::NonBlocking);
-        Ok(Self { context: context.clone(), stream: stream.doing("create a stream")? })
+        // Lower numbers go first, and the driver clamps this one to the card's range.
+        let (mut stream, priority) = (std::ptr::null_mut(), if is_express { -100 } else { 0 });
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the driver writes one handle.
+        unsafe { sys::cuStreamCreateWithPriority(&mut stream, flags, priority) }
+            .result()
+            .doing("create a stream")?;
+        Ok(Self { context: context.clone(), stream, is_express, last_pause: Cell::new(None) })
+    }
+
+    /// Waits here for any express proof. The host stays one pause ahead of the card, so the card never
+    /// runs dry, and an express proof waits for the work between three pauses at most.
+    pub(super) fn pause(&self) -> Result<(), Error> {
+        if !self.is_express {
+            self.last_pause.replace(Some(self.mark()?)).map_or(Ok(()), |earlier| earlier.wait())?;
+            self.context.precedence.give_way();
+        }
+        Ok(())
     }
 
     pub(super) fn context(&self) -> &Arc<Context> {
@@ -99,28 +125,34 @@ impl Stream {
 
     /// Copies `values` to the start of `to`.
     pub(super) fn upload<T>(&self, to: Span<'_, T>, values: &[T]) -> Result<(), Error> {
-        if values.is_empty() {
-            return Ok(());
-        }
+        let to = to.first(values.len()).address();
         self.context.bind()?;
-        // SAFETY: `first` checks the length, and `values` is borrowed until the copy is done.
-        unsafe { result::memcpy_htod_async(to.first(values.len()).address(), values, self.stream) }
-            .doing("upload")?;
-        self.wait()
+        pieces(values).try_for_each(|piece| {
+            let (to, from) =
+                (to + piece.start as u64, values.as_ptr().wrapping_byte_add(piece.start));
+            // SAFETY: `first` has checked the length, and `values` is borrowed until the copy is done.
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream) }
+                .result()
+                .doing("upload")?;
+            self.wait()
+        })
     }
 
     /// Fills `out` from the start of `from`.
     pub(super) fn download<T: Plain>(&self, from: Span<'_, T>, out: &mut [T]) -> Result<(), Error> {
-        if out.is_empty() {
-            return Ok(());
-        }
         // A copy to pageable memory would spin until the kernels before it are done.
         self.wait()?;
         let from = from.first(out.len()).address();
-        // SAFETY: `first` checks the length, any bytes are a `T`, and `out` is borrowed until the copy
-        // is done.
-        unsafe { result::memcpy_dtoh_async(out, from, self.stream) }.doing("download")?;
-        self.wait()
+        pieces(out).try_for_each(|piece| {
+            let (to, from) =
+                (out.as_mut_ptr().wrapping_byte_add(piece.start), from + piece.start as u64);
+            // SAFETY: `first` has checked the length, any bytes are a `T`, and `out` is borrowed until the
+            // copy is done.
+            unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream) }
+                .result()
+                .doing("download")?;
+            self.wait()
+        })
     }
 
     pub(super) fn fetch<T: Plain>(&self, from: Span<'_, T>) -> Result<Vec<T>, Error> {

@@ -6,13 +6,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
-use super::Key;
+use super::{Key, KeySource};
 use crate::curve::Curve;
 use crate::points::{Place, Points};
 use crate::prover::Device;
@@ -22,10 +23,16 @@ const HEADER_LEN: u64 = 864;
 /// Points that a CPU thread decodes or encodes at a time.
 const CHUNK: usize = 1 << 14;
 
-struct KeyFile<'a> {
+pub(super) struct KeyFile<'a> {
     path: &'a Path,
-    file: File,
-    len: u64,
+    content: Content<'a>,
+    pub(super) len: u64,
+    stop: Option<&'a AtomicBool>,
+}
+
+enum Content<'a> {
+    OnDisk(File),
+    InMemory(&'a [u8]),
 }
 
 /// Where a section's points are in a file that is long enough to hold them.
@@ -37,8 +44,21 @@ pub(crate) struct Section<'a> {
     pub(crate) count: usize,
 }
 
-pub(crate) fn read(prover: &Prover, path: &Path) -> Result<Key, Error> {
-    let file = KeyFile::open(path)?;
+pub(crate) fn read(
+    prover: &Prover,
+    source: KeySource<'_>,
+    stop: &AtomicBool,
+) -> Result<Key, Error> {
+    let mut file = match source {
+        KeySource::File(path) => KeyFile::open(path)?,
+        KeySource::Image(image) => KeyFile {
+            path: &image.path,
+            content: Content::InMemory(&image.bytes),
+            len: image.bytes.len() as u64,
+            stop: None,
+        },
+    };
+    file.stop = Some(stop);
     let ic = file.section::<G1Affine>("ic", HEADER_LEN)?;
     let h = file.section::<G1Affine>("h", ic.end)?;
     let l = file.section::<G1Affine>("l", h.end)?;
@@ -60,11 +80,13 @@ pub(crate) fn read(prover: &Prover, path: &Path) -> Result<Key, Error> {
 }
 
 impl<'a> KeyFile<'a> {
-    fn open(path: &'a Path) -> Result<Self, Error> {
+    pub(super) fn open(path: &'a Path) -> Result<Self, Error> {
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
         let problem = match opened {
             Ok((0, _)) => KeyProblem::Empty,
-            Ok((len, file)) => return Ok(Self { path, file, len }),
+            Ok((len, file)) => {
+                return Ok(Self { path, content: Content::OnDisk(file), len, stop: None });
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
             Err(error) => KeyProblem::Unreadable(error),
         };
@@ -79,9 +101,15 @@ impl<'a> KeyFile<'a> {
         self.error(KeyProblem::Damaged(cause))
     }
 
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
-        let result = self.file.read_exact_at(out, offset);
-        result.map_err(|error| self.error(KeyProblem::Unreadable(error)))
+    /// The range must be within the length.
+    pub(super) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
+        match &self.content {
+            Content::InMemory(bytes) => out.copy_from_slice(&bytes[offset as usize..][..out.len()]),
+            Content::OnDisk(file) => file
+                .read_exact_at(out, offset)
+                .map_err(|error| self.error(KeyProblem::Unreadable(error)))?,
+        }
+        Ok(())
     }
 
     fn section<G>(&'a self, name: &'static str, offset: u64) -> Result<Section<'a>, Error> {
@@ -117,6 +145,19 @@ impl Section<'_> {
         self.file.read_at(self.start + offset as u64, out)
     }
 
+    /// The section's points, unless they are on a disk.
+    pub(crate) fn in_memory(&self) -> Option<&[u8]> {
+        match self.file.content {
+            Content::InMemory(bytes) => Some(&bytes[self.start as usize..self.end as usize]),
+            Content::OnDisk(_) => None,
+        }
+    }
+
+    pub(crate) fn check_wanted(&self) -> Result<(), Error> {
+        let is_stopped = self.file.stop.is_some_and(|stop| stop.load(Ordering::Relaxed));
+        if is_stopped { Err(Error::Stopped) } else { Ok(()) }
+    }
+
     pub(crate) fn bad_point(&self, index: usize) -> Error {
         self.file.damaged(format!("point {index} of its {} section is not on the curve", self.name))
     }
@@ -136,6 +177,7 @@ impl Section<'_> {
         points.par_extend(rayon::iter::repeat_n(G::identity(), self.count));
         points.par_chunks_mut(CHUNK).enumerate().try_for_each(|(chunk, points)| {
             let (first, mut bytes) = (chunk * CHUNK, vec![0; size_of_val(points)]);
+            self.check_wanted()?;
             self.read_at(first * size_of::<G>(), &mut bytes)?;
             for (index, encoded) in bytes.chunks(size_of::<G>()).enumerate() {
                 points[index] = G::decode(encoded).ok_or_else(|| self.bad_point(first + index))?;
@@ -145,6 +187,11 @@ impl Section<'_> {
         })?;
         Ok(Points(Place::Host(points)))
     }
+}
+
+/// The bytes that [`write`] writes.
+pub(super) fn length(key: &Key) -> usize {
+    HEADER_LEN as usize + 6 * 4 + size_of_val(&key.vk.ic[..]) + key.size_in_bytes()
 }
 
 pub(super) fn write(key: &Key, writer: &mut dyn Write) -> Result<(), Error> {

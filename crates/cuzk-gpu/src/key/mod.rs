@@ -1,5 +1,6 @@
 mod file;
 mod generate;
+mod image;
 
 use std::fmt;
 use std::io::Write;
@@ -12,6 +13,7 @@ use crate::Error;
 use crate::points::Points;
 pub(crate) use file::{Section, read};
 pub(crate) use generate::generate;
+pub use image::{KeyImage, KeySource};
 
 /// A proving key, resident on the device of the prover that loaded it.
 pub struct Key {

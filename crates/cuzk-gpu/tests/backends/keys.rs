@@ -2,11 +2,12 @@ use std::fs;
 
 use bellperson::{Circuit, ConstraintSystem, SynthesisError, groth16};
 use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
-use cuzk_gpu::{Error, Key, Prover};
+use cuzk_gpu::{Error, Key, KeyImage, KeySource, Prover};
 use cuzk_synth::CompiledCircuit;
 use ff::Field;
 use group::Group;
 use rand::SeedableRng;
+use tempfile::NamedTempFile;
 
 use crate::circuits::{Random, Squarings};
 
@@ -73,6 +74,23 @@ pub fn each_kind_of_bad_file_has_its_own_error(prover: &Prover) {
 
     let with_trailer = load(&[&good[..], &[7; 612]].concat()).unwrap();
     assert!(bytes_of(&with_trailer) == good);
+}
+
+pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
+    let compiled = CompiledCircuit::record(Random { seed: 2, rows: 50 }).unwrap();
+    let (key, file) =
+        (prover.development_key(&compiled, 1).unwrap(), NamedTempFile::new().unwrap());
+    fs::write(&file, bytes_of(&key)).unwrap();
+    let images = [prover.read_key_image(file.path()), KeyImage::of(prover, &key, file.path())];
+    fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
+    let load =
+        |image: &KeyImage, stop: bool| prover.load_key_from(KeySource::Image(image), &stop.into());
+    for image in images.map(Result::unwrap) {
+        assert!(bytes_of(&load(&image, false).unwrap()) == bytes_of(&key));
+        assert!(matches!(load(&image, true), Err(Error::Stopped)));
+    }
+    let cut = load(&prover.read_key_image(file.path()).unwrap(), false).unwrap_err().to_string();
+    assert!(cut.contains("is cut short") && cut.contains(file.path().to_str().unwrap()), "{cut}");
 }
 
 pub fn an_unconstrained_variable_is_refused(prover: &Prover) {

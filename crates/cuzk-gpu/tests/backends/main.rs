@@ -7,7 +7,8 @@ mod steps;
 
 use std::path::PathBuf;
 
-use cuzk_gpu::{Backend, Options, Prover};
+use cuzk_gpu::{Backend, Blinding, Options, Prover};
+use cuzk_synth::CompiledCircuit;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -56,6 +57,7 @@ on_both_backends!(
     proofs::a_key_for_another_circuit_is_refused,
     keys::development_key_equals_the_stock_generators,
     keys::each_kind_of_bad_file_has_its_own_error,
+    keys::a_key_loads_from_host_memory_unless_it_is_stopped,
     keys::an_unconstrained_variable_is_refused,
 );
 
@@ -63,6 +65,22 @@ on_both_backends!(
 #[ignore = "needs an NVIDIA GPU, and is too large for the emulator"]
 fn large_steps_match_the_cpu_twin() {
     steps::large_steps_match(&open(Backend::Gpu(0)), &open(Backend::Cpu));
+}
+
+/// Other tests would take memory from the same card.
+#[test]
+#[ignore = "needs an NVIDIA GPU to itself"]
+fn alone_500_proofs_leave_the_cards_free_memory_as_the_tenth_did() {
+    let prover = open(Backend::Gpu(0));
+    let circuit = |start| circuits::Squarings { start, count: 100 };
+    let key = prover.development_key(&CompiledCircuit::record(circuit(0)).unwrap(), 1).unwrap();
+    let free_after = Vec::from_iter((2..502).map(|start| {
+        prover
+            .prove(&key, &prover.assign(&key, circuit(start)).unwrap(), &Blinding::random())
+            .unwrap();
+        prover.free_card_bytes().unwrap()
+    }));
+    assert_eq!(free_after[499], free_after[9]);
 }
 
 #[test]

@@ -48,15 +48,19 @@ pub fn random_proofs_equal_bellpersons(prover: &Prover) {
 }
 
 pub fn concurrent_workers_get_their_own_proofs(prover: &Prover) {
+    let express = &prover.express().unwrap();
     std::thread::scope(|scope| {
-        for count in [20, 20, 150] {
+        for (count, lane) in [(20, prover), (20, express), (150, prover)] {
             scope.spawn(move || {
                 let compiled = CompiledCircuit::record(Squarings { start: 0, count }).unwrap();
                 let key = prover.development_key(&compiled, 2).unwrap();
                 let verifier = groth16::prepare_verifying_key(key.verifying_key());
                 for start in 2..5 {
                     let assignment = prover.assign(&key, Squarings { start, count }).unwrap();
-                    let (proof, _) = prover.prove(&key, &assignment, &Blinding::random()).unwrap();
+                    let (proof, _) = lane.prove(&key, &assignment, &Blinding::random()).unwrap();
+                    if start == 3 {
+                        lane.free_working_memory();
+                    }
                     let result = (0..count).fold(Scalar::from(start), |x, _| x.square());
                     assert!(groth16::verify_proof(&verifier, &proof, &[result]).unwrap());
                 }

@@ -93,6 +93,15 @@ impl CompiledCircuit {
         &self.densities
     }
 
+    /// About how much memory it takes.
+    pub fn size_in_bytes(&self) -> usize {
+        let Layout { coefficients, templates, instances, shape, .. } = &self.layout;
+        let matrices = templates.iter().flat_map(|template| &template.matrices);
+        let terms = matrices.map(|one| size_of_val(&one.starts[..]) + size_of_val(&one.terms[..]));
+        let uses = instances.iter().map(|one| size_of_val(one) + size_of_val(&one.imports[..]));
+        terms.chain(uses).sum::<usize>() + size_of_val(&coefficients[..]) + shape.aux / 4
+    }
+
     /// Which of the blocks of [`record_repeated`](Self::record_repeated) holds `row`, if any.
     pub fn block_of(&self, row: usize) -> Option<usize> {
         let blocks = &self.layout.blocks;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bellperson::groth16::{self, Parameters};
 use blstrs::{Bls12, Scalar};
-use cuzk_filecoin::CircuitId;
+use cuzk_filecoin::{CircuitId, Devices};
 use cuzk_filecoin::internal::compiled_circuit;
-use cuzk_gpu::{Backend, Blinding};
+use cuzk_gpu::Blinding;
 use cuzk_peers::{arguments, print_row, statement, timed};
 use cuzk_synth::Witness;
 
@@ -20,7 +20,7 @@ struct Own {
 
 fn main() -> Result<()> {
     let (Own { circuit }, mut config, runs) = arguments();
-    config.backend = Backend::Cpu;
+    config.devices = Devices::Cpu;
     let (prover, statement, no_cache) =
         (config.open_prover()?, statement(circuit)?, tempfile::tempdir()?);
     println!("{circuit} on {} threads", rayon::current_num_threads());

@@ -32,7 +32,7 @@ struct Own {
 fn main() -> Result<()> {
     let (Own { log_sizes }, config, runs) = arguments();
     let prover = config.open_prover()?;
-    println!("{}", prover.card().map_or("no card".into(), |card| card.name));
+    println!("{}", prover.card().map_or("no card", |card| &card.name));
     let mut pinned = prover.pool().take(1 << log_sizes.iter().max().unwrap_or(&0))?;
     for log_size in log_sizes {
         let scalars = &mut pinned[..1 << log_size];

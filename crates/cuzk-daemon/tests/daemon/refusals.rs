@@ -1,14 +1,13 @@
-//! Bad requests, bad keys, sockets and signals.
+//! Bad requests and bad keys.
 
 use std::fs;
-use std::process::Command;
 
 use cuzk_filecoin::{Kind, Request};
-use cuzk_gpu::Backend::Cpu;
 use cuzk_rpc::proto::SubmitProofRequest;
 use filecoin_proofs_api::RegisteredPoStProof::StackedDrgWindow2KiBV1_2;
 
-use crate::harness::{Daemon, command, keyed, params_dir};
+use crate::harness::{Daemon, Home, ON_CPU};
+use crate::keys::{keyed, params_dir, small};
 
 fn window_key_name() -> String {
     format!("v28-{}.params", StackedDrgWindow2KiBV1_2.circuit_identifier().unwrap())
@@ -16,7 +15,7 @@ fn window_key_name() -> String {
 
 #[test]
 fn bad_requests_are_refused_before_any_key_loads_and_the_daemon_goes_on() {
-    let (fixture, daemon) = (keyed("wpost-2k", Cpu), Daemon::on(Cpu, &[]));
+    let (fixture, daemon) = (keyed("wpost-2k", "cpu"), Daemon::with(""));
     daemon.assert_fails(SubmitProofRequest::default(), "proof_kind 0 is not a kind");
     daemon.assert_fails(Request::new(Kind::Snap, 99), "registered_proof 99 is unknown");
     let mut largest = Request::new(Kind::PoRep, 8);
@@ -26,6 +25,7 @@ fn bad_requests_are_refused_before_any_key_loads_and_the_daemon_goes_on() {
     wrong.randomness[0] ^= 1;
     daemon.assert_fails(wrong, "other nodes than the randomness selects");
     assert_eq!(daemon.status().loaded_srs, []);
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"cpu\"}"), 0.0);
 
     daemon.assert_proves(fixture, 192);
     let status = daemon.status();
@@ -45,10 +45,11 @@ fn bad_requests_are_refused_before_any_key_loads_and_the_daemon_goes_on() {
 #[test]
 fn a_bad_key_fails_its_request_by_name_and_the_directory_is_left_alone() {
     let (fixture, name, dir) =
-        (keyed("wpost-2k", Cpu), window_key_name(), tempfile::tempdir().unwrap());
+        (keyed("wpost-2k", "cpu"), window_key_name(), tempfile::tempdir().unwrap());
     let (request, good) = (fixture.request().unwrap(), fs::read(params_dir().join(&name)).unwrap());
-    let daemon =
-        Daemon::start(dir.path(), &["-l", "127.0.0.1:0", "--device", "cpu", "--allow-dev-keys"]);
+    let mut home = Home::new("");
+    home.params = dir.path().into();
+    let daemon = home.start(ON_CPU);
     daemon.assert_fails(request.clone(), &format!("{name} is missing"));
 
     let mut flipped = good.clone();
@@ -77,53 +78,55 @@ fn a_bad_key_fails_its_request_by_name_and_the_directory_is_left_alone() {
 }
 
 #[test]
-fn a_development_key_is_refused_unless_it_is_allowed() {
-    let (fixture, dir) = (keyed("wpost-2k", Cpu), tempfile::tempdir().unwrap());
-    let (arguments, refusal) = (
-        ["-l", "127.0.0.1:0", "--device", "cpu"],
-        format!("{} is not Filecoin's", window_key_name()),
-    );
-    Daemon::start(&params_dir(), &arguments).assert_fails(fixture.request().unwrap(), &refusal);
-
-    let config = dir.path().join("cuzk.toml");
-    fs::write(&config, "srs.preload = ['wpost-2k']").unwrap();
-    let start = command(&params_dir(), &arguments).arg("-c").arg(config).output().unwrap();
-    assert!(!start.status.success() && String::from_utf8_lossy(&start.stderr).contains(&refusal));
+fn a_key_that_is_not_filecoins_is_refused_by_name_and_hashed_only_once() {
+    let (request, refusal) = (small(1), format!("{} is not Filecoin's", window_key_name()));
+    let home = Home::new("");
+    for is_first_start in [true, false] {
+        let daemon = home.start(&["--device", "cpu"]);
+        daemon.assert_fails(request.clone(), &refusal);
+        daemon.await_log(&refusal);
+        assert_eq!(daemon.log().contains("checking the key's digest"), is_first_start);
+    }
+    Home::new("srs.preload = ['wpost-2k']").assert_start_fails(&["--device", "cpu"], &refusal);
 }
 
 #[test]
 fn a_job_above_the_budget_fails_with_both_sizes() {
-    let (fixture, config) = (keyed("wpost-2k", Cpu), tempfile::NamedTempFile::new().unwrap());
-    fs::write(&config, "memory.total_budget = '1KiB'").unwrap();
-    let daemon = Daemon::on(Cpu, &["-c", config.path().to_str().unwrap()]);
-    daemon.assert_fails(fixture.request().unwrap(), "bytes of memory, and the budget is 1024");
+    let daemon = Daemon::with("memory.total_budget = '4MiB'");
+    daemon.await_log("the memory budget is set by the configuration");
+    daemon.assert_fails(small(1), "bytes of memory, and the budget allows 3407872");
 }
 
 #[test]
-fn a_unix_socket_is_served_kept_from_a_second_daemon_and_reused_after_a_crash() {
-    let (fixture, dir) = (keyed("wpost-2k", Cpu), tempfile::tempdir().unwrap());
-    let socket = dir.path().join("run/cuzk.sock");
-    let arguments =
-        ["-l", &format!("unix://{}", socket.display()), "--device", "cpu", "--allow-dev-keys"];
-    let first = Daemon::start(&params_dir(), &arguments);
-    let second = command(&params_dir(), &arguments).output().unwrap();
-    assert!(
-        !second.status.success()
-            && String::from_utf8_lossy(&second.stderr).contains("cannot listen on")
-    );
-    first.assert_proves(fixture, 192);
-    drop(first);
+fn a_mistake_in_the_configuration_stops_the_start_and_an_old_key_only_warns() {
+    Home::new("[memory]\nsafety_margn = '1G'")
+        .assert_start_fails(ON_CPU, "did you mean `safety_margin`?");
+    let daemon = Daemon::with("pipeline.enabled = true\nlogging.format = 'json'");
+    let first: serde_json::Value =
+        serde_json::from_str(daemon.log().lines().next().unwrap()).unwrap();
+    assert_eq!(first["fields"]["message"], "pipeline.enabled is no longer needed, and is ignored");
+}
 
-    let mut third = Daemon::start(&params_dir(), &arguments);
-    assert_eq!(third.status().total_proofs_completed, 0);
+#[test]
+fn doctor_and_version_work_without_a_card_and_doctor_says_what_to_fix() {
+    let (_, mut home) = (small(1), Home::new(""));
+    let run = |home: &Home, arguments: &[&str]| {
+        let output = home.command(arguments).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    };
     assert!(
-        Command::new("sh")
-            .arg("-c")
-            .arg(format!("kill -TERM {}", third.process.id()))
-            .status()
-            .unwrap()
-            .success()
+        matches!(run(&home, &["--version"]), (true, text) if text.starts_with("cuzk-daemon 0."))
     );
-    assert!(third.process.wait().unwrap().success());
-    assert!(!socket.exists());
+    let (passed, text) = run(&home, &["doctor", "--allow-dev-keys"]);
+    assert!(passed && text.contains("the budget is") && text.contains("wpost-2k"), "{text}");
+
+    home.params = home.path("circuits");
+    let (passed, text) = run(&home, &["doctor", "--device", "cpu"]);
+    assert!(!passed && text.contains("there is no key in") && text.contains("--params"), "{text}");
+    fs::write(home.params.join(window_key_name()), "a key").unwrap();
+    let (passed, text) = run(&home, &["doctor", "--device", "99"]);
+    assert!(
+        !passed && text.contains("there is no card 99") && text.contains("is not Filecoin's"),
+        "{text}"
+    );
 }

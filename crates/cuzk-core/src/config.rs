@@ -1,0 +1,52 @@
+use std::time::Duration;
+
+/// How to start an [`Engine`](crate::Engine). Start from the default and set fields.
+///
+/// The host's memory is budgeted in three parts, so that queued requests cannot take what a partition
+/// needs to end them. None is limited by default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most bytes that keys and partitions in flight hold together.
+    pub budget: u64,
+    /// The same for the partitions of express jobs. One that is larger counts against `budget`.
+    pub express_budget: u64,
+    /// The same for the jobs themselves. The background lane may fill three quarters of it, and the
+    /// deadline lane fifteen sixteenths.
+    pub request_budget: u64,
+    /// The most unfinished jobs in each [`Lane`](crate::Lane); 64 by default.
+    pub max_jobs: usize,
+    /// How many checks, and how many syntheses, each lane runs at once; 2 by default. It is also how far
+    /// synthesis runs ahead of a device.
+    pub synthesis_threads: usize,
+    /// Whether, within a priority, jobs whose key is on a device go before the others. It is the default.
+    pub group_by_key: bool,
+    /// After this many later jobs have overtaken the oldest, it goes before all but express jobs; 16 by
+    /// default.
+    pub max_overtakes: usize,
+    /// How long a key's host copy is unused before a key of the same priority may take its place; five
+    /// minutes by default. A higher priority never waits for that.
+    pub eviction_min_idle: Duration,
+    /// How long a job waits for a device that is short of memory; a minute by default.
+    pub memory_wait: Duration,
+    /// How long a device stays out of service after three faults in a row; ten minutes by default. The
+    /// last device in service stays in.
+    pub rest: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            budget: u64::MAX,
+            express_budget: u64::MAX,
+            request_budget: u64::MAX,
+            max_jobs: 64,
+            synthesis_threads: 2,
+            group_by_key: true,
+            max_overtakes: 16,
+            eviction_min_idle: Duration::from_secs(300),
+            memory_wait: Duration::from_secs(60),
+            rest: Duration::from_secs(600),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the engine drives: devices, and the store of their keys.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use crate::Job;
+
+/// Something that proves partitions.
+pub trait Device<J: Job>: Send + Sync + 'static {
+    /// How many threads call [`prove`](Self::prove) at once, beside one for express jobs. With two, one
+    /// can stage its partition while the other computes.
+    fn workers(&self) -> usize {
+        2
+    }
+
+    /// Its memory for keys and for working, in bytes.
+    fn room(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// How long a call to `prove` may take before the device counts as hung. Loading or unloading a key
+    /// may take 15 times as long. By default there is no limit.
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Puts an open key on the device. Once `stop` is set the key is no longer wanted, and any error
+    /// will do.
+    fn load(&self, key: J::Key, stop: &AtomicBool) -> Result<(), Fault<J::Error>> {
+        let _ = (key, stop);
+        Ok(())
+    }
+
+    /// Frees a key that no call is using.
+    fn unload(&self, key: J::Key) {
+        let _ = key;
+    }
+
+    /// Proves one partition. The job's key is loaded.
+    fn prove(&self, job: &J, work: &J::Work) -> Result<J::Output, Fault<J::Error>>;
+}
+
+/// A device's error, by what should follow.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Fault<E> {
+    /// The job or its key is at fault, and the job fails.
+    Job(E),
+    /// The device is short of memory that it should have. It gives up its other keys, and the job tries
+    /// again for [`Config::memory_wait`](crate::Config::memory_wait).
+    Full(E),
+    /// The device failed this once. The step is tried again, on another device if there is one.
+    Device(E),
+    /// The device cannot be used again. Its work moves to the others.
+    Fatal(E),
+}
+
+impl<E> Fault<E> {
+    pub(crate) fn map<F>(self, convert: impl FnOnce(E) -> F) -> Fault<F> {
+        match self {
+            Self::Job(error) => Fault::Job(convert(error)),
+            Self::Full(error) => Fault::Full(convert(error)),
+            Self::Device(error) => Fault::Device(convert(error)),
+            Self::Fatal(error) => Fault::Fatal(convert(error)),
+        }
+    }
+}
+
+/// The host's side of the keys. A key is opened before any other use, and closed after the last.
+///
+/// `()` is the store for jobs without keys.
+pub trait KeyStore<J: Job>: Send + Sync + 'static {
+    /// Finds and checks a key. An error fails the job that asked for it.
+    fn open(&self, key: J::Key) -> Result<KeySizes, J::Error>;
+
+    /// Copies a key into host memory, from where devices load it faster. The engine asks for this when
+    /// the keys in use do not fit a device together. After an error it goes on without the copy.
+    fn fetch(&self, key: J::Key) -> Result<(), J::Error>;
+
+    /// Frees that copy.
+    fn discard(&self, key: J::Key);
+
+    /// Frees all that the host holds of a key.
+    fn close(&self, key: J::Key);
+}
+
+impl<J: Job> KeyStore<J> for () {
+    fn open(&self, _: J::Key) -> Result<KeySizes, J::Error> {
+        Ok(KeySizes::default())
+    }
+
+    fn fetch(&self, _: J::Key) -> Result<(), J::Error> {
+        Ok(())
+    }
+
+    fn discard(&self, _: J::Key) {}
+
+    fn close(&self, _: J::Key) {}
+}
+
+/// The memory that a key takes, in bytes. Start from the default, which is none, and set fields.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct KeySizes {
+    /// Of a device's [`room`](Device::room). A key that takes none is never unloaded for another.
+    pub device: u64,
+    /// Of that room while it proves. Keys on one device share their working memory.
+    pub working: u64,
+    /// On the host, from its first load until it is closed.
+    pub host: u64,
+    /// On the host, for a copy. If it is 0, none is made.
+    pub copy: u64,
+}

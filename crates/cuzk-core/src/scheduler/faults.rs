@@ -1,0 +1,169 @@
+//! Which devices a job may use, and what follows when one fails.
+
+use std::time::{Duration, Instant};
+
+use super::Scheduler;
+use super::state::{Entry, KeyState, Placement, Service, Shortage, Station, Step};
+use crate::task::Failed;
+use crate::{Failure, Fault, Job, JobId};
+
+/// How often a step is tried before faults end its job.
+const ATTEMPTS: usize = 3;
+/// The faults in a row that take a device out of service.
+const STRIKES: usize = 3;
+/// A key's load may take this many times a device's patience.
+const LOAD_PATIENCE: u32 = 15;
+/// How many times a job tries a device that is short of memory.
+const SHORTAGE_TRIES: u32 = 60;
+
+impl<J: Job> Scheduler<J> {
+    /// The room that a job's key needs, or 0 until that is known.
+    fn room_needed(&self, entry: &Entry<J>) -> u64 {
+        let sizes = self.keys.get(&entry.key()).map(KeyState::sizes).unwrap_or_default();
+        sizes.device.saturating_add(sizes.working)
+    }
+
+    /// Whether a device is at a job's disposal, whatever its size.
+    fn is_open_to(&self, entry: &Entry<J>, device: usize) -> bool {
+        self.stations[device].in_service()
+            && entry.of.terms.device.is_none_or(|only| only == device)
+            && entry.trouble.short_on.get(&device).is_none_or(|shortage| shortage.retry.is_some())
+    }
+
+    fn is_candidate(&self, entry: &Entry<J>, device: usize) -> bool {
+        self.is_open_to(entry, device) && self.room_needed(entry) <= self.stations[device].room
+    }
+
+    fn has_failed_everywhere(&self, entry: &Entry<J>) -> bool {
+        (0..self.stations.len()).all(|device| {
+            entry.trouble.failed_on.contains(&device) || !self.is_candidate(entry, device)
+        })
+    }
+
+    /// A job avoids the devices that have failed it, while there are others.
+    pub(super) fn is_eligible(&self, entry: &Entry<J>, device: usize) -> bool {
+        self.is_candidate(entry, device)
+            && (!entry.trouble.failed_on.contains(&device) || self.has_failed_everywhere(entry))
+    }
+
+    fn check_devices(&self, entry: &Entry<J>) -> Result<(), Failed<J>> {
+        let open = (0..self.stations.len()).filter(|&device| self.is_open_to(entry, device));
+        match (self.room_needed(entry), open.map(|device| self.stations[device].room).max()) {
+            (_, None) => Err(Failure::NoDevice),
+            (needed, Some(room)) if needed > room => Err(Failure::KeyTooLarge { needed, room }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn fail_hopeless_jobs(&mut self) {
+        let hopeless = self.jobs.iter().filter_map(|(&id, entry)| {
+            let plan = entry.plan()?;
+            Some((id, self.check_devices(entry).and(self.check_budget(entry, plan)).err()?))
+        });
+        for (id, failure) in Vec::from_iter(hopeless) {
+            self.fail(id, failure);
+        }
+    }
+
+    /// Gives up on hung devices, and ends rests.
+    pub(super) fn watch_devices(&mut self, now: Instant) {
+        for device in 0..self.stations.len() {
+            if let Some(patience) = self.exceeded_patience(device, now) {
+                self.lose(device, format!("a call has not returned in {patience:?}"));
+            }
+        }
+        let none_left = !self.stations.iter().any(Station::in_service);
+        for (device, station) in self.stations.iter_mut().enumerate() {
+            if matches!(station.service, Service::RestingUntil(end) if none_left || end <= now) {
+                tracing::info!(device, "the device is back in service, until its next fault");
+                (station.service, station.strikes) = (Service::In, STRIKES - 1);
+            }
+        }
+    }
+
+    fn exceeded_patience(&self, index: usize, now: Instant) -> Option<Duration> {
+        let (station, patience) = (&self.stations[index], self.stations[index].patience?);
+        let proofs = self.flights.values().filter_map(|flight| match flight.step {
+            Step::Proving { device, since } if device == index => Some((since, patience)),
+            _ => None,
+        });
+        let moves = station.keys.values().filter_map(|placement| match *placement {
+            Placement::Loading { since, .. } | Placement::Unloading { since } => {
+                Some((since, patience.saturating_mul(LOAD_PATIENCE)))
+            }
+            Placement::Loaded => None,
+        });
+        proofs.chain(moves).find(|&(since, limit)| now - since > limit).map(|(_, limit)| limit)
+    }
+
+    /// Takes a device out of service for good. Its partitions are synthesised again for the others.
+    fn lose(&mut self, device: usize, reason: String) {
+        tracing::error!(device, reason, "the device is out of service");
+        let station = &mut self.stations[device];
+        (station.service, station.faults) = (Service::Lost(reason), station.faults + 1);
+        station.keys.clear();
+        station.keep.clear();
+        for flight in self.flights.values_mut().filter(|flight| flight.is_on(device)) {
+            flight.step = Step::Stranded;
+            if let Some(entry) = self.jobs.get_mut(&flight.job) {
+                entry.waiting.insert(flight.partition);
+            }
+        }
+    }
+
+    /// Handles a device's error in a job's partition, or with `None` in loading its key.
+    pub(super) fn handle_fault(
+        &mut self,
+        (id, partition): (JobId, Option<usize>),
+        device: usize,
+        fault: Fault<Failed<J>>,
+        now: Instant,
+    ) {
+        match fault {
+            Fault::Job(failure) => self.fail(id, failure),
+            Fault::Full(failure) => self.wait_for_memory(id, device, failure, now),
+            Fault::Fatal(failure) => self.lose(device, failure.to_string()),
+            Fault::Device(failure) => {
+                tracing::warn!(device, error = %failure, "the device failed");
+                if self.blame((id, partition), device, now).is_some() {
+                    self.fail(id, failure);
+                }
+            }
+        }
+    }
+
+    /// Counts a fault against a device. Returns the number of attempts if the job should now give up.
+    pub(super) fn blame(
+        &mut self,
+        (id, partition): (JobId, Option<usize>),
+        device: usize,
+        now: Instant,
+    ) -> Option<usize> {
+        let in_service = self.stations.iter().filter(|station| station.in_service()).count();
+        let station = &mut self.stations[device];
+        (station.faults, station.strikes) = (station.faults + 1, station.strikes + 1);
+        if station.strikes >= STRIKES && station.in_service() && in_service > 1 {
+            tracing::error!(device, rest = ?self.config.rest, "the device keeps failing, and leaves service");
+            station.service = Service::RestingUntil(now + self.config.rest);
+        }
+
+        let trouble = &mut self.jobs.get_mut(&id)?.trouble;
+        trouble.failed_on.insert(device);
+        let attempts =
+            *trouble.faults.entry(partition).and_modify(|count| *count += 1).or_insert(1);
+        (attempts >= ATTEMPTS && self.has_failed_everywhere(&self.jobs[&id])).then_some(attempts)
+    }
+
+    fn wait_for_memory(&mut self, id: JobId, device: usize, failure: Failed<J>, now: Instant) {
+        let (wait, Some(entry)) = (self.config.memory_wait, self.jobs.get_mut(&id)) else { return };
+        self.stations[device].crowded = true;
+        let shortage = entry.trouble.short_on.entry(device).or_insert_with(|| {
+            tracing::warn!(device, error = %failure, "waiting for the device's memory");
+            Shortage { since: now, retry: None }
+        });
+        shortage.retry = (now - shortage.since < wait).then(|| now + wait / SHORTAGE_TRIES);
+        if self.check_devices(&self.jobs[&id]).is_err() {
+            self.fail(id, failure);
+        }
+    }
+}

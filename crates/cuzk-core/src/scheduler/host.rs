@@ -1,0 +1,133 @@
+//! The steps on the host: checks, opening and closing keys, and synthesis.
+
+use std::time::Instant;
+
+use super::Scheduler;
+use super::state::{Check, Fate, Flight, HostCopy, KeyState, Step};
+use crate::task::Task;
+use crate::{Job, JobId, Plan};
+
+impl<J: Job> Scheduler<J> {
+    /// Starts each job's next steps. Once a job waits for memory, none after it gets any: or a large one
+    /// might wait for ever.
+    pub(super) fn serve_on_host(&mut self, order: &[JobId], now: Instant) {
+        let mut memory_is_open = true;
+        for (rank, id) in order.iter().enumerate() {
+            let Some(entry) = self.jobs.get_mut(id) else { continue };
+            let checks = &mut self.checks[entry.lane() as usize];
+            match entry.check {
+                Check::Waiting if *checks < self.config.synthesis_threads => {
+                    (entry.check, *checks) = (Check::Running, *checks + 1);
+                    let of = entry.of.clone();
+                    self.start(Task::Check(of));
+                }
+                Check::Waiting | Check::Running => {}
+                Check::Passed(plan) => match (self.open_key(*id, now), plan.partitions) {
+                    (false, _) => {}
+                    (true, 0) => self.finish(*id),
+                    (true, _) => self.advance(&order[..=rank], plan, &mut memory_is_open, now),
+                },
+            }
+        }
+    }
+
+    /// Whether a job's key is open and stays so. If nothing is known of the key, this opens it.
+    fn open_key(&mut self, id: JobId, now: Instant) -> bool {
+        let of = self.jobs[&id].of.clone();
+        if let Some(state) = self.keys.get(&of.terms.key) {
+            return state.sizes.is_some() && state.fate == Fate::Stays;
+        }
+        let state = KeyState {
+            sizes: None,
+            charged: false,
+            copy: HostCopy::None,
+            fate: Fate::Stays,
+            priority: of.terms.priority,
+            last_used: now,
+            watchers: Vec::new(),
+        };
+        self.keys.insert(of.terms.key, state);
+        self.start(Task::Open(of));
+        false
+    }
+
+    /// Gets memory for the last of `front`, the jobs that go first: for its key, for a copy of that, and
+    /// for its partitions.
+    fn advance(&mut self, front: &[JobId], plan: Plan, memory_is_open: &mut bool, now: Instant) {
+        let id = front[front.len() - 1];
+        let key = self.jobs[&id].key();
+        let mut reserve = |this: &mut Self, bytes| {
+            *memory_is_open &= bytes == 0 || (*memory_is_open && this.make_room(bytes, front));
+            bytes == 0 || *memory_is_open
+        };
+        if !self.keys[&key].charged {
+            if !reserve(self, self.keys[&key].sizes().host) {
+                return;
+            }
+            self.keys.entry(key).and_modify(|state| state.charged = true);
+            self.unsettled = true;
+        }
+        if self.wants_copy(key, now) {
+            if self.clear_way_for_copy(key, now) && reserve(self, self.keys[&key].sizes().copy) {
+                self.keys.entry(key).and_modify(|state| state.copy = HostCopy::Fetching);
+                self.start(Task::Fetch(self.jobs[&id].of.clone()));
+            }
+            return;
+        }
+
+        let reserved = self.is_reserved(&self.jobs[&id], plan);
+        while self.may_synthesize(front)
+            && match reserved {
+                true => self.express_bytes() + plan.partition_bytes <= self.config.express_budget,
+                false => reserve(self, plan.partition_bytes),
+            }
+        {
+            self.synthesize(id, plan.partition_bytes, reserved, now);
+        }
+    }
+
+    /// Partitions of jobs further back do not count against the lookahead, so that an urgent job takes
+    /// the next slot on a device.
+    fn may_synthesize(&self, front: &[JobId]) -> bool {
+        let entry = &self.jobs[&front[front.len() - 1]];
+        if entry.waiting.is_empty() {
+            return false;
+        }
+        let (takers, threads) = (self.takers(entry).count(), self.config.synthesis_threads);
+        let in_lane = || self.flights.values().filter(|flight| flight.lane == entry.lane());
+        let running = in_lane().filter(|flight| matches!(flight.step, Step::Synthesizing));
+        let ahead = in_lane().filter(|flight| {
+            flight.awaits_device() && flight.key == entry.key() && front.contains(&flight.job)
+        });
+        takers > 0 && running.count() < threads && ahead.count() < threads + takers - 1
+    }
+
+    fn synthesize(&mut self, job: JobId, bytes: u64, reserved: bool, now: Instant) {
+        let Some(entry) = self.jobs.get_mut(&job) else { return };
+        let Some(partition) = entry.waiting.pop_first() else { return };
+        entry.started.get_or_insert(now);
+        let (key, lane, step) = (entry.key(), entry.lane(), Step::Synthesizing);
+        self.last_flight += 1;
+        let flight = Flight { job, key, lane, partition, bytes, reserved, step };
+        self.flights.insert(self.last_flight, flight);
+        if let Some(part) = self.part(self.last_flight) {
+            self.start(Task::Synthesize(part));
+        }
+    }
+
+    pub(super) fn close_doomed_keys(&mut self) {
+        let is_unused = |key: J::Key, state: &KeyState| {
+            let mut flights = self.flights.values().filter(|flight| flight.key == key);
+            state.sizes.is_some()
+                && !matches!(state.copy, HostCopy::Fetching | HostCopy::Discarding { .. })
+                && flights.all(|flight| matches!(flight.step, Step::Stranded))
+                && self.stations.iter().all(|station| !station.keys.contains_key(&key))
+        };
+        let doomed = self.keys.iter().filter(|(_, state)| state.fate == Fate::Doomed);
+        let unused = doomed.filter_map(|(&key, state)| is_unused(key, state).then_some(key));
+        for key in Vec::from_iter(unused) {
+            self.keys.entry(key).and_modify(|state| state.fate = Fate::Closing);
+            self.start(Task::Close(key));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The scheduler's whole state, and its decisions.
+//!
+//! It has no threads and no clock, and calls no job or device. Each call to [`Scheduler::poll`] works out
+//! afresh what should happen and returns tasks; what comes of them goes to [`Scheduler::complete`].
+
+mod copies;
+mod events;
+mod faults;
+mod host;
+mod memory;
+mod placement;
+mod report;
+#[cfg(test)]
+mod simulation;
+mod state;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use crate::task::{Admitted, Charge, Failed, FlightId, Outcome, Part, Task};
+use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Lane, Terms};
+use state::{Check, Entry, Flight, KeyState, Service, Station};
+
+pub(crate) struct Scheduler<J: Job> {
+    config: Config,
+    jobs: BTreeMap<JobId, Entry<J>>,
+    flights: BTreeMap<FlightId, Flight<J>>,
+    keys: BTreeMap<J::Key, KeyState>,
+    stations: Vec<Station<J::Key>>,
+    /// The checks under way in each lane.
+    checks: [usize; 3],
+    request_bytes: Arc<AtomicU64>,
+    last_job: u64,
+    last_flight: FlightId,
+    /// What the next poll returns.
+    tasks: Vec<Task<J>>,
+    /// Whether a decision has been made that others may follow from.
+    unsettled: bool,
+    stopping: bool,
+}
+
+impl<J: Job> Scheduler<J> {
+    pub(crate) fn new(mut config: Config, devices: &[Arc<dyn Device<J>>]) -> Self {
+        config.synthesis_threads = config.synthesis_threads.max(1);
+        let station = |device: &Arc<dyn Device<J>>| Station {
+            workers: device.workers().max(1),
+            room: device.room(),
+            patience: device.patience(),
+            service: Service::In,
+            strikes: 0,
+            faults: 0,
+            proved: 0,
+            calls: 0,
+            keys: BTreeMap::new(),
+            keep: Vec::new(),
+            working: 0,
+            crowded: false,
+        };
+        Self {
+            config,
+            jobs: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            stations: devices.iter().map(station).collect(),
+            checks: [0; 3],
+            request_bytes: Arc::default(),
+            last_job: 0,
+            last_flight: 0,
+            tasks: Vec::new(),
+            unsettled: false,
+            stopping: false,
+        }
+    }
+
+    /// Queues a job that [`Self::admit`] has let in.
+    pub(crate) fn push(
+        &mut self,
+        job: J,
+        terms: Terms<J::Key>,
+        reply: mpsc::Sender<Outcome<J>>,
+        now: Instant,
+    ) -> JobId {
+        self.last_job += 1;
+        let (id, charge) =
+            (JobId(self.last_job), Charge::new(&self.request_bytes, terms.request_bytes));
+        let entry = Entry {
+            of: Arc::new(Admitted { job, id, terms, charge }),
+            reply,
+            check: Check::Waiting,
+            waiting: Default::default(),
+            outputs: Default::default(),
+            submitted: now,
+            keyless: None,
+            started: None,
+            times: Default::default(),
+            overtaken: 0,
+            trouble: Default::default(),
+        };
+        self.jobs.insert(id, entry);
+        id
+    }
+
+    pub(crate) fn cancel(&mut self, id: JobId) -> Option<bool> {
+        let started = self.jobs.get(&id)?.started.is_some();
+        self.fail(id, Failure::Cancelled);
+        Some(started)
+    }
+
+    /// The channel hangs up when the key is closed.
+    pub(crate) fn evict(&mut self, key: J::Key) -> Result<mpsc::Receiver<()>, InUse> {
+        let (jobs, (watcher, closed)) = (self.jobs_of(key).count(), mpsc::channel());
+        if jobs > 0 {
+            return Err(InUse { jobs });
+        }
+        if let Some(state) = self.keys.get_mut(&key) {
+            state.doom();
+            state.watchers.push(watcher);
+        }
+        Ok(closed)
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.stopping = true;
+        while let Some(&id) = self.jobs.keys().next() {
+            self.fail(id, Failure::Stopped);
+        }
+    }
+
+    /// The tasks that are on lost devices, and may never end.
+    pub(crate) fn abandoned_tasks(&self) -> usize {
+        self.stations.iter().filter(|station| station.is_lost()).map(|station| station.calls).sum()
+    }
+
+    /// The tasks to start now.
+    pub(crate) fn poll(&mut self, now: Instant) -> Vec<Task<J>> {
+        self.watch_devices(now);
+        self.unsettled = true;
+        while std::mem::take(&mut self.unsettled) {
+            self.fail_hopeless_jobs();
+            for device in 0..self.stations.len() {
+                self.plan_keys(device, now);
+            }
+            self.free_unwanted_partitions();
+            let order = self.order(|key| self.is_placed(key));
+            for device in 0..self.stations.len() {
+                self.move_keys(device, &order, now);
+                self.start_proofs(device, &order, now);
+            }
+            self.close_doomed_keys();
+            self.serve_on_host(&order, now);
+        }
+        std::mem::take(&mut self.tasks)
+    }
+
+    fn start(&mut self, task: Task<J>) {
+        self.tasks.push(task);
+        self.unsettled = true;
+    }
+
+    /// The jobs in the order of service, given which keys are at hand.
+    fn order(&self, at_hand: impl Fn(J::Key) -> bool) -> Vec<JobId> {
+        let mut order = Vec::from_iter(self.jobs.keys().copied());
+        order.sort_by_cached_key(|id| {
+            let entry = &self.jobs[id];
+            let overdue = entry.overtaken >= self.config.max_overtakes.max(1);
+            let grouped = !self.config.group_by_key || entry.is_choosy() || at_hand(entry.key());
+            Reverse((entry.lane() == Lane::Express, overdue, entry.of.terms.priority, grouped))
+        });
+        order
+    }
+
+    fn jobs_of(&self, key: J::Key) -> impl Iterator<Item = &Entry<J>> {
+        self.jobs.values().filter(move |entry| entry.key() == key)
+    }
+
+    /// A partition in flight, unless its job is over.
+    fn part(&self, flight: FlightId) -> Option<Part<J>> {
+        let Flight { job, partition, .. } = *self.flights.get(&flight)?;
+        Some(Part { of: self.jobs.get(&job)?.of.clone(), partition, flight })
+    }
+
+    fn fail(&mut self, id: JobId, failure: Failed<J>) {
+        if let Some(entry) = self.remove(id) {
+            self.start(Task::Reply(entry.of, entry.reply, Err(failure)));
+        }
+    }
+
+    fn finish(&mut self, id: JobId) {
+        let Some(Entry { of, reply, outputs, mut times, submitted, started, .. }) = self.remove(id)
+        else {
+            return;
+        };
+        let before_synthesis = started.unwrap_or(submitted) - submitted;
+        times.queue_wait = before_synthesis.saturating_sub(times.check + times.key_wait);
+        let outputs = outputs.into_values().collect();
+        self.start(Task::Reply(of, reply, Ok(Finished { outputs, times })));
+    }
+
+    /// Only the oldest job counts who overtakes it. If all did, a burst of urgent jobs would make a whole
+    /// backlog overdue at once.
+    fn remove(&mut self, id: JobId) -> Option<Entry<J>> {
+        let entry = self.jobs.remove(&id)?;
+        if entry.started.is_some() && entry.lane() != Lane::Express {
+            let mut earlier = self.jobs.range_mut(..id).map(|(_, earlier)| earlier);
+            if let Some(oldest) = earlier.find(|earlier| earlier.lane() != Lane::Express) {
+                oldest.overtaken += 1;
+            }
+        }
+        if self.jobs.is_empty() {
+            self.stations.iter_mut().for_each(|station| station.crowded = false);
+        }
+        Some(entry)
+    }
+}

@@ -1,0 +1,179 @@
+//! Which keys each device has, and which partitions it proves.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use super::Scheduler;
+use super::state::{Entry, Fate, HostCopy, KeyState, Placement, Station, Step};
+use crate::task::Task;
+use crate::{Job, JobId, Lane};
+
+impl<J: Job> Scheduler<J> {
+    pub(super) fn is_placed(&self, key: J::Key) -> bool {
+        self.stations.iter().any(|station| station.holds(key))
+    }
+
+    /// Whether these keys fit a device together. Any one alone is taken to.
+    pub(super) fn fit(
+        &self,
+        station: &Station<J::Key>,
+        keys: impl Iterator<Item = J::Key>,
+    ) -> bool {
+        let (mut count, mut bytes, mut working) = (0, 0u64, station.working);
+        for sizes in keys.map(|key| self.keys[&key].sizes()).filter(|sizes| sizes.device > 0) {
+            (count, bytes) = (count + 1, bytes.saturating_add(sizes.device));
+            working = working.max(sizes.working);
+        }
+        count <= 1 || (!station.crowded && bytes.saturating_add(working) <= station.room)
+    }
+
+    /// The devices that may prove a job and are to have its key.
+    pub(super) fn takers(&self, entry: &Entry<J>) -> impl Iterator<Item = usize> {
+        (0..self.stations.len()).filter(move |&device| {
+            self.stations[device].keep.contains(&entry.key()) && self.is_eligible(entry, device)
+        })
+    }
+
+    /// A device keeps the keys of its most urgent jobs, and then as many of its others as fit.
+    pub(super) fn plan_keys(&mut self, device: usize, now: Instant) {
+        let station = &self.stations[device];
+        let order = self.order(|key| station.holds(key));
+        let wanted = order.iter().map(|id| &self.jobs[id]).filter(|entry| {
+            self.unplaced_partitions(entry) > 0
+                && self.is_eligible(entry, device)
+                && self.keys.get(&entry.key()).is_some_and(|state| state.charged)
+                && (station.holds(entry.key()) || self.should_load(entry, device, now))
+        });
+        let stays_idle = |&key: &J::Key| match self.stopping {
+            true => station.has_loaded(key),
+            false => station.in_service() && station.holds(key),
+        };
+        let mut idle = Vec::from_iter(station.keys.keys().copied().filter(stays_idle));
+        idle.sort_by_key(|key| Reverse(self.keys[key].worth()));
+
+        let mut keep = Vec::new();
+        for key in wanted.map(Entry::key).chain(idle) {
+            let is_new = self.keys[&key].fate == Fate::Stays && !keep.contains(&key);
+            if is_new && self.fit(station, keep.iter().copied().chain([key])) {
+                keep.push(key);
+            }
+        }
+        self.stations[device].keep = keep;
+    }
+
+    fn unplaced_partitions(&self, entry: &Entry<J>) -> usize {
+        let in_flight = self.flights.values().filter(|flight| flight.job == entry.of.id);
+        entry.waiting.len() + in_flight.filter(|flight| flight.awaits_device()).count()
+    }
+
+    /// A device loads a key only if there is a partition for it to prove, after the devices that have the
+    /// key or would give up less for it.
+    fn should_load(&self, entry: &Entry<J>, device: usize, now: Instant) -> bool {
+        let (key, own_loss) = (entry.key(), self.loss(device, entry.key()));
+        let goes_first = |&other: &usize| {
+            self.stations[other].keep.contains(&key)
+                || (self.is_eligible(entry, other) && self.loss(other, key) < own_loss)
+        };
+        let ahead =
+            (0..self.stations.len()).filter(|&other| other != device).filter(goes_first).count();
+        let partitions = || self.jobs_of(key).map(|entry| self.unplaced_partitions(entry)).sum();
+        self.keys[&key].copy != HostCopy::Fetching
+            && !self.wants_copy(key, now)
+            && (ahead == 0 || entry.is_choosy() || ahead < partitions())
+    }
+
+    /// Whether a device would give up a key with jobs for this one, and whether it would give up any.
+    fn loss(&self, device: usize, key: J::Key) -> [bool; 2] {
+        let station = &self.stations[device];
+        let is_there =
+            |other: &J::Key| station.keys.contains_key(other) || station.keep.contains(other);
+        [true, false].map(|with_jobs| {
+            let counts = |other: &J::Key| {
+                is_there(other) && (!with_jobs || self.jobs_of(*other).next().is_some())
+            };
+            !self.fit(
+                station,
+                self.keys.keys().copied().filter(|other| *other == key || counts(other)),
+            )
+        })
+    }
+
+    /// Unloads what a device is not to keep, once its partitions there are done, and loads what fits.
+    pub(super) fn move_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
+        let station = &self.stations[device];
+        let leaving = station.keys.keys().copied().filter(|key| !station.keep.contains(key));
+        for key in Vec::from_iter(leaving) {
+            let in_use =
+                self.flights.values().any(|flight| flight.key == key && flight.is_on(device));
+            let station = &mut self.stations[device];
+            match &station.keys[&key] {
+                Placement::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
+                Placement::Loaded if !in_use => {
+                    station.keys.insert(key, Placement::Unloading { since: now });
+                    station.calls += 1;
+                    self.start(Task::Unload(key, device));
+                }
+                Placement::Loaded | Placement::Unloading { .. } => {}
+            }
+        }
+
+        for id in order {
+            let (station, Some(entry)) = (&self.stations[device], self.jobs.get(id)) else {
+                continue;
+            };
+            let (key, of) = (entry.key(), entry.of.clone());
+            if self.may_call(entry, device, now)
+                && !station.keys.contains_key(&key)
+                && self.fit(station, station.keys.keys().copied().chain([key]))
+            {
+                let (station, stop) = (&mut self.stations[device], Arc::<AtomicBool>::default());
+                station.keys.insert(key, Placement::Loading { since: now, stop: stop.clone() });
+                station.working = station.working.max(self.keys[&key].sizes().working);
+                station.calls += 1;
+                self.start(Task::Load(of, device, stop));
+            }
+        }
+    }
+
+    /// Fills a device's free slots with the most urgent of the ready partitions.
+    pub(super) fn start_proofs(&mut self, device: usize, order: &[JobId], now: Instant) {
+        let station = &self.stations[device];
+        let mut free = [station.workers, 1];
+        for flight in self.flights.values().filter(|flight| flight.is_on(device)) {
+            free[usize::from(flight.lane == Lane::Express)] -= 1;
+        }
+        let mut chosen = Vec::new();
+        for entry in order.iter().filter_map(|id| self.jobs.get(id)) {
+            let free = &mut free[usize::from(entry.lane() == Lane::Express)];
+            if *free > 0 && station.has_loaded(entry.key()) && self.may_call(entry, device, now) {
+                let ready = self.flights.iter().filter(|(_, flight)| {
+                    flight.job == entry.of.id && matches!(flight.step, Step::Ready(_))
+                });
+                let before = chosen.len();
+                chosen.extend(ready.filter_map(|(&flight, _)| self.part(flight)).take(*free));
+                *free -= chosen.len() - before;
+            }
+        }
+        for part in chosen {
+            let flight = self.flights.get_mut(&part.flight);
+            let step = Step::Proving { device, since: now };
+            let Some(work) = flight.and_then(|flight| flight.take_work(step)) else { continue };
+            self.keys.entry(part.of.terms.key).and_modify(|state: &mut KeyState| {
+                (state.priority, state.last_used) = (part.of.terms.priority, now);
+            });
+            self.stations[device].calls += 1;
+            self.start(Task::Prove(part, work, device));
+        }
+    }
+
+    /// Whether a device may load or prove for a job now.
+    fn may_call(&self, entry: &Entry<J>, device: usize, now: Instant) -> bool {
+        let shortage = entry.trouble.short_on.get(&device);
+        entry.plan().is_some()
+            && self.stations[device].keep.contains(&entry.key())
+            && self.is_eligible(entry, device)
+            && shortage.is_none_or(|shortage| shortage.retry.is_some_and(|retry| retry <= now))
+    }
+}

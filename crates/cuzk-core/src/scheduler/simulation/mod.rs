@@ -1,0 +1,230 @@
+//! The scheduler under a random load, on one thread and a simulated clock. A seed decides everything.
+
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::Scheduler;
+use crate::task::{Event, Outcome, Resources, Task};
+use crate::{Config, Device, Failure, Health, JobId, Memory, Plan, Priority, Terms};
+use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, Shared, World};
+
+/// A task takes effect at one random time, and is reported at a later one.
+enum Pending {
+    Task(Task<FakeJob>),
+    Event(Event<FakeJob>),
+}
+
+struct Accepted {
+    id: JobId,
+    number: usize,
+    partitions: usize,
+    outcome: mpsc::Receiver<Outcome<FakeJob>>,
+}
+
+struct Simulation {
+    rng: ChaCha8Rng,
+    world: Shared,
+    resources: Resources<FakeJob>,
+    scheduler: Scheduler<FakeJob>,
+    now: Instant,
+    pending: BTreeMap<(Instant, u64), Pending>,
+    /// The device whose proofs do not return for ten minutes.
+    hung: Option<usize>,
+    accepted: Vec<Accepted>,
+}
+
+impl Simulation {
+    fn new(seed: u64, budget: u64) -> Self {
+        let config = Config {
+            budget,
+            express_budget: 4,
+            request_budget: 200,
+            max_jobs: 20,
+            ..Config::default()
+        };
+        let (open, charged, copied, loaded, lost, violations) = Default::default();
+        let (rng, doomed, work_bytes) = (ChaCha8Rng::seed_from_u64(!seed), None, 0);
+        let world = World {
+            rng,
+            config: config.clone(),
+            work_bytes,
+            open,
+            charged,
+            copied,
+            loaded,
+            lost,
+            doomed,
+            violations,
+        };
+        let world = Arc::new(Mutex::new(world));
+        let device = |index| Arc::new(FakeDevice(world.clone(), index)) as Arc<dyn Device<FakeJob>>;
+        let devices = Vec::from_iter((0..ROOMS.len()).map(device));
+        Self {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            scheduler: Scheduler::new(config, &devices),
+            resources: Resources { store: Arc::new(FakeStore(world.clone())), devices },
+            world,
+            now: Instant::now(),
+            pending: BTreeMap::new(),
+            hung: None,
+            accepted: Vec::new(),
+        }
+    }
+
+    fn delay(&mut self, pending: Pending, at_least: Duration) {
+        let at = self.now + at_least + Duration::from_millis(self.rng.gen_range(0..300));
+        self.pending.insert((at, self.rng.r#gen()), pending);
+    }
+
+    fn poll(&mut self) {
+        for task in self.scheduler.poll(self.now) {
+            let hangs = matches!(task, Task::Prove(.., device) if Some(device) == self.hung);
+            self.delay(Pending::Task(task), Duration::from_secs(if hangs { 600 } else { 0 }));
+        }
+        let (memory, mut world) = (self.scheduler.memory(), self.world.lock());
+        assert!(memory.requests <= world.config.request_budget);
+        assert!(
+            memory.keys + memory.partitions <= world.config.budget + world.config.express_budget
+        );
+        assert_eq!(world.violations, [""; 0]);
+        let stations = self.scheduler.stations.iter().enumerate();
+        world.lost =
+            stations.filter(|(_, station)| station.is_lost()).map(|(index, _)| index).collect();
+    }
+
+    fn run_for(&mut self, time: Duration) {
+        let end = self.now + time;
+        self.poll();
+        while let Some(next) = self.pending.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = next.key().0;
+            match next.remove() {
+                Pending::Task(task) => {
+                    self.delay(Pending::Event(task.run(&self.resources)), Duration::ZERO)
+                }
+                Pending::Event(event) => {
+                    self.scheduler.complete(event, Duration::ZERO, self.now);
+                    self.poll();
+                }
+            }
+        }
+        self.now = end;
+    }
+
+    /// Returns whether the job was accepted.
+    fn submit(&mut self, number: usize) -> bool {
+        let rng = &mut self.rng;
+        let mut terms = Terms::new([0, 0, 0, 1, 1, 1, 1, 2, 2, 3][rng.gen_range(0..10)]);
+        terms.priority = [Priority::Low, Priority::Normal, Priority::High, Priority::Critical]
+            [rng.gen_range(0..4)];
+        terms.express = terms.key == 0 && rng.gen_bool(0.9);
+        terms.request_bytes = rng.gen_range(0..12);
+        let mut plan = Plan::new(rng.gen_range(0..6), rng.gen_range(0..7));
+        plan.released_bytes = terms.request_bytes / 2;
+        match rng.gen_range(0..100) {
+            0 => terms.key = KEYS.len() - 1,
+            1 => plan.partition_bytes = rng.gen_range(0..200),
+            2 => terms.device = Some(rng.gen_range(0..ROOMS.len())),
+            _ => {}
+        }
+        if self.scheduler.admit(&terms).is_err() {
+            return false;
+        }
+        let (job, (reply, outcome)) = (
+            FakeJob { world: self.world.clone(), number, terms: terms.clone(), plan },
+            mpsc::channel(),
+        );
+        let id = self.scheduler.push(job, terms, reply, self.now);
+        self.accepted.push(Accepted { id, number, partitions: plan.partitions, outcome });
+        true
+    }
+
+    fn run_jobs(&mut self, count: usize) {
+        for number in 0..count {
+            let since = self.now;
+            while !self.submit(number) {
+                self.run_for(Duration::from_secs(1));
+                assert!(
+                    self.now - since < Duration::from_secs(3600),
+                    "stuck: {:#?}",
+                    self.scheduler.status()
+                );
+            }
+            match self.rng.gen_range(0..40) {
+                0..3 => {
+                    let recent = number.saturating_sub(self.rng.gen_range(0..8));
+                    self.scheduler.cancel(self.accepted[recent].id);
+                }
+                3 => drop(self.scheduler.evict(self.rng.gen_range(0..KEYS.len()))),
+                _ => {}
+            }
+            self.hung = (number > count / 2).then_some(1);
+            self.world.lock().doomed = (number > count * 3 / 4).then_some(2);
+            // Calm spells and rushes alternate.
+            let gap = self.rng.gen_range(0..if number / 100 % 2 == 0 { 3000 } else { 200 });
+            self.run_for(Duration::from_millis(gap));
+        }
+    }
+
+    fn settle(&mut self) {
+        (0..3600).for_each(|_| self.run_for(Duration::from_secs(1)));
+        assert!(
+            self.pending.is_empty() && self.scheduler.jobs.is_empty(),
+            "{:#?}",
+            self.scheduler.status()
+        );
+    }
+}
+
+fn name_of(failure: &Failure<String>) -> String {
+    format!("{failure:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+}
+
+#[test]
+fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() {
+    let mut endings = BTreeMap::<String, usize>::new();
+    // From room for one key's host memory and a partition, to room for every copy.
+    for (seed, budget) in [(1, 48), (2, 70), (3, 120), (4, 160), (5, 250)] {
+        let mut simulation = Simulation::new(seed, budget);
+        simulation.run_jobs(2000);
+        simulation.settle();
+        (0..KEYS.len()).for_each(|key| drop(simulation.scheduler.evict(key).unwrap()));
+        simulation.settle();
+
+        let (status, world) = (simulation.scheduler.status(), simulation.world.lock());
+        assert_eq!((status.memory, status.keys.len()), (Memory::default(), 0));
+        assert!(
+            simulation.scheduler.flights.is_empty()
+                && world.open.is_empty()
+                && world.work_bytes == 0
+        );
+        let lost = status.devices.iter().map(|device| matches!(device.health, Health::Lost(_)));
+        assert_eq!(Vec::from_iter(lost), [false, true, true, false]);
+        // The simulation, the store and the devices hold it, and no job does.
+        assert_eq!(Arc::strong_count(&simulation.world), 2 + ROOMS.len());
+
+        for Accepted { number, partitions, outcome, .. } in &simulation.accepted {
+            let ending = outcome.try_recv().unwrap().map(|finished| {
+                assert_eq!(
+                    finished.outputs,
+                    Vec::from_iter((0..*partitions).map(|k| (*number, k)))
+                );
+            });
+            assert_eq!(outcome.try_recv().err(), Some(mpsc::TryRecvError::Disconnected));
+            *endings
+                .entry(ending.map_or_else(|failure| name_of(&failure), |()| "Proved".into()))
+                .or_default() += 1;
+        }
+    }
+    assert_eq!(endings.values().sum::<usize>(), 10_000);
+    assert!(endings["Proved"] > 8500, "{endings:?}");
+    for ending in ["Cancelled", "Job", "KeyTooLarge", "NoDevice", "OverBudget", "Panicked"] {
+        assert!(endings.contains_key(ending), "{endings:?}");
+    }
+}

@@ -1,0 +1,207 @@
+//! Jobs, devices and a key store that do no work, fail at random, and check what is asked of them.
+
+use std::collections::BTreeSet;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rand::Rng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Config, Device, Fault, Job, KeySizes, KeyStore, Plan, Terms};
+
+/// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, and key 4 fits none.
+pub(super) const KEYS: [KeySizes; 5] = [
+    KeySizes { device: 0, working: 0, host: 0, copy: 0 },
+    KeySizes { device: 44, working: 15, host: 3, copy: 44 },
+    KeySizes { device: 57, working: 19, host: 5, copy: 57 },
+    KeySizes { device: 32, working: 15, host: 40, copy: 32 },
+    KeySizes { device: 200, working: 1, host: 1, copy: 0 },
+];
+pub(super) const ROOMS: [u64; 4] = [80, 80, 100, 60];
+
+pub(super) struct World {
+    pub(super) rng: ChaCha8Rng,
+    pub(super) config: Config,
+    pub(super) work_bytes: u64,
+    pub(super) open: BTreeSet<usize>,
+    /// The keys that take host memory, as their first load has been made.
+    pub(super) charged: BTreeSet<usize>,
+    pub(super) copied: BTreeSet<usize>,
+    pub(super) loaded: [BTreeSet<usize>; ROOMS.len()],
+    /// Those that the scheduler has given up on, and whose late calls are not judged.
+    pub(super) lost: BTreeSet<usize>,
+    /// The device whose next proof is a fatal fault.
+    pub(super) doomed: Option<usize>,
+    /// A panic in a call would only fail its job.
+    pub(super) violations: Vec<String>,
+}
+
+impl World {
+    fn require(&mut self, holds: bool, rule: &str) {
+        if !holds {
+            self.violations.push(rule.into());
+        }
+    }
+
+    fn check_budget(&mut self) {
+        let keys = self.charged.iter().map(|&key| KEYS[key].host);
+        let keys: u64 = keys.chain(self.copied.iter().map(|&key| KEYS[key].copy)).sum();
+        let budget = self.config.budget + self.config.express_budget;
+        self.require(keys + self.work_bytes <= budget, "the budget holds");
+    }
+
+    /// Now and then, an error or a panic.
+    fn mishap(&mut self) -> Result<(), String> {
+        match self.rng.gen_range(0..400) {
+            0 => Err("an error".into()),
+            1 => resume_unwind(Box::new("a panic")),
+            _ => Ok(()),
+        }
+    }
+
+    fn device_mishap(&mut self) -> Result<(), Fault<String>> {
+        match self.rng.gen_range(0..100) {
+            0 => Err(Fault::Device("a fault".into())),
+            1 => Err(Fault::Full("no memory".into())),
+            _ => self.mishap().map_err(Fault::Job),
+        }
+    }
+}
+
+pub(super) type Shared = Arc<Mutex<World>>;
+
+pub(super) struct FakeJob {
+    pub(super) world: Shared,
+    pub(super) number: usize,
+    pub(super) terms: Terms<usize>,
+    pub(super) plan: Plan,
+}
+
+pub(super) struct Work {
+    world: Shared,
+    bytes: u64,
+    partition: usize,
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        self.world.lock().work_bytes -= self.bytes;
+    }
+}
+
+impl Job for FakeJob {
+    type Key = usize;
+    type Work = Work;
+    type Output = (usize, usize);
+    type Error = String;
+
+    fn terms(&self) -> Terms<usize> {
+        self.terms.clone()
+    }
+
+    fn check(&self) -> Result<Plan, String> {
+        self.world.lock().mishap().map(|()| self.plan)
+    }
+
+    fn synthesize(&self, partition: usize) -> Result<Work, String> {
+        let (mut world, bytes) = (self.world.lock(), self.plan.partition_bytes);
+        let is_open = world.open.contains(&self.terms.key);
+        world.require(is_open, "a key is open for synthesis");
+        world.mishap()?;
+        world.work_bytes += bytes;
+        world.check_budget();
+        Ok(Work { world: self.world.clone(), bytes, partition })
+    }
+
+    fn verify(&self, partition: usize, _: &Work, output: &(usize, usize)) -> Result<bool, String> {
+        self.world.lock().mishap().map(|()| *output == (self.number, partition))
+    }
+}
+
+pub(super) struct FakeDevice(pub(super) Shared, pub(super) usize);
+
+impl Device<FakeJob> for FakeDevice {
+    fn room(&self) -> u64 {
+        ROOMS[self.1]
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        Some(Duration::from_secs(60))
+    }
+
+    fn load(&self, key: usize, stop: &AtomicBool) -> Result<(), Fault<String>> {
+        let mut world = self.0.lock();
+        if stop.load(Ordering::Relaxed) || world.lost.contains(&self.1) {
+            return Err(Fault::Job("stopped".into()));
+        }
+        world.device_mishap()?;
+        let is_new = world.open.contains(&key) && world.loaded[self.1].insert(key);
+        world.require(is_new, "a key is loaded once, while it is open");
+        let sizes = world.loaded[self.1].iter().map(|&key| KEYS[key]);
+        let (keys, working) =
+            sizes.fold((0, 0), |sum, key| (sum.0 + key.device, key.working.max(sum.1)));
+        world.require(keys + working <= self.room(), "keys fit their device");
+        world.charged.insert(key);
+        world.check_budget();
+        Ok(())
+    }
+
+    fn unload(&self, key: usize) {
+        self.0.lock().loaded[self.1].remove(&key);
+    }
+
+    fn prove(&self, job: &FakeJob, work: &Work) -> Result<(usize, usize), Fault<String>> {
+        let mut world = self.0.lock();
+        let has_key = world.loaded[self.1].contains(&job.terms.key) || world.lost.contains(&self.1);
+        world.require(has_key, "a key is loaded for its proofs");
+        world.require(
+            job.terms.device.is_none_or(|only| only == self.1),
+            "a job stays on its device",
+        );
+        if world.doomed == Some(self.1) {
+            return Err(Fault::Fatal("poisoned".into()));
+        }
+        world.device_mishap()?;
+        // The last device is flaky enough to be rested.
+        let is_corrupt = world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
+        Ok((job.number, work.partition + usize::from(is_corrupt)))
+    }
+}
+
+pub(super) struct FakeStore(pub(super) Shared);
+
+impl KeyStore<FakeJob> for FakeStore {
+    fn open(&self, key: usize) -> Result<KeySizes, String> {
+        let mut world = self.0.lock();
+        world.mishap()?;
+        let is_new = world.open.insert(key);
+        world.require(is_new, "a key is opened once");
+        Ok(KEYS[key])
+    }
+
+    fn fetch(&self, key: usize) -> Result<(), String> {
+        let mut world = self.0.lock();
+        world.mishap()?;
+        let is_new = world.open.contains(&key) && world.copied.insert(key);
+        world.require(is_new, "a key is copied once, while it is open");
+        world.check_budget();
+        Ok(())
+    }
+
+    fn discard(&self, key: usize) {
+        self.0.lock().copied.remove(&key);
+    }
+
+    fn close(&self, key: usize) {
+        let world = &mut *self.0.lock();
+        let is_gone = |device| world.lost.contains(&device) || !world.loaded[device].contains(&key);
+        let is_unloaded = (0..ROOMS.len()).all(is_gone);
+        world.require(is_unloaded, "a key is unloaded before it is closed");
+        for keys in [&mut world.open, &mut world.charged, &mut world.copied] {
+            keys.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What the scheduler remembers of each job, partition, key and device.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use crate::task::{Admitted, Outcome};
+use crate::{Job, JobId, KeySizes, Lane, Plan, Priority, Times};
+
+/// An unfinished job.
+pub(super) struct Entry<J: Job> {
+    pub(super) of: Arc<Admitted<J>>,
+    pub(super) reply: mpsc::Sender<Outcome<J>>,
+    pub(super) check: Check,
+    /// The partitions that are neither in flight nor done.
+    pub(super) waiting: BTreeSet<usize>,
+    pub(super) outputs: BTreeMap<usize, J::Output>,
+    pub(super) submitted: Instant,
+    /// Since when it is checked and has its key on no device.
+    pub(super) keyless: Option<Instant>,
+    /// When its first synthesis began.
+    pub(super) started: Option<Instant>,
+    pub(super) times: Times,
+    /// The later jobs that have ended while it was the oldest.
+    pub(super) overtaken: usize,
+    pub(super) trouble: Trouble,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Check {
+    Waiting,
+    Running,
+    Passed(Plan),
+}
+
+impl<J: Job> Entry<J> {
+    pub(super) fn key(&self) -> J::Key {
+        self.of.terms.key
+    }
+
+    pub(super) fn lane(&self) -> Lane {
+        self.of.terms.lane()
+    }
+
+    pub(super) fn plan(&self) -> Option<Plan> {
+        match self.check {
+            Check::Passed(plan) => Some(plan),
+            Check::Waiting | Check::Running => None,
+        }
+    }
+
+    /// Whether it may be unable to use a device that has its key.
+    pub(super) fn is_choosy(&self) -> bool {
+        let Trouble { failed_on, short_on, .. } = &self.trouble;
+        self.of.terms.device.is_some() || !failed_on.is_empty() || !short_on.is_empty()
+    }
+}
+
+/// What has gone wrong for a job. Devices are indices.
+#[derive(Default)]
+pub(super) struct Trouble {
+    /// The faults of each partition, and under `None` those in loading the key.
+    pub(super) faults: BTreeMap<Option<usize>, usize>,
+    pub(super) failed_on: BTreeSet<usize>,
+    pub(super) short_on: BTreeMap<usize, Shortage>,
+}
+
+/// A job's wait for a device's memory.
+#[derive(Clone, Copy)]
+pub(super) struct Shortage {
+    pub(super) since: Instant,
+    /// When to try again, or `None` once the job has given up on the device.
+    pub(super) retry: Option<Instant>,
+}
+
+/// A partition that holds memory. It can outlive its job.
+pub(super) struct Flight<J: Job> {
+    pub(super) job: JobId,
+    pub(super) key: J::Key,
+    pub(super) lane: Lane,
+    pub(super) partition: usize,
+    pub(super) bytes: u64,
+    /// Whether its memory is from the express budget.
+    pub(super) reserved: bool,
+    pub(super) step: Step<J::Work>,
+}
+
+pub(super) enum Step<W> {
+    Synthesizing,
+    Ready(W),
+    Proving {
+        device: usize,
+        since: Instant,
+    },
+    Verifying {
+        device: usize,
+    },
+    /// Held by a call to a lost device, which may never return.
+    Stranded,
+    Freeing,
+}
+
+impl<J: Job> Flight<J> {
+    pub(super) fn awaits_device(&self) -> bool {
+        matches!(self.step, Step::Synthesizing | Step::Ready(_))
+    }
+
+    pub(super) fn is_on(&self, index: usize) -> bool {
+        matches!(self.step, Step::Proving { device, .. } if device == index)
+    }
+
+    /// Moves a ready partition to `next`, and returns its work.
+    pub(super) fn take_work(&mut self, next: Step<J::Work>) -> Option<J::Work> {
+        match std::mem::replace(&mut self.step, next) {
+            Step::Ready(work) => Some(work),
+            other => {
+                self.step = other;
+                None
+            }
+        }
+    }
+}
+
+/// A key, from the call that opens it to the one that closes it.
+pub(super) struct KeyState {
+    /// Known once it is open.
+    pub(super) sizes: Option<KeySizes>,
+    /// Whether `sizes.host` counts in the budget, which it must before any load.
+    pub(super) charged: bool,
+    pub(super) copy: HostCopy,
+    pub(super) fate: Fate,
+    /// That of its last job.
+    pub(super) priority: Priority,
+    pub(super) last_used: Instant,
+    /// Hang up when the key is closed.
+    pub(super) watchers: Vec<mpsc::Sender<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum HostCopy {
+    None,
+    Fetching,
+    Present,
+    /// `again` says whether another may be made.
+    Discarding {
+        again: bool,
+    },
+    /// It failed, or partitions needed its memory.
+    Never,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Stays,
+    /// It leaves every device, and is then closed.
+    Doomed,
+    Closing,
+}
+
+impl KeyState {
+    pub(super) fn sizes(&self) -> KeySizes {
+        self.sizes.unwrap_or_default()
+    }
+
+    pub(super) fn doom(&mut self) {
+        if self.fate == Fate::Stays {
+            self.fate = Fate::Doomed;
+        }
+    }
+
+    pub(super) fn copy_bytes(&self) -> u64 {
+        if matches!(self.copy, HostCopy::None | HostCopy::Never) { 0 } else { self.sizes().copy }
+    }
+
+    pub(super) fn host_bytes(&self) -> u64 {
+        self.copy_bytes() + if self.charged { self.sizes().host } else { 0 }
+    }
+
+    /// The key with the least is the first to go.
+    pub(super) fn worth(&self) -> (Priority, Instant) {
+        (self.priority, self.last_used)
+    }
+}
+
+/// A device.
+pub(super) struct Station<K> {
+    pub(super) workers: usize,
+    pub(super) room: u64,
+    pub(super) patience: Option<Duration>,
+    pub(super) service: Service,
+    /// Faults since its last valid partition.
+    pub(super) strikes: usize,
+    pub(super) faults: u64,
+    pub(super) proved: u64,
+    /// Calls to it that have not returned.
+    pub(super) calls: usize,
+    pub(super) keys: BTreeMap<K, Placement>,
+    /// The keys that it should have, most urgent first. Any other is on its way out.
+    pub(super) keep: Vec<K>,
+    /// The most working memory that any key has needed. It is not given back.
+    pub(super) working: u64,
+    /// Whether it has run short since the queue was last empty. It then holds one key at a time.
+    pub(super) crowded: bool,
+}
+
+pub(super) enum Service {
+    In,
+    RestingUntil(Instant),
+    Lost(String),
+}
+
+pub(super) enum Placement {
+    Loading { since: Instant, stop: Arc<AtomicBool> },
+    Loaded,
+    Unloading { since: Instant },
+}
+
+impl<K: Ord> Station<K> {
+    pub(super) fn in_service(&self) -> bool {
+        matches!(self.service, Service::In)
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(self.service, Service::Lost(_))
+    }
+
+    pub(super) fn has_loaded(&self, key: K) -> bool {
+        matches!(self.keys.get(&key), Some(Placement::Loaded))
+    }
+
+    /// Whether the key is loaded or loading.
+    pub(super) fn holds(&self, key: K) -> bool {
+        matches!(self.keys.get(&key), Some(Placement::Loaded | Placement::Loading { .. }))
+    }
+}

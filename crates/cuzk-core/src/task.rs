@@ -1,0 +1,193 @@
+//! The steps that the scheduler orders, and what comes of them. All calls to a job, a device or the key
+//! store are made here, outside the scheduler's lock.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use crate::{
+    Device, Failure, Fault, Finished, Job, JobId, KeySizes, KeyStore, Lane, Plan, Span, Stage,
+    Terms,
+};
+
+pub(crate) type Failed<J> = Failure<<J as Job>::Error>;
+pub(crate) type Outcome<J> = Result<Finished<<J as Job>::Output>, Failed<J>>;
+
+/// Names a partition for as long as it holds memory.
+pub(crate) type FlightId = u64;
+
+/// A job, with its share of the request budget.
+pub(crate) struct Admitted<J: Job> {
+    pub(crate) job: J,
+    pub(crate) id: JobId,
+    pub(crate) terms: Terms<J::Key>,
+    /// After `job`, so that it is dropped after it.
+    pub(crate) charge: Charge,
+}
+
+/// Bytes that count in a total until they are released or dropped.
+pub(crate) struct Charge {
+    total: Arc<AtomicU64>,
+    bytes: AtomicU64,
+}
+
+impl Charge {
+    pub(crate) fn new(total: &Arc<AtomicU64>, bytes: u64) -> Self {
+        total.fetch_add(bytes, Ordering::Relaxed);
+        Self { total: total.clone(), bytes: bytes.into() }
+    }
+
+    pub(crate) fn release(&self, bytes: u64) {
+        let bytes = bytes.min(self.bytes.load(Ordering::Relaxed));
+        self.bytes.fetch_sub(bytes, Ordering::Relaxed);
+        self.total.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.release(u64::MAX);
+    }
+}
+
+/// One partition of a job.
+pub(crate) struct Part<J: Job> {
+    pub(crate) of: Arc<Admitted<J>>,
+    pub(crate) partition: usize,
+    pub(crate) flight: FlightId,
+}
+
+pub(crate) enum Task<J: Job> {
+    Check(Arc<Admitted<J>>),
+    /// This and the next two are for the key of the job that wants it first.
+    Open(Arc<Admitted<J>>),
+    Fetch(Arc<Admitted<J>>),
+    Load(Arc<Admitted<J>>, usize, Arc<AtomicBool>),
+    Unload(J::Key, usize),
+    Discard(J::Key),
+    Close(J::Key),
+    Synthesize(Part<J>),
+    Prove(Part<J>, J::Work, usize),
+    Verify(Part<J>, J::Work, J::Output),
+    Free(FlightId, J::Work),
+    Reply(Arc<Admitted<J>>, mpsc::Sender<Outcome<J>>, Outcome<J>),
+}
+
+pub(crate) enum Event<J: Job> {
+    Checked(JobId, Lane, Result<Plan, Failed<J>>),
+    Opened(JobId, J::Key, Result<KeySizes, Failed<J>>),
+    Fetched(J::Key, Result<(), Failed<J>>),
+    Loaded(JobId, J::Key, usize, Result<(), Fault<Failed<J>>>),
+    Unloaded(J::Key, usize),
+    Discarded(J::Key),
+    Closed(J::Key),
+    Synthesized(FlightId, Result<J::Work, Failed<J>>),
+    Proved(FlightId, J::Work, usize, Result<J::Output, Fault<Failed<J>>>),
+    /// With the output, if it is valid.
+    Verified(FlightId, J::Work, Result<Option<J::Output>, Failed<J>>),
+    Freed(FlightId),
+    Replied,
+}
+
+/// What tasks run on.
+pub(crate) struct Resources<J: Job> {
+    pub(crate) store: Arc<dyn KeyStore<J>>,
+    pub(crate) devices: Vec<Arc<dyn Device<J>>>,
+}
+
+impl<J: Job> Task<J> {
+    pub(crate) fn run(self, Resources { store, devices }: &Resources<J>) -> Event<J> {
+        match self {
+            Self::Check(of) => Event::Checked(of.id, of.terms.lane(), guarded(|| of.job.check())),
+            Self::Open(of) => {
+                Event::Opened(of.id, of.terms.key, guarded(|| store.open(of.terms.key)))
+            }
+            Self::Fetch(of) => Event::Fetched(of.terms.key, guarded(|| store.fetch(of.terms.key))),
+            Self::Load(of, device, stop) => {
+                let result = on_device(|| devices[device].load(of.terms.key, &stop));
+                Event::Loaded(of.id, of.terms.key, device, result)
+            }
+            Self::Unload(key, device) => {
+                cleanup(|| devices[device].unload(key));
+                Event::Unloaded(key, device)
+            }
+            Self::Discard(key) => {
+                cleanup(|| store.discard(key));
+                Event::Discarded(key)
+            }
+            Self::Close(key) => {
+                cleanup(|| store.close(key));
+                Event::Closed(key)
+            }
+            Self::Synthesize(part) => {
+                Event::Synthesized(part.flight, guarded(|| part.of.job.synthesize(part.partition)))
+            }
+            Self::Prove(part, work, device) => {
+                let result = on_device(|| devices[device].prove(&part.of.job, &work));
+                Event::Proved(part.flight, work, device, result)
+            }
+            Self::Verify(part, work, output) => {
+                let valid = guarded(|| part.of.job.verify(part.partition, &work, &output));
+                Event::Verified(part.flight, work, valid.map(|valid| valid.then_some(output)))
+            }
+            Self::Free(flight, work) => {
+                cleanup(|| drop(work));
+                Event::Freed(flight)
+            }
+            Self::Reply(of, reply, outcome) => {
+                cleanup(|| drop(of));
+                // A caller that has dropped its ticket needs no reply.
+                reply.send(outcome).ok();
+                Event::Replied
+            }
+        }
+    }
+
+    /// The task on a timeline, unless it only cleans up.
+    pub(crate) fn span(&self, start: Instant) -> Option<Span<J::Key>> {
+        let (stage, of, partition, device) = match self {
+            Self::Check(of) => (Stage::Check, of, None, None),
+            Self::Open(of) => (Stage::Open, of, None, None),
+            Self::Fetch(of) => (Stage::Fetch, of, None, None),
+            Self::Load(of, device, _) => (Stage::Load, of, None, Some(*device)),
+            Self::Synthesize(part) => (Stage::Synthesize, &part.of, Some(part.partition), None),
+            Self::Prove(part, _, device) => {
+                (Stage::Prove, &part.of, Some(part.partition), Some(*device))
+            }
+            Self::Verify(part, ..) => (Stage::Verify, &part.of, Some(part.partition), None),
+            _ => return None,
+        };
+        let (label, key) = (of.terms.label.clone(), of.terms.key);
+        Some(Span { stage, job: of.id, label, key, partition, device, start, end: None })
+    }
+}
+
+fn caught<T>(step: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(step)).map_err(|panic| panic_message(&*panic))
+}
+
+fn guarded<T, E>(step: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<E>> {
+    caught(step).map_err(Failure::Panicked)?.map_err(Failure::Job)
+}
+
+fn on_device<T, E>(step: impl FnOnce() -> Result<T, Fault<E>>) -> Result<T, Fault<Failure<E>>> {
+    let result = caught(step).map_err(|message| Fault::Job(Failure::Panicked(message)))?;
+    result.map_err(|fault| fault.map(Failure::Job))
+}
+
+fn cleanup(step: impl FnOnce()) {
+    if let Err(message) = caught(step) {
+        tracing::error!(message, "a panic while freeing memory");
+    }
+}
+
+/// The text of a caught panic.
+#[doc(hidden)]
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("a panic without a message").into()
+}

@@ -1,0 +1,6 @@
+//! The engine with its threads, on devices that wrap the CPU prover.
+
+mod faults;
+mod flow;
+mod rig;
+mod urgency;

@@ -1,0 +1,213 @@
+//! The configuration file. docs/configuration.md describes its keys.
+
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cuzk_filecoin::{CircuitId, Config, Devices, Route};
+use cuzk_rpc::{Address, ServerConfig, Tls};
+use humantime::Duration;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::logging::{Format, Level};
+use values::{CardName, Mode, Network, Size, SizeOrAuto, Text};
+
+/// Declares a table whose keys are all optional, and the only ones allowed. Those after `unneeded` are
+/// from the files of Curio's own daemon, and have no use here.
+macro_rules! table {
+    ($name:ident { $($key:ident: $value:ty),* $(,)? } $(unneeded { $($old:ident),* $(,)? })?) => {
+        #[derive(Debug, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        struct $name {
+            $($key: Option<$value>,)*
+            $($($old: Option<IgnoredAny>,)*)?
+        }
+
+        $(impl $name {
+            fn unneeded(&self) -> Vec<String> {
+                let keys = [$(self.$old.map(|_| stringify!($old))),*].into_iter().flatten();
+                keys.map(|key| format!("{}.{key}", stringify!($name).to_lowercase())).collect()
+            }
+        })?
+    };
+}
+
+table!(Daemon {
+    listen: Text<Address>,
+    status_listen: OptionalAddress,
+    allow: Vec<Text<Network>>,
+    socket_mode: Text<Mode>,
+    state_dir: PathBuf,
+    grace_period: Text<Duration>,
+    result_lifetime: Text<Duration>,
+    max_results: NonZeroUsize,
+});
+table!(Srs { param_cache: PathBuf, preload: Vec<Text<CircuitId>> });
+table!(Memory {
+    total_budget: Text<SizeOrAuto>,
+    safety_margin: Text<Size>,
+    eviction_min_idle: Text<Duration>,
+} unneeded { pinned_budget, working_memory_budget });
+table!(Gpus {
+    devices: Vec<CardName>,
+    gpu_workers_per_device: NonZeroUsize,
+    hang_timeout: Text<Duration>,
+    memory_wait: Text<Duration>,
+} unneeded { gpu_threads });
+table!(Scheduler {
+    sort_by_type: bool,
+    max_jobs: NonZeroUsize,
+} unneeded { max_batch_size, max_batch_wait_ms });
+table!(Synthesis { threads: u16, route: Text<Route> } unneeded { partition_workers });
+table!(Pipeline {} unneeded {
+    enabled,
+    synthesis_lookahead,
+    synthesis_concurrency,
+    max_parallel_synthesis,
+    slot_size,
+    max_gpu_queue_depth,
+});
+table!(Logging { level: Text<Level>, format: Format });
+
+/// An empty string is none.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct OptionalAddress(Option<Address>);
+
+impl TryFrom<String> for OptionalAddress {
+    type Error = cuzk_rpc::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsFiles {
+    certificate: PathBuf,
+    key: PathBuf,
+    client_ca: PathBuf,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ConfigFile {
+    daemon: Daemon,
+    tls: Option<TlsFiles>,
+    srs: Srs,
+    memory: Memory,
+    gpus: Gpus,
+    scheduler: Scheduler,
+    synthesis: Synthesis,
+    pipeline: Pipeline,
+    logging: Logging,
+}
+
+fn set<T>(field: &mut T, value: Option<impl Into<T>>) {
+    if let Some(value) = value {
+        *field = value.into();
+    }
+}
+
+fn inner<T: Clone>(value: &Option<Text<T>>) -> Option<T> {
+    value.as_ref().map(|text| text.0.clone())
+}
+
+impl ConfigFile {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let bytes = fs::read(path)?;
+            ensure!(
+                !matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+                "it is UTF-16; save it as UTF-8"
+            );
+            Self::parse(str::from_utf8(&bytes).context("it is not UTF-8")?)
+        };
+        read().with_context(|| format!("cannot read the configuration in {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| match nearest_key(error.message()) {
+            Some(key) => anyhow!("{error}did you mean `{key}`?"),
+            None => anyhow!("{}", error.to_string().trim_end()),
+        })
+    }
+
+    /// The keys that are set and have no effect.
+    pub(crate) fn unneeded_keys(&self) -> Vec<String> {
+        let Self { memory, gpus, scheduler, synthesis, pipeline, .. } = self;
+        [
+            memory.unneeded(),
+            gpus.unneeded(),
+            scheduler.unneeded(),
+            synthesis.unneeded(),
+            pipeline.unneeded(),
+        ]
+        .concat()
+    }
+
+    pub(crate) fn logging(&self) -> (Option<Level>, Format) {
+        (inner(&self.logging.level), self.logging.format.unwrap_or_default())
+    }
+
+    pub(crate) fn service(&self) -> Config {
+        let (Self { daemon, srs, memory, gpus, scheduler, synthesis, .. }, mut config) =
+            (self, Config::default());
+        set(&mut config.state_dir, daemon.state_dir.clone());
+        set(&mut config.params_dir, srs.param_cache.clone());
+        config.memory_budget = inner(&memory.total_budget).and_then(|budget| budget.0);
+        config.safety_margin = inner(&memory.safety_margin).map(|margin| margin.0);
+        set(&mut config.scheduler.eviction_min_idle, inner(&memory.eviction_min_idle));
+        let cards =
+            gpus.devices.as_ref().map(|cards| cards.iter().map(|card| card.0.clone()).collect());
+        set(&mut config.devices, cards.map(Devices::Cards));
+        set(&mut config.workers_per_device, gpus.gpu_workers_per_device);
+        set(&mut config.hang_timeout, inner(&gpus.hang_timeout));
+        set(&mut config.scheduler.memory_wait, inner(&gpus.memory_wait));
+        set(&mut config.scheduler.group_by_key, scheduler.sort_by_type);
+        set(&mut config.scheduler.max_jobs, scheduler.max_jobs);
+        set(&mut config.threads, synthesis.threads);
+        set(&mut config.route, inner(&synthesis.route));
+        config
+    }
+
+    /// This reads the TLS files.
+    pub(crate) fn server(&self, state_dir: &Path) -> Result<ServerConfig> {
+        let (daemon, mut config) = (&self.daemon, ServerConfig::new(state_dir.join("jobs")));
+        set(&mut config.listen, inner(&daemon.listen));
+        config.http = daemon.status_listen.as_ref().and_then(|address| address.0.clone());
+        set(
+            &mut config.allow,
+            daemon.allow.as_ref().map(|all| Vec::from_iter(all.iter().map(|one| one.0.0))),
+        );
+        set(&mut config.socket_mode, inner(&daemon.socket_mode).map(|mode| mode.0));
+        set(&mut config.grace_period, inner(&daemon.grace_period));
+        set(&mut config.result_lifetime, inner(&daemon.result_lifetime));
+        set(&mut config.max_results, daemon.max_results);
+        config.preload = self.srs.preload.iter().flatten().map(|circuit| circuit.0).collect();
+        let read =
+            |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        if let Some(TlsFiles { certificate, key, client_ca }) = &self.tls {
+            config.tls = Some(Tls {
+                certificate: read(certificate)?,
+                key: read(key)?,
+                client_ca: read(client_ca)?,
+            });
+        }
+        Ok(config)
+    }
+}
+
+/// serde's message for an unknown key quotes that key, and then the known ones.
+fn nearest_key(message: &str) -> Option<&str> {
+    let mut quoted = message.strip_prefix("unknown field")?.split('`').skip(1).step_by(2);
+    let unknown = quoted.next()?;
+    quoted.min_by_key(|known| strsim::damerau_levenshtein(unknown, known))
+}

@@ -1,0 +1,80 @@
+//! Cards and faults, which only `cuda/emulator` can make.
+
+use cuzk_rpc::proto::srs_status::Tier;
+use tonic::Code;
+
+use crate::harness::{Daemon, Home, ON_CPU};
+use crate::keys::{keyed, params_dir, small};
+
+fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
+    let mut command = home.command(&["--allow-dev-keys"]);
+    let daemon = home.run(
+        command.envs(settings.iter().map(|(name, value)| (format!("EMULATED_{name}"), value))),
+    );
+    assert!(daemon.log().contains("proving on emulated card"));
+    daemon
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn work_moves_from_a_poisoned_card_an_unlisted_one_is_never_opened_and_pinning_may_be_refused() {
+    let (fixture, home) = (
+        keyed("wpost-2k", "cpu"),
+        Home::new("gpus.devices = [0, 'GPU-e0e0e0e0-e0e0-e0e0-e0e0-e0e0e0e0e0e2']"),
+    );
+    let daemon =
+        start(&home, &[("CARDS", "3"), ("POISONED", "0"), ("FORBIDDEN", "1"), ("NO_PINNING", "1")]);
+    daemon.assert_proves(fixture, 192);
+    assert_eq!(Vec::from_iter(daemon.status().gpus.iter().map(|card| card.ordinal)), [0, 2]);
+    assert_eq!(
+        [0, 2].map(|card| daemon.metric(&format!("cuzk_device_in_service{{device=\"{card}\"}}"))),
+        [0.0, 1.0]
+    );
+    daemon.await_log("proved and verified");
+    // Once for each card.
+    assert_eq!(daemon.log().matches("cannot pin memory").count(), 2);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn the_daemon_exits_when_its_only_card_is_poisoned_and_the_next_one_proves_the_job() {
+    let (request, home) = (small(1), Home::new("").hold());
+    let daemon = start(&home, &[("POISONED", "0")]);
+    let id = daemon.submit(&request).unwrap();
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| daemon.try_prove(small(2)));
+        daemon.await_jobs(2);
+        home.release();
+        assert_eq!(caller.join().unwrap().unwrap_err().code(), Code::Unavailable);
+    });
+    daemon.await_log("no device is left in service: CUDA failed to launch a kernel");
+    assert_eq!(daemon.exit_code(), Some(1));
+    home.start(ON_CPU).assert_ends_proved(&id, &request);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
+    let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
+    let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
+    daemon
+        .assert_fails(request, "out of GPU memory: 3145632 bytes are needed and 1000000 are free");
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_key_that_has_left_the_card_comes_back_from_host_memory() {
+    let [fixture, _] = ["wpost-2k", "wpost-8m"].map(|circuit| keyed(circuit, "cpu"));
+    let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']");
+    home.params = home.path("params");
+    std::os::unix::fs::symlink(params_dir(), &home.params).unwrap();
+    // What is set aside, the working memory's margin, and room for the larger key only.
+    let daemon = start(&home, &[("BYTES", &((5u64 << 29) + (50 << 20)).to_string())]);
+    let tiers = || Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier()));
+    daemon.await_log("ready");
+    assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);
+    std::fs::remove_file(&home.params).unwrap();
+    daemon.assert_proves(fixture, 192);
+    assert_eq!(tiers(), [Tier::Hot, Tier::Warm]);
+}

@@ -1,0 +1,28 @@
+//! Threads for work that mostly waits on the kernel or a disk, and so should not take rayon's.
+
+use parking_lot::Mutex;
+
+use crate::Error;
+
+/// One thread cannot keep up with the page cache or a fast disk.
+const THREADS: usize = 8;
+
+/// Runs `work` on several threads, which take `items` from one queue. After an error the queue is empty.
+pub(crate) fn in_parallel<I: ExactSizeIterator + Send>(
+    items: I,
+    work: impl Fn(&mut dyn Iterator<Item = I::Item>) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let (helpers, queue) = (THREADS.min(items.len()).saturating_sub(1), Mutex::new(Some(items)));
+    let run = || {
+        let result = work(&mut std::iter::from_fn(|| queue.lock().as_mut()?.next()));
+        result.inspect_err(|_| *queue.lock() = None)
+    };
+    std::thread::scope(|scope| {
+        // This thread works too, so a helper that the system refuses is only a loss of speed.
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, run).ok();
+        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
+        helpers.into_iter().fold(run(), |result, helper| {
+            result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}

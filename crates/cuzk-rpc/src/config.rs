@@ -1,0 +1,82 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cuzk_filecoin::CircuitId;
+use ipnet::IpNet;
+
+use crate::Address;
+
+/// Loopback, and the private and link-local ranges.
+const PRIVATE_NETWORKS: [&str; 8] = [
+    "127.0.0.0/8",
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "169.254.0.0/16",
+    "::1/128",
+    "fc00::/7",
+    "fe80::/10",
+];
+
+/// How to start a [`Server`](crate::Server).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerConfig {
+    /// Where gRPC is served.
+    pub listen: Address,
+    /// Where the metrics, the health checks and the status page are served, if anywhere.
+    pub http: Option<Address>,
+    /// The networks that may connect over TCP. By default they are loopback and the private ranges.
+    pub allow: Vec<IpNet>,
+    /// With this, gRPC clients need a certificate.
+    pub tls: Option<Tls>,
+    /// The permissions of a Unix socket; `0o660` by default.
+    pub socket_mode: u32,
+    /// Where the jobs that `SubmitProof` accepted are kept, with their results.
+    pub journal_dir: PathBuf,
+    /// Keys to load before the server is ready.
+    pub preload: Vec<CircuitId>,
+    /// How long a job from `Prove` goes on after its last caller has gone; a minute by default.
+    pub grace_period: Duration,
+    /// How long a result is kept; a day by default.
+    pub result_lifetime: Duration,
+    /// The most results that are kept; 4,096 by default.
+    pub max_results: usize,
+}
+
+impl ServerConfig {
+    /// The defaults.
+    pub fn new(journal_dir: PathBuf) -> Self {
+        Self {
+            listen: Address::default(),
+            http: None,
+            allow: PRIVATE_NETWORKS.iter().filter_map(|network| network.parse().ok()).collect(),
+            tls: None,
+            socket_mode: 0o660,
+            journal_dir,
+            preload: Vec::new(),
+            grace_period: Duration::from_secs(60),
+            result_lifetime: Duration::from_secs(24 * 3600),
+            max_results: 4096,
+        }
+    }
+}
+
+/// What mutual TLS needs, each as the content of a PEM file.
+#[derive(Clone)]
+pub struct Tls {
+    /// The server's certificate chain.
+    pub certificate: Vec<u8>,
+    /// Its private key.
+    pub key: Vec<u8>,
+    /// The authority that signs the clients' certificates.
+    pub client_ca: Vec<u8>,
+}
+
+/// Leaves out the key.
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls").finish_non_exhaustive()
+    }
+}

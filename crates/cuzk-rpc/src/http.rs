@@ -1,0 +1,40 @@
+//! What operators and their tools read over HTTP. Nothing here changes the daemon.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+
+use crate::jobs::Jobs;
+use crate::status;
+
+const PAGE: &str = include_str!("page.html");
+const PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+
+pub(crate) fn routes(jobs: Arc<Jobs>) -> Router {
+    Router::new()
+        .route("/", get(async || ([(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(PAGE))))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/status", get(async |State(jobs): State<Arc<Jobs>>| Json(status::json(&jobs))))
+        .route("/metrics", get(metrics))
+        .with_state(jobs)
+}
+
+async fn readiness(State(jobs): State<Arc<Jobs>>) -> (StatusCode, String) {
+    match status::unreadiness(&jobs) {
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+        None => (StatusCode::OK, "ready\n".into()),
+    }
+}
+
+async fn metrics(State(jobs): State<Arc<Jobs>>) -> Response {
+    match jobs.metrics.text(&jobs.service.status()) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

@@ -1,0 +1,93 @@
+//! What happens to jobs without a caller: recovery, abandonment and expiry.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use cuzk_filecoin::{Error, Request};
+
+use super::{Job, Jobs, Refusal, State};
+
+impl Jobs {
+    /// Takes over what an earlier daemon left in the journal. [`Self::tend`] starts its unfinished jobs.
+    pub(crate) fn recover(&self) {
+        for (result, ended) in self.journal.results() {
+            let job = self.entry(&result.job_id);
+            job.state.lock().ended = Some(ended);
+            job.ending.send_replace(Some(Ok(result)));
+        }
+        for (id, claim) in self.journal.unfinished() {
+            tracing::info!(job_id = id, "resuming a job from before the restart");
+            let job = self.entry(&id);
+            *job.state.lock() = State { claim: Some(claim), ..State::default() };
+            job.ending.send_replace(None);
+            self.resuming.lock().push(job);
+        }
+    }
+
+    /// Is called several times a second.
+    pub(crate) fn tend(self: &Arc<Self>) {
+        let mut resuming = std::mem::take(&mut *self.resuming.lock()).into_iter();
+        // Once the queue is full, the rest wait on disk.
+        let refused = resuming.find(|job| !self.resume(job));
+        self.resuming.lock().extend(refused.into_iter().chain(resuming));
+
+        let (jobs, mut ended) = (Vec::from_iter(self.table.lock().values().cloned()), Vec::new());
+        for job in jobs {
+            let Some(mut state) = job.state.try_lock() else { continue };
+            if state.run.is_some() {
+                self.stop_if_abandoned(&job, &mut state);
+            } else if state.claim.is_none() {
+                ended.push((state.ended, job.id.clone()));
+            }
+        }
+        ended.sort();
+        let surplus = ended.len().saturating_sub(self.config.max_results);
+        for (rank, (at, id)) in ended.into_iter().enumerate() {
+            let age = at.map(|at| at.elapsed().unwrap_or_default());
+            if rank < surplus || age.is_none_or(|age| age >= self.config.result_lifetime) {
+                self.expire(&id, at);
+            }
+        }
+    }
+
+    /// Returns `false` if it has to be tried again later.
+    fn resume(self: &Arc<Self>, job: &Arc<Job>) -> bool {
+        let mut state = job.state.lock();
+        // A caller may have sent it again, or cancelled it.
+        if state.run.is_some() || state.claim.is_none() {
+            return true;
+        }
+        let wire = self.journal.request(&job.id);
+        let wire =
+            wire.ok_or_else(|| Error::Internal("the job's file in the journal is damaged".into()));
+        let request = wire.and_then(Request::try_from).map_err(Refusal::from);
+        match request.and_then(|request| self.start(job, &mut state, request)) {
+            Ok(()) => {}
+            Err(Refusal::Invalid(error)) => self.end(job, &mut state, Err(error)),
+            Err(Refusal::Busy(_)) => return false,
+        }
+        true
+    }
+
+    fn stop_if_abandoned(&self, job: &Job, state: &mut State) {
+        if state.claim.is_none()
+            && job.ending.receiver_count() == 0
+            && state.abandoned.get_or_insert_with(Instant::now).elapsed()
+                >= self.config.grace_period
+        {
+            tracing::info!(job_id = job.id, "stopping a job whose callers have gone");
+            self.stop(job, state);
+        }
+    }
+
+    /// Forgets a job, unless it is in use or has run again since it `ended`.
+    fn expire(&self, id: &str, ended: Option<std::time::SystemTime>) {
+        let mut table = self.table.lock();
+        let Some(Job { state, .. }) = table.get_mut(id).and_then(Arc::get_mut) else { return };
+        if matches!(state.get_mut(), State { run: None, claim: None, ended: at, .. } if *at == ended)
+        {
+            table.remove(id);
+            self.journal.forget(id);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Prometheus metrics. docs/monitoring.md lists them.
+
+use std::time::{Duration, Instant};
+
+use cuzk_core::Health;
+use cuzk_filecoin::{Error, Kind, Status, Times};
+use prometheus::proto::MetricFamily;
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
+    exponential_buckets,
+};
+
+use crate::convert::{kind_name, kinds};
+use crate::status::{device_label, key_bytes, queue};
+
+/// What is counted as jobs end. Everything else is read from the status at each scrape.
+pub(crate) struct Metrics {
+    started: Instant,
+    registry: Registry,
+    completed: IntCounterVec,
+    failed: IntCounterVec,
+    durations: HistogramVec,
+    stages: HistogramVec,
+}
+
+fn kind_label(kind: Kind) -> String {
+    kind_name(kind).replace('-', "_")
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Result<Self> {
+        let registry = Registry::new();
+        let counter = |name: &str, help: &str| {
+            let counter = IntCounterVec::new(Opts::new(name, help), &["proof_kind"])?;
+            registry.register(Box::new(counter.clone())).map(|()| counter)
+        };
+        let histogram = |name: &str, help: &str, labels| {
+            let options =
+                HistogramOpts::new(name, help).buckets(exponential_buckets(1.0 / 1024.0, 2.0, 21)?);
+            let histogram = HistogramVec::new(options, labels)?;
+            registry.register(Box::new(histogram.clone())).map(|()| histogram)
+        };
+        let this = Self {
+            started: Instant::now(),
+            completed: counter("cuzk_proofs_completed", "Verified proofs.")?,
+            failed: counter("cuzk_proofs_failed", "Jobs that ended in an error.")?,
+            durations: histogram(
+                "cuzk_proof_duration_seconds",
+                "From request to verified proof.",
+                &["proof_kind"],
+            )?,
+            stages: histogram(
+                "cuzk_stage_duration_seconds",
+                "A proof's time in a stage, summed over its partitions.",
+                &["proof_kind", "stage"],
+            )?,
+            registry,
+        };
+        // A series that is there from the start shows its first increase.
+        for label in kinds().map(kind_label) {
+            this.completed.with_label_values(&[&label]);
+            this.failed.with_label_values(&[&label]);
+            this.durations.with_label_values(&[&label]);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn count_proof(&self, kind: Kind, times: &Times) {
+        let label = kind_label(kind);
+        self.completed.with_label_values(&[&label]).inc();
+        self.durations.with_label_values(&[&label]).observe(times.total.as_secs_f64());
+        for (stage, time) in times.stages() {
+            let stage = stage.to_lowercase().replace(' ', "_");
+            self.stages.with_label_values(&[&label, &stage]).observe(time.as_secs_f64());
+        }
+    }
+
+    /// A job that is cancelled, or not accepted for now, has not failed.
+    pub(crate) fn count_failure(&self, kind: Kind, error: &Error) {
+        if !matches!(error, Error::Cancelled | Error::Overloaded(_)) {
+            self.failed.with_label_values(&[kind_label(kind)]).inc();
+        }
+    }
+
+    /// The completed and the failed jobs of all kinds.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        let total = |counter: &IntCounterVec| {
+            kinds().map(|kind| counter.with_label_values(&[kind_label(kind)]).get()).iter().sum()
+        };
+        (total(&self.completed), total(&self.failed))
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub(crate) fn text(&self, status: &Status) -> Result<String> {
+        let (mut families, (completed, failed)) = (self.registry.gather(), self.totals());
+        let [pending, running] = [0, 1]
+            .map(|state| kinds().map(|kind| u64::from(queue(status, kind)[state])).iter().sum());
+        for (name, help, value) in [
+            ("cuzk_proofs_completed_total", "Verified proofs of all kinds.", completed),
+            ("cuzk_proofs_failed_total", "Jobs of all kinds that ended in an error.", failed),
+            ("cuzk_uptime_seconds", "The time since the start.", self.uptime().as_secs()),
+            ("cuzk_queue_depth", "Jobs whose proving has not begun.", pending),
+            ("cuzk_running_jobs", "Jobs that are being proved.", running),
+            (
+                "cuzk_gpu_workers",
+                "Partitions that the devices work on at once.",
+                status.workers as u64,
+            ),
+            ("cuzk_memory_budget_bytes", "The most host memory to hold.", status.budget.bytes),
+            ("cuzk_pool_bytes", "Host buffers, idle or in use.", status.pool_bytes),
+        ] {
+            families.extend(family(name, help, [], [([], value)])?);
+        }
+        families.extend(memory_families(status)?);
+        families.extend(device_families(status)?);
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+/// One metric with its present values. It is a counter if its name ends in `_total`.
+fn family<const N: usize>(
+    name: &str,
+    help: &str,
+    labels: [&str; N],
+    series: impl IntoIterator<Item = ([String; N], u64)>,
+) -> Result<Vec<MetricFamily>> {
+    let (registry, options, series) = (Registry::new(), Opts::new(name, help), series.into_iter());
+    if name.ends_with("_total") {
+        let counter = IntCounterVec::new(options, &labels)?;
+        series.for_each(|(labels, value)| counter.with_label_values(&labels).inc_by(value));
+        registry.register(Box::new(counter))?;
+    } else {
+        let gauge = GaugeVec::new(options, &labels)?;
+        series.for_each(|(labels, value)| gauge.with_label_values(&labels).set(value as f64));
+        registry.register(Box::new(gauge))?;
+    }
+    Ok(registry.gather())
+}
+
+fn memory_families(status: &Status) -> Result<Vec<MetricFamily>> {
+    let memory = status.engine.memory;
+    let uses =
+        [("requests", memory.requests), ("keys", memory.keys), ("partitions", memory.partitions)];
+    let reserved = uses.map(|(name, bytes)| ([name.to_owned()], bytes));
+    let keys = status.engine.keys.iter().flat_map(|key| {
+        let places = key.devices.iter().map(|&device| device_label(status, device));
+        let places = places.chain(key.on_host.then(|| "host".into()));
+        places.map(|place| ([key.key.to_string(), place], key_bytes(key)))
+    });
+    Ok([
+        family("cuzk_memory_reserved_bytes", "Host memory in use.", ["use"], reserved)?,
+        family(
+            "cuzk_key_bytes",
+            "Keys on a device or in host memory.",
+            ["circuit", "place"],
+            keys,
+        )?,
+    ]
+    .concat())
+}
+
+fn device_families(status: &Status) -> Result<Vec<MetricFamily>> {
+    let (devices, cards) = (&status.engine.devices, &status.cards);
+    let of_each = |name, help, values: Vec<u64>| {
+        let labels = (0..).map(|device| [device_label(status, device)]);
+        family(name, help, ["device"], labels.zip(values))
+    };
+    let in_service = devices.iter().map(|device| u64::from(device.health == Health::InService));
+    Ok([
+        of_each("cuzk_device_in_service", "1 if the device gets work.", in_service.collect())?,
+        of_each(
+            "cuzk_device_faults_total",
+            "Invalid proofs, errors and hangs.",
+            devices.iter().map(|one| one.faults).collect(),
+        )?,
+        of_each(
+            "cuzk_device_partitions_total",
+            "Verified partitions.",
+            devices.iter().map(|one| one.proved).collect(),
+        )?,
+        of_each(
+            "cuzk_device_memory_bytes",
+            "All of a card's memory.",
+            cards.iter().map(|one| one.info.total_bytes as u64).collect(),
+        )?,
+        of_each(
+            "cuzk_device_free_bytes",
+            "What no program uses of it.",
+            cards.iter().map(|one| one.free_bytes).collect(),
+        )?,
+    ]
+    .concat())
+}

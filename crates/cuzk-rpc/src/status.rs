@@ -1,0 +1,174 @@
+//! The daemon's state, as a gRPC message and as JSON.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use cuzk_core::{DeviceStatus, Health, JobStatus, KeyStatus};
+use cuzk_filecoin::{CircuitId, Kind, Status};
+use serde_json::{Value, json};
+
+use crate::convert::{kind_name, kinds};
+use crate::jobs::{Jobs, split_label};
+use crate::proto::srs_status::Tier;
+use crate::proto::{GetStatusResponse, GpuStatus, QueueStatus, SrsStatus};
+
+type Key = KeyStatus<CircuitId>;
+
+/// Why the daemon should not be sent work, if there is a reason.
+pub(crate) fn unreadiness(jobs: &Jobs) -> Option<&'static str> {
+    if jobs.draining.load(Ordering::SeqCst) {
+        Some("stopping")
+    } else if !jobs.preloaded.load(Ordering::SeqCst) {
+        Some("loading keys")
+    } else {
+        None
+    }
+}
+
+fn tier(key: &Key) -> Tier {
+    match (key.devices.is_empty(), key.on_host) {
+        (false, _) => Tier::Hot,
+        (true, true) => Tier::Warm,
+        (true, false) => Tier::Cold,
+    }
+}
+
+/// On the CPU a key is host memory.
+pub(crate) fn key_bytes(key: &Key) -> u64 {
+    if key.sizes.copy > 0 { key.sizes.copy } else { key.sizes.host }
+}
+
+/// What a key takes on all devices and on the host.
+pub(crate) fn held_bytes(key: &Key) -> u64 {
+    key_bytes(key) * (key.devices.len() as u64 + u64::from(key.on_host))
+}
+
+/// The jobs of a kind that wait, and those whose proving has begun.
+pub(crate) fn queue(status: &Status, kind: Kind) -> [u32; 2] {
+    let of_kind = || status.engine.jobs.iter().filter(|job| job.terms.key.kind == kind);
+    [false, true].map(|started| of_kind().filter(|job| job.started == started).count() as u32)
+}
+
+/// The CUDA ordinal of each device, or `cpu`.
+pub(crate) fn device_label(status: &Status, device: usize) -> String {
+    status.cards.get(device).map_or("cpu".into(), |card| card.info.ordinal.to_string())
+}
+
+fn current<'a>(status: &'a Status, device: &DeviceStatus) -> Option<&'a JobStatus<CircuitId>> {
+    status.engine.jobs.iter().find(|job| Some(&job.id) == device.jobs.first())
+}
+
+pub(crate) fn message(jobs: &Jobs) -> GetStatusResponse {
+    let (status, (completed, failed)) = (&jobs.service.status(), jobs.metrics.totals());
+    let copies = status.engine.keys.iter().filter(|key| key.on_host).map(key_bytes);
+    let pinned = |bytes| if status.cards.is_empty() { 0 } else { bytes };
+    GetStatusResponse {
+        gpus: Vec::from_iter(status.cards.iter().zip(&status.engine.devices).map(
+            |(card, device)| {
+                let terms = current(status, device).map(|job| &job.terms);
+                GpuStatus {
+                    ordinal: card.info.ordinal as u32,
+                    name: card.info.name.clone(),
+                    vram_total_bytes: card.info.total_bytes as u64,
+                    vram_free_bytes: card.free_bytes,
+                    current_job_id: terms.map_or("", |terms| split_label(&terms.label).0).into(),
+                    current_proof_kind: terms.map_or("", |terms| kind_name(terms.key.kind)).into(),
+                }
+            },
+        )),
+        loaded_srs: Vec::from_iter(status.engine.keys.iter().map(|key| SrsStatus {
+            circuit_id: key.key.to_string(),
+            tier: tier(key).into(),
+            size_bytes: key_bytes(key),
+            ref_count: key.jobs as u32,
+        })),
+        queues: Vec::from_iter(kinds().map(|kind| {
+            let [pending, in_progress] = queue(status, kind);
+            QueueStatus { proof_kind: kind_name(kind).into(), pending, in_progress }
+        })),
+        total_proofs_completed: completed,
+        total_proofs_failed: failed,
+        uptime_seconds: jobs.metrics.uptime().as_secs(),
+        pinned_memory_bytes: pinned(status.pool_bytes + copies.sum::<u64>()),
+        pinned_memory_limit_bytes: pinned(status.budget.bytes),
+    }
+}
+
+pub(crate) fn json(jobs: &Jobs) -> Value {
+    let (status, (completed, failed)) = (&jobs.service.status(), jobs.metrics.totals());
+    let (engine, labels) = (&status.engine, |device: &usize| device_label(status, *device));
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "state": unreadiness(jobs).unwrap_or("ready"),
+        "uptime_seconds": jobs.metrics.uptime().as_secs(),
+        "completed": completed,
+        "failed": failed,
+        "devices": Vec::from_iter((0..engine.devices.len()).map(|index| device_json(status, index))),
+        "queues": kinds().map(|kind| {
+            let [pending, in_progress] = queue(status, kind);
+            json!({"kind": kind_name(kind), "pending": pending, "in_progress": in_progress})
+        }),
+        "jobs": Vec::from_iter(engine.jobs.iter().map(|job| json!({
+            "id": split_label(&job.terms.label).0,
+            "request_id": split_label(&job.terms.label).1,
+            "circuit": job.terms.key.to_string(),
+            "priority": format!("{:?}", job.terms.priority).to_lowercase(),
+            "started": job.started,
+            "partitions": job.partitions,
+            "partitions_done": job.done,
+        }))),
+        "keys": Vec::from_iter(engine.keys.iter().map(|key| json!({
+            "circuit": key.key.to_string(),
+            "bytes": key_bytes(key),
+            "devices": Vec::from_iter(key.devices.iter().map(labels)),
+            "in_host_memory": key.on_host,
+            "jobs": key.jobs,
+        }))),
+        "memory": {
+            "budget_bytes": status.budget.bytes,
+            "budget_source": status.budget.source,
+            "requests_bytes": engine.memory.requests,
+            "keys_bytes": engine.memory.keys,
+            "partitions_bytes": engine.memory.partitions,
+            "pool_bytes": status.pool_bytes,
+        },
+        "steps": steps_json(jobs, status),
+    })
+}
+
+fn device_json(status: &Status, index: usize) -> Value {
+    let (device, card) = (&status.engine.devices[index], status.cards.get(index));
+    json!({
+        "device": device_label(status, index),
+        "name": card.map_or("CPU", |card| &card.info.name),
+        "uuid": card.map(|card| &card.info.uuid),
+        "total_bytes": card.map(|card| card.info.total_bytes),
+        "free_bytes": card.map(|card| card.free_bytes),
+        "health": match &device.health {
+            Health::InService => "in service".into(),
+            Health::Lost(reason) => format!("lost: {reason}"),
+            _ => "resting".to_owned(),
+        },
+        "faults": device.faults,
+        "partitions_proved": device.proved,
+        "job": current(status, device).map(|job| split_label(&job.terms.label).0),
+    })
+}
+
+/// The timeline, with times in seconds before now.
+fn steps_json(jobs: &Jobs, status: &Status) -> Vec<Value> {
+    let (spans, now) = (jobs.service.timeline(), Instant::now());
+    let ago = |then: Instant| (now - then).as_secs_f64();
+    Vec::from_iter(spans.iter().map(|span| {
+        json!({
+            "job": split_label(&span.label).0,
+            "request_id": split_label(&span.label).1,
+            "circuit": span.key.to_string(),
+            "stage": span.stage.to_string(),
+            "partition": span.partition,
+            "device": span.device.map(|device| device_label(status, device)),
+            "began_seconds_ago": ago(span.start),
+            "ended_seconds_ago": span.end.map(ago),
+        })
+    }))
+}
