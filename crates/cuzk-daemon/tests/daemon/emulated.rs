@@ -64,7 +64,7 @@ fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free()
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
-fn a_key_that_has_left_the_card_comes_back_from_host_memory() {
+fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     let [fixture, _] = ["wpost-2k", "wpost-8m"].map(|circuit| keyed(circuit, "cpu"));
     let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']");
     home.params = home.path("params");

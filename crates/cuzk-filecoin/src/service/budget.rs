@@ -28,7 +28,7 @@ impl Budget {
     fn within(limit: Option<(u64, String)>, config: &Config) -> Self {
         let detected = limit.map(|(bytes, source)| {
             let margin = config.safety_margin.unwrap_or((bytes / 4).min(5 << 30));
-            let source = format!("{source}, less a margin of {margin} bytes");
+            let source = format!("{source}, less a margin of {} MiB", margin >> 20);
             Self { bytes: bytes.saturating_sub(margin), source }
         });
         let chosen =
