@@ -20,6 +20,9 @@ pub(crate) const KEY_SEED: u64 = 0;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
+    /// Prove through the daemon at this address, and not in this process; or ask it, in place of 127.0.0.1:9820
+    #[arg(short, long, global = true, value_name = "ADDR")]
+    pub(crate) addr: Option<Address>,
     /// Print the report as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -73,23 +76,14 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Micro(Micro),
     /// Prints a daemon's cards, keys and queues
-    Status(Daemon),
+    Status,
     /// Prints a daemon's metrics
-    Metrics(Daemon),
+    Metrics,
     /// Has a daemon load a key
     Preload {
         /// Such as porep-32g
         circuit: CircuitId,
-        #[command(flatten)]
-        daemon: Daemon,
     },
-}
-
-#[derive(Args)]
-pub(crate) struct Daemon {
-    /// host:port or unix:///path
-    #[arg(short, long, value_name = "ADDR", default_value_t)]
-    pub(crate) addr: Address,
 }
 
 #[derive(Args)]
@@ -97,9 +91,6 @@ pub(crate) struct Stress {
     /// A circuit, and any of count=N, concurrency=N, after=TIME and every=TIME: winning-32g,count=50,every=500ms
     #[arg(long, required = true, value_name = "CIRCUIT,KEY=VALUE...")]
     pub(crate) load: Vec<Load>,
-    /// Prove through the daemon at this address, and not in this process
-    #[arg(short, long, value_name = "ADDR")]
-    pub(crate) addr: Option<Address>,
     /// Decides the inputs [default: 0, or a new one with --addr]
     #[arg(long)]
     pub(crate) seed: Option<u64>,
@@ -156,17 +147,40 @@ impl Input {
     }
 }
 
+/// An input file, and what it may not say itself.
 #[derive(Args, Default)]
-pub(crate) struct Single {
-    /// Prove through the daemon at this address, and not in this process
-    #[arg(short, long, value_name = "ADDR")]
-    pub(crate) addr: Option<Address>,
-    /// Prove this file, from `gen` or from Curio, and not a fresh input
+pub(crate) struct File {
+    /// Prove this file and not a fresh input: one from `gen`, a C1 output, or a JSON list of vanilla proofs
     #[arg(long, visible_aliases = ["c1", "vanilla"], value_name = "FILE")]
     pub(crate) input: Option<PathBuf>,
-    /// The miner of a PoRep file [default: 1000]
+    /// The file's miner [default: 1000]
     #[arg(long, value_name = "N", requires = "input")]
     pub(crate) miner_id: Option<u64>,
+    /// The sector of a C1 output that has no wrapper [default: 1]
+    #[arg(long, value_name = "N", requires = "input")]
+    pub(crate) sector_num: Option<u64>,
+    /// A PoSt's randomness
+    #[arg(long, value_name = "HEX", requires = "input", value_parser = bytes32)]
+    pub(crate) randomness: Option<[u8; 32]>,
+    /// A Snap's replica commitment before the update
+    #[arg(long, value_name = "HEX", requires = "input", value_parser = bytes32)]
+    pub(crate) comm_r_old: Option<[u8; 32]>,
+    /// The one after it
+    #[arg(long, value_name = "HEX", requires = "input", value_parser = bytes32)]
+    pub(crate) comm_r_new: Option<[u8; 32]>,
+    /// The commitment to its new data
+    #[arg(long, value_name = "HEX", requires = "input", value_parser = bytes32)]
+    pub(crate) comm_d_new: Option<[u8; 32]>,
+}
+
+fn bytes32(text: &str) -> Result<[u8; 32], &'static str> {
+    hex::FromHex::from_hex(text.trim_start_matches("0x")).map_err(|_| "expected 64 hex digits")
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Single {
+    #[command(flatten)]
+    pub(crate) file: File,
     /// Write the raw proof here
     #[arg(long, value_name = "FILE")]
     pub(crate) out: Option<PathBuf>,
@@ -174,9 +188,8 @@ pub(crate) struct Single {
 
 #[derive(Args)]
 pub(crate) struct Batch {
-    /// Prove through the daemon at this address, and not in this process
-    #[arg(short, long, value_name = "ADDR")]
-    pub(crate) addr: Option<Address>,
+    #[command(flatten)]
+    pub(crate) file: File,
     /// The number of timed proofs
     #[arg(short, long, default_value = "5")]
     pub(crate) count: NonZeroUsize,
@@ -199,6 +212,27 @@ pub(crate) enum Micro {
     Witness(Input),
     /// Compiling a circuit, without the cache
     Compile(Circuit),
+    /// A simulated fleet: timed devices behind the real transport and a real NATS server
+    Fleet(Simulation),
+}
+
+#[derive(Args)]
+pub(crate) struct Simulation {
+    /// A server with JetStream
+    #[arg(long, value_name = "URL")]
+    pub(crate) nats: String,
+    /// The sizes of fleet to try
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,2,4,8,16")]
+    pub(crate) workers: Vec<NonZeroUsize>,
+    /// How long a device takes for one of a proof's ten partitions
+    #[arg(long, value_name = "TIME", default_value = "1070ms")]
+    pub(crate) partition_time: humantime::Duration,
+    /// The size of a proof's request
+    #[arg(long, value_name = "SIZE", default_value = "52MB")]
+    pub(crate) request_size: bytesize::ByteSize,
+    /// The timed proofs for each worker
+    #[arg(long, default_value = "3")]
+    pub(crate) rounds: NonZeroUsize,
 }
 
 #[derive(Args)]

@@ -2,12 +2,14 @@
 
 mod args;
 mod files;
+mod fleet;
 mod load;
 mod micro;
 mod progress;
 mod prove;
 mod remote;
 mod report;
+mod source;
 mod stress;
 mod target;
 
@@ -21,6 +23,7 @@ use cuzk_filecoin::fixtures::configure_stock_crates;
 use args::{Cli, Command};
 use remote::Remote;
 use report::Report;
+use target::Target;
 
 /// The stock gadgets make many small allocations.
 #[global_allocator]
@@ -58,20 +61,20 @@ fn run(cli: &Cli) -> Result<Report> {
     let bars = progress::Bars::new();
     config.progress = bars.listener();
 
+    let target = || Target::open(config.clone(), cli.addr.as_ref());
+    let daemon = || Remote::connect(&cli.addr.clone().unwrap_or_default());
     match &cli.command {
-        Command::Demo(input) => prove::single(config, &bars, input, &Default::default()),
+        Command::Demo(input) => prove::single(&target()?, &bars, input, &Default::default()),
         Command::Gen { input, out } => files::generate(&bars, input, out),
         Command::Keygen { circuit, seed, out } => {
             files::keygen(&config, &bars, circuit.id(), *seed, out)
         }
-        Command::Single { input, options } => prove::single(config, &bars, input, options),
-        Command::Batch { input, options } => prove::batch(config, &bars, input, options),
+        Command::Single { input, options } => prove::single(&target()?, &bars, input, options),
+        Command::Batch { input, options } => prove::batch(&target()?, &bars, input, options),
         Command::Micro(step) => micro::run(&config, step),
-        Command::Stress(options) => stress::run(config, &bars, options),
-        Command::Status(daemon) => remote::status(&Remote::connect(&daemon.addr)?),
-        Command::Metrics(daemon) => remote::metrics(&Remote::connect(&daemon.addr)?),
-        Command::Preload { circuit, daemon } => {
-            remote::preload(&Remote::connect(&daemon.addr)?, *circuit)
-        }
+        Command::Stress(options) => stress::run(&target()?, &bars, options),
+        Command::Status => remote::status(&daemon()?),
+        Command::Metrics => remote::metrics(&daemon()?),
+        Command::Preload { circuit } => remote::preload(&daemon()?, *circuit),
     }
 }

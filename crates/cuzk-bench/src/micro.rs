@@ -27,6 +27,7 @@ pub(crate) fn run(config: &Config, step: &Micro) -> Result<Report> {
         Micro::Ntt(sizes) => at_each_size(config, sizes, "ntt", ntt),
         Micro::Witness(input) => witness(input),
         Micro::Compile(circuit) => compile(config, circuit.id()),
+        Micro::Fleet(options) => crate::fleet::run(options),
     }
 }
 

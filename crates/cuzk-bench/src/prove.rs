@@ -5,31 +5,24 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cuzk_filecoin::fixtures::{read_request, stock_verify};
-use cuzk_filecoin::{Config, Request};
+use cuzk_filecoin::Request;
+use cuzk_filecoin::fixtures::stock_verify;
 
 use crate::args::{Batch, Input, Single};
-use crate::files::build_request;
 use crate::load::Load;
 use crate::progress::Bars;
 use crate::report::Report;
+use crate::source;
 use crate::target::{Outcome, Target};
 
 pub(crate) fn single(
-    config: Config,
+    target: &Target,
     bars: &Bars,
     input: &Input,
     options: &Single,
 ) -> Result<Report> {
-    let (target, start) = (Target::open(config, options.addr.as_ref())?, Instant::now());
-    let mut request = match &options.input {
-        Some(path) => {
-            let read = || anyhow::Ok(read_request(&fs::read(path)?)?);
-            read().with_context(|| format!("cannot use {}", path.display()))?
-        }
-        None => build_request(bars, &input.fixture(target.first_seed(input.seed)))?,
-    };
-    request.miner_id = options.miner_id.unwrap_or(request.miner_id);
+    let start = Instant::now();
+    let request = source::requests(target, bars, input, &options.file, 1)?.remove(0);
     let input_time = start.elapsed();
 
     bars.begin("checking the request and the circuit");
@@ -40,21 +33,23 @@ pub(crate) fn single(
     }
     judge(bars, &request, &outcome)?;
 
-    let mut report = heading(&target, &request)?;
+    let mut report = heading(target, &request)?;
     report.time("input", input_time).time("request to proof", outcome.latency);
     for (stage, time) in outcome.stages {
         report.time(&format!("  {stage}"), time);
     }
     report.bytes("proof", outcome.proof.len());
-    Ok(footing(report, &target))
+    Ok(footing(report, target))
 }
 
-pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch) -> Result<Report> {
-    let (target, count) = (Target::open(config, options.addr.as_ref())?, options.count.get());
-    let first = target.first_seed(input.seed);
-    let requests =
-        (0..=count as u64).map(|n| build_request(bars, &input.fixture(first.wrapping_add(n))));
-    let requests = requests.collect::<Result<Vec<_>>>()?;
+pub(crate) fn batch(
+    target: &Target,
+    bars: &Bars,
+    input: &Input,
+    options: &Batch,
+) -> Result<Report> {
+    let count = options.count.get();
+    let requests = source::requests(target, bars, input, &options.file, count + 1)?;
 
     bars.begin("proving from cold");
     let cold = target.prove(requests[0].clone())?;
@@ -62,14 +57,14 @@ pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch)
     bars.begin("proving");
     let (timed, start) = (requests[1..].to_vec(), Instant::now());
     let load = Load::closed(requests[0].circuit()?, count, options.concurrency.get());
-    let outcomes = prove_all(&target, &load, timed)?;
+    let outcomes = prove_all(target, &load, timed)?;
     let wall = start.elapsed();
     requests[1..]
         .iter()
         .zip(&outcomes)
         .try_for_each(|(request, outcome)| judge(bars, request, outcome))?;
 
-    let mut report = heading(&target, &requests[0])?;
+    let mut report = heading(target, &requests[0])?;
     report.count("proofs", count).count("concurrency", options.concurrency.get());
     report.time("cold start", cold.latency).time("sustained", wall / count as u32);
     report.times("request to proof", outcomes.iter().map(|outcome| outcome.latency).collect());
@@ -77,7 +72,7 @@ pub(crate) fn batch(config: Config, bars: &Bars, input: &Input, options: &Batch)
     let compute: Duration = outcomes.iter().map(|outcome| outcome.compute).sum();
     report
         .share("device busy", compute.div_duration_f64(wall) / target.card_count()?.max(1) as f64);
-    Ok(footing(report, &target))
+    Ok(footing(report, target))
 }
 
 /// The outcomes in the order of `requests`, which are sent as `load` says.

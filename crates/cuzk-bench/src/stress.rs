@@ -4,8 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use cuzk_filecoin::Request;
 use cuzk_filecoin::fixtures::Fixture;
-use cuzk_filecoin::{Config, Request};
 
 use crate::args::Stress;
 use crate::load::Load;
@@ -18,8 +18,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 /// Memory is reported as its peak in each of this many equal parts of the run.
 const PARTS: usize = 6;
 
-pub(crate) fn run(config: Config, bars: &Bars, options: &Stress) -> Result<Report> {
-    let (target, loads) = (Target::open(config, options.addr.as_ref())?, &options.load);
+pub(crate) fn run(target: &Target, bars: &Bars, options: &Stress) -> Result<Report> {
+    let loads = &options.load;
     let mut circuits = Vec::from_iter(loads.iter().map(|load| load.circuit));
     circuits.dedup();
     bars.begin("loading the keys and building the inputs");
@@ -35,7 +35,6 @@ pub(crate) fn run(config: Config, bars: &Bars, options: &Stress) -> Result<Repor
     bars.begin("proving");
     let (copies, mut samples, start) = (requests.clone(), Vec::new(), Instant::now());
     let results = thread::scope(|scope| {
-        let target = &target;
         let running = Vec::from_iter(loads.iter().zip(copies).map(|(load, requests)| {
             scope.spawn(move || Ok((prove_all(target, load, requests)?, start.elapsed())))
         }));
@@ -62,10 +61,10 @@ pub(crate) fn run(config: Config, bars: &Bars, options: &Stress) -> Result<Repor
             report.byte_series(label, peaks);
         }
     }
-    Ok(footing(report, &target))
+    Ok(footing(report, target))
 }
 
-fn joined<T>(thread: thread::ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
     thread.join().map_err(|_| anyhow!("a thread of the bench panicked"))?
 }
 

@@ -59,7 +59,25 @@ fn keygen_gen_and_single_work_through_files() {
     let [own_vk, other_vk] = [keys, other].map(|keys| dir.join(keys["vk"].as_str().unwrap()));
     fs::rename(other_vk, own_vk).unwrap();
     assert_fails(dir, &format!("{single} --allow-dev-keys"), "REJECTS");
-    assert_fails(dir, "single --input proof", "cannot use proof");
+    assert_fails(
+        dir,
+        "single --input proof",
+        "cannot use proof: invalid request: the file is a finished proof",
+    );
+}
+
+#[test]
+fn batch_takes_a_list_of_vanilla_proofs_with_the_flags_of_curios_bench() {
+    let temporary = tempfile::tempdir().unwrap();
+    let dir = temporary.path();
+    report(dir, "gen -t wpost --registered-proof 5 --out ours.json");
+    let ours: Value = serde_json::from_slice(&fs::read(dir.join("ours.json")).unwrap()).unwrap();
+    fs::write(dir.join("list.json"), ours["vanilla_proofs"].to_string()).unwrap();
+    let line = "batch --dev-keys -c 1 -t wpost --vanilla list.json --registered-proof 5 --miner-id 1000 --partition 0";
+    assert_fails(dir, line, "randomness");
+    let batch =
+        report(dir, &format!("{line} --randomness {}", ours["randomness"].as_str().unwrap()));
+    assert_eq!(batch["stock_verifier"], "accepted");
 }
 
 #[test]

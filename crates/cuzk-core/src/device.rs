@@ -7,10 +7,15 @@ use crate::Job;
 
 /// Something that proves partitions.
 pub trait Device<J: Job>: Send + Sync + 'static {
-    /// How many threads call [`prove`](Self::prove) at once, beside one for express jobs. With two, one
+    /// How many threads call [`prove`](Self::prove) at once, with other than express jobs. With two, one
     /// can stage its partition while the other computes.
     fn workers(&self) -> usize {
         2
+    }
+
+    /// How many more call it with express jobs.
+    fn express_workers(&self) -> usize {
+        1
     }
 
     /// Its memory for keys and for working, in bytes.

@@ -7,11 +7,11 @@ mod logging;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use cuzk_filecoin::cli::ProverFlags;
 use cuzk_filecoin::{Config, Service};
-use cuzk_rpc::{Address, Server, ServerConfig};
+use cuzk_rpc::{Address, FleetConfig, Server, ServerConfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -37,6 +37,9 @@ struct Cli {
     /// Serve /metrics, /healthz, /readyz, /status and a status page at this address
     #[arg(long, value_name = "ADDR")]
     http: Option<Address>,
+    /// Serve as the front of a fleet on this NATS server, or with `worker`, work for it
+    #[arg(long, global = true, value_name = "URL")]
+    nats: Option<String>,
     /// error, warn, info, debug or trace; RUST_LOG adds to it [default: info]
     #[arg(long, global = true, value_name = "LEVEL")]
     log_level: Option<logging::Level>,
@@ -50,6 +53,8 @@ struct Cli {
 enum Command {
     /// Checks the driver, NVRTC, the cards, the memory and the keys, and says what to fix
     Doctor,
+    /// Proves partitions for the fleet that --nats names
+    Worker,
     /// Compiles the kernels into the state directory; it needs NVRTC but no card
     Kernels {
         /// The card's architecture, such as sm_90
@@ -79,46 +84,72 @@ fn run(cli: Cli) -> Result<()> {
     }
     let mut config = cli.prover.apply(file.service());
     config.progress = logging::progress();
-
-    match cli.command {
-        Some(Command::Doctor) => doctor::run(&config, &file.server(&config.state_dir)?.preload),
-        Some(Command::Kernels { arch }) => {
-            println!("{}", cuzk_gpu::compile_kernels(&arch, &config.kernel_dir())?.display());
-            Ok(())
-        }
-        None => {
-            let mut server = file.server(&config.state_dir)?;
-            server.listen = cli.listen.unwrap_or(server.listen);
-            server.http = cli.http.or(server.http);
-            let runtime = tokio::runtime::Runtime::new()?;
-            let outcome = runtime.block_on(serve(server, config));
-            // A thread may be stuck in a hung driver, or be loading a key that nobody waits for.
-            runtime.shutdown_background();
-            outcome
-        }
-    }
-}
-
-async fn serve(server: ServerConfig, config: Config) -> Result<()> {
-    let server = Server::bind(server).await?;
     if config.allow_dev_keys {
         tracing::warn!(
             "keys are not checked against Filecoin's; the chain refuses proofs made with other keys"
         );
     }
-    let service = Service::start(config)?;
-    let shutdown = first_signal()?;
-    if let Some(address) = server.http_address() {
-        tracing::info!("serving HTTP on {address}");
+
+    let (mut server, fleet) = (file.server(&config.state_dir)?, file.fleet(cli.nats)?);
+    server.listen = cli.listen.unwrap_or(server.listen);
+    server.http = cli.http.or(server.http);
+
+    match cli.command {
+        Some(Command::Doctor) => doctor::run(&config, &server.preload),
+        Some(Command::Kernels { arch }) => {
+            println!("{}", cuzk_gpu::compile_kernels(&arch, &config.kernel_dir())?.display());
+            Ok(())
+        }
+        Some(Command::Worker) => {
+            let fleet = fleet.context("a worker needs --nats URL, or fleet.url")?;
+            let service = start_service(config)?;
+            service.preload(&server.preload).context("cannot preload")?;
+            block_on(async { Ok(cuzk_rpc::run_worker(service, fleet, first_signal()?).await?) })
+        }
+        None => block_on(serve(server, config, fleet)),
     }
-    let cards = service.status().cards.into_iter().map(|card| card.info.name);
-    let devices = cards.reduce(|a, b| format!("{a}, {b}")).unwrap_or("the CPU".into());
-    tracing::info!("proving on {devices}, and listening on {}", server.address());
-    Ok(server.run(service, async { drop(shutdown.await) }).await?)
 }
 
-/// Reports the first SIGTERM or SIGINT. A second ends the process at once.
-fn first_signal() -> Result<oneshot::Receiver<()>> {
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    // A thread may be stuck in a hung driver, or be loading a key that nobody waits for.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_service(config: Config) -> Result<Service> {
+    let service = Service::start(config)?;
+    let cards = service.status().cards.into_iter().map(|card| card.info.name);
+    tracing::info!(
+        "proving on {}",
+        cards.reduce(|a, b| format!("{a}, {b}")).unwrap_or("the CPU".into())
+    );
+    Ok(service)
+}
+
+async fn serve(server: ServerConfig, config: Config, fleet: Option<FleetConfig>) -> Result<()> {
+    let server = Server::bind(server).await?;
+    let announce = || {
+        let shutdown = first_signal()?;
+        server.http_address().inspect(|address| tracing::info!("serving HTTP on {address}"));
+        tracing::info!("listening on {}", server.address());
+        anyhow::Ok(shutdown)
+    };
+    Ok(match fleet {
+        Some(fleet) => {
+            let shutdown = announce()?;
+            server.run_front(config, fleet, shutdown).await
+        }
+        None => {
+            let (service, shutdown) = (start_service(config)?, announce()?);
+            server.run(service, shutdown).await
+        }
+    }?)
+}
+
+/// Is ready at the first SIGTERM or SIGINT. A second ends the process at once.
+fn first_signal() -> Result<impl Future<Output = ()> + use<>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (sender, receiver) = oneshot::channel();
@@ -131,5 +162,5 @@ fn first_signal() -> Result<oneshot::Receiver<()>> {
         tracing::warn!("stopping at once");
         process::exit(1);
     });
-    Ok(receiver)
+    Ok(async { drop(receiver.await) })
 }

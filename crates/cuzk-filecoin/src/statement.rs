@@ -1,10 +1,12 @@
 //! The door: a request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
 
+use std::ops::Range;
+
 use blstrs::Scalar;
 use cuzk_synth::{CompiledCircuit, Witness};
 use rayon::prelude::*;
 
-use crate::error::without_panics;
+use crate::error::{require, without_panics};
 use crate::kinds::{self, Fault, Partitions};
 use crate::stock::StockCircuit;
 use crate::{CircuitId, Error, Kind, Request};
@@ -13,6 +15,8 @@ use crate::{CircuitId, Error, Kind, Request};
 pub struct Statement {
     circuit: CircuitId,
     kind: Box<dyn Partitions>,
+    /// The partitions that are there.
+    present: Range<usize>,
     public_inputs: Vec<Vec<Scalar>>,
     elements: usize,
     aux: usize,
@@ -21,8 +25,13 @@ pub struct Statement {
 impl Statement {
     /// Parses and checks `request`, without a key or a device.
     pub fn new(request: &Request) -> Result<Self, Error> {
+        Self::of(request, None)
+    }
+
+    /// The same for `only` one partition, if that is given. The others may then be empty.
+    pub fn of(request: &Request, only: Option<usize>) -> Result<Self, Error> {
         without_panics(|| {
-            let mut statement = Self::unchecked(request)?;
+            let mut statement = Self::parse(request, only)?;
             (statement.elements, statement.aux) = statement.check()?;
             Ok(statement)
         })
@@ -30,21 +39,25 @@ impl Statement {
 
     /// Only parses `request`.
     pub fn unchecked(request: &Request) -> Result<Self, Error> {
-        let (circuit, kind) = (request.circuit()?, kinds::parse(request)?);
-        let public_inputs = (0..kind.count()).into_par_iter().map(|k| kind.public_inputs(k));
-        Ok(Self {
-            circuit,
-            public_inputs: public_inputs.collect::<Result<_, _>>()?,
-            kind,
-            elements: 0,
-            aux: 0,
-        })
+        Self::parse(request, None)
+    }
+
+    fn parse(request: &Request, only: Option<usize>) -> Result<Self, Error> {
+        let (circuit, kind) = (request.circuit()?, kinds::parse(request, only)?);
+        let present = only.map_or(0..kind.count(), |k| k..k.saturating_add(1));
+        require!(present.end <= kind.count(), "there is no partition {}", present.start);
+        let inputs = |k| if present.contains(&k) { kind.public_inputs(k) } else { Ok(Vec::new()) };
+        let public_inputs =
+            (0..kind.count()).into_par_iter().map(inputs).collect::<Result<_, _>>()?;
+        Ok(Self { circuit, kind, present, public_inputs, elements: 0, aux: 0 })
     }
 
     /// Runs every generator into scratch memory, and counts the field elements and the aux variables in a
     /// partition's witness.
     fn check(&self) -> Result<(usize, usize), Error> {
-        let prefixes: Vec<_> = (0..self.partitions())
+        let prefixes: Vec<_> = self
+            .present
+            .clone()
             .into_par_iter()
             .map(|k| {
                 let mut witness = Witness::new();
@@ -57,7 +70,8 @@ impl Statement {
         let prefix = prefixes.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(0);
 
         let distinct = self.kind.distinct_blocks();
-        let blocks: Vec<Result<_, (String, Fault)>> = (0..self.partitions() * distinct)
+        let blocks: Vec<Result<_, (String, Fault)>> = (self.present.start * distinct
+            ..self.present.end * distinct)
             .into_par_iter()
             .map_init(Witness::new, |scratch, index| {
                 let (k, block) = (index / distinct, index % distinct);
@@ -149,7 +163,12 @@ impl Statement {
     }
 
     pub(crate) fn aggregation_transcript(&self) -> Option<[u8; 32]> {
-        self.kind.aggregation_transcript()
+        self.kind.aggregation_transcript().filter(|_| self.present.len() == self.partitions())
+    }
+
+    /// `request` with no more than [`Self::of`] needs for one partition. Its `vanilla_proof` is not read.
+    pub fn share(&self, request: &Request, partition: usize) -> Result<Request, Error> {
+        self.kind.share(request.clone(), partition)
     }
 
     /// After a proof has failed verification: an input error if no device could have proved `witness`.

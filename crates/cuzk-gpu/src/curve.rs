@@ -3,6 +3,7 @@
 use std::ptr::null;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
+use ff::Field;
 use group::Group;
 use group::prime::PrimeCurveAffine;
 
@@ -21,12 +22,47 @@ pub unsafe trait Curve: PrimeCurveAffine<Scalar = Scalar, Curve: Plain> + Plain 
     fn sum(points: &[Self]) -> Self::Curve;
     /// The sum of the products of `points` and `scalars`, on one thread.
     fn pippenger(points: &[Self], scalars: &[Scalar]) -> Self::Curve;
+    /// Adds each of `terms` to its place in `sums`, with one inversion for all.
+    fn add_each(sums: &mut [Self], terms: &[Self]);
     /// Converts `points` with one inversion. The slices have the same length.
     fn normalize(points: &[Self::Curve], out: &mut [Self]);
     /// Reads a key file's `size_of::<Self>()` bytes. The point must be on the curve and finite.
     fn decode(bytes: &[u8]) -> Option<Self>;
     /// Writes what [`Self::decode`] reads.
     fn encode(&self, out: &mut [u8]);
+}
+
+/// The chord rule, with Montgomery's simultaneous inversion: 5M + 1S for each pair. Infinity has zero
+/// coordinates, as in blst, and no other point has a zero y.
+fn add_each<G: Curve, F: Field>(
+    sums: &mut [G],
+    terms: &[G],
+    split: impl Fn(&G) -> (F, F),
+    join: impl Fn(F, F) -> G,
+) {
+    let (mut product, mut chords) = (F::ONE, Vec::with_capacity(sums.len()));
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        let ((x1, y1), (x2, y2)) = (split(sum), split(term));
+        let run = x2 - x1;
+        if y1.is_zero_vartime() {
+            *sum = *term;
+        } else if y2.is_zero_vartime() {
+            continue;
+        } else if run.is_zero_vartime() {
+            G::normalize(&[sum.to_curve() + term], std::slice::from_mut(sum));
+        } else {
+            chords.push((sum, x2, run, (y2 - y1) * product));
+            product *= run;
+        }
+    }
+    // No factor is zero.
+    let mut inverse = product.invert().unwrap_or(F::ZERO);
+    for (sum, x2, run, scaled_rise) in chords.into_iter().rev() {
+        let ((x1, y1), slope) = (split(sum), scaled_rise * inverse);
+        inverse *= run;
+        let x = slope.square() - x1 - x2;
+        *sum = join(x, slope * (x1 - x) - y1);
+    }
 }
 
 // blst takes lists as arrays of pointers, in which a null second pointer means that the first one
@@ -65,6 +101,15 @@ macro_rules! curve {
                     blst::$mult(sum.as_mut(), points, count, scalars, 255, scratch.as_mut_ptr());
                 }
                 sum
+            }
+
+            fn add_each(sums: &mut [Self], terms: &[Self]) {
+                add_each(
+                    sums,
+                    terms,
+                    |point| (point.x(), point.y()),
+                    |x, y| Self::from_raw_unchecked(x, y, false),
+                );
             }
 
             fn normalize(points: &[Self::Curve], out: &mut [Self]) {
@@ -106,3 +151,25 @@ curve!(
     blst_p2s_mult_pippenger_scratch_sizeof,
     blst_p2s_to_affine
 );
+
+#[cfg(test)]
+mod tests {
+    use group::Curve as _;
+
+    use super::*;
+
+    #[test]
+    fn add_each_is_complete_for_infinite_equal_and_opposite_points() {
+        fn check<G: Curve>() {
+            let logs = [Scalar::ZERO, Scalar::ONE, -Scalar::ONE, Scalar::from(5)];
+            let point = |log: Scalar| (G::generator() * log).to_affine();
+            let pairs = Vec::from_iter(logs.iter().flat_map(|&a| logs.map(|b| (a, b))));
+            let (mut sums, terms): (Vec<G>, Vec<G>) =
+                pairs.iter().map(|&(a, b)| (point(a), point(b))).unzip();
+            G::add_each(&mut sums, &terms);
+            assert_eq!(sums, Vec::from_iter(pairs.iter().map(|(a, b)| point(a + b))));
+        }
+        check::<G1Affine>();
+        check::<G2Affine>();
+    }
+}

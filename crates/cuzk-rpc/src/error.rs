@@ -34,6 +34,9 @@ pub enum Error {
     /// Every device has hung or failed for good. Only a new process can use them again.
     #[error("no device is left in service: {0}")]
     NoDevice(String),
+    /// NATS cannot be reached, refuses the credentials, or has no JetStream.
+    #[error("cannot join the fleet")]
+    Fleet(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// The server stopped by itself.
     #[error("the server failed")]
     Serve(#[source] Box<dyn std::error::Error + Send + Sync>),

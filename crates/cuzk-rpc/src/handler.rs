@@ -10,7 +10,7 @@ use crate::jobs::{self, Caller, Jobs, Refusal};
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::proving_engine_server::ProvingEngine;
 use crate::proto::*;
-use crate::{convert, status};
+use crate::{convert, metrics, status};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -111,7 +111,7 @@ impl ProvingEngine for Handler {
     }
 
     async fn get_metrics(&self, _: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        let text = self.0.metrics.text(&self.0.service.status());
+        let text = metrics::text(&self.0);
         let prometheus_text = text.map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(GetMetricsResponse { prometheus_text }))
     }

@@ -33,7 +33,7 @@ async fn readiness(State(jobs): State<Arc<Jobs>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(jobs): State<Arc<Jobs>>) -> Response {
-    match jobs.metrics.text(&jobs.service.status()) {
+    match crate::metrics::text(&jobs) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

@@ -1,10 +1,13 @@
-//! The gRPC protocol that Curio speaks to its prover: the messages, a server and a client.
+//! The gRPC protocol that Curio speaks to its prover: the messages, a server and a client. Behind
+//! the server stands a service, or a fleet of workers.
 
 mod address;
 mod client;
 mod config;
 mod convert;
+mod devices;
 mod error;
+mod fleet;
 mod handler;
 mod http;
 mod jobs;
@@ -19,7 +22,14 @@ pub use address::Address;
 pub use client::{Client, connect};
 pub use config::{ServerConfig, Tls};
 pub use error::Error;
+pub use fleet::{FleetConfig, run_worker};
 pub use server::Server;
+
+/// The fleet's transport alone, for tests and simulations. It can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::fleet::{Dispatcher, Heartbeat, Prover, Worker};
+}
 
 /// The messages of package `cuzk.v1`.
 #[allow(missing_docs, clippy::all)]

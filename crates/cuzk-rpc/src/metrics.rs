@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use cuzk_core::Health;
 use cuzk_filecoin::{Error, Kind, Status, Times};
 use prometheus::proto::MetricFamily;
 use prometheus::{
@@ -11,7 +10,9 @@ use prometheus::{
 };
 
 use crate::convert::{kind_name, kinds};
-use crate::status::{device_label, key_bytes, queue};
+use crate::devices::{self, DeviceReport, IN_SERVICE};
+use crate::jobs::Jobs;
+use crate::status::{key_bytes, queue};
 
 /// What is counted as jobs end. Everything else is read from the status at each scrape.
 pub(crate) struct Metrics {
@@ -93,31 +94,32 @@ impl Metrics {
     pub(crate) fn uptime(&self) -> Duration {
         self.started.elapsed()
     }
+}
 
-    pub(crate) fn text(&self, status: &Status) -> Result<String> {
-        let (mut families, (completed, failed)) = (self.registry.gather(), self.totals());
-        let [pending, running] = [0, 1]
-            .map(|state| kinds().map(|kind| u64::from(queue(status, kind)[state])).iter().sum());
-        for (name, help, value) in [
-            ("cuzk_proofs_completed_total", "Verified proofs of all kinds.", completed),
-            ("cuzk_proofs_failed_total", "Jobs of all kinds that ended in an error.", failed),
-            ("cuzk_uptime_seconds", "The time since the start.", self.uptime().as_secs()),
-            ("cuzk_queue_depth", "Jobs whose proving has not begun.", pending),
-            ("cuzk_running_jobs", "Jobs that are being proved.", running),
-            (
-                "cuzk_gpu_workers",
-                "Partitions that the devices work on at once.",
-                status.workers as u64,
-            ),
-            ("cuzk_memory_budget_bytes", "The most host memory to hold.", status.budget.bytes),
-            ("cuzk_pool_bytes", "Host buffers, idle or in use.", status.pool_bytes),
-        ] {
-            families.extend(family(name, help, [], [([], value)])?);
-        }
-        families.extend(memory_families(status)?);
-        families.extend(device_families(status)?);
-        TextEncoder::new().encode_to_string(&families)
+/// All of a daemon's metrics, in Prometheus's text format.
+pub(crate) fn text(jobs: &Jobs) -> Result<String> {
+    let (metrics, status, workers) = (&jobs.metrics, &jobs.service.status(), jobs.workers());
+    let slots = status.workers + workers.iter().flatten().map(|one| one.slots).sum::<usize>();
+    let (mut families, (completed, failed)) = (metrics.registry.gather(), metrics.totals());
+    let [pending, running] =
+        [0, 1].map(|state| kinds().map(|kind| u64::from(queue(status, kind)[state])).iter().sum());
+    for (name, help, value) in [
+        ("cuzk_proofs_completed_total", "Verified proofs of all kinds.", completed),
+        ("cuzk_proofs_failed_total", "Jobs of all kinds that ended in an error.", failed),
+        ("cuzk_uptime_seconds", "The time since the start.", metrics.uptime().as_secs()),
+        ("cuzk_queue_depth", "Jobs whose proving has not begun.", pending),
+        ("cuzk_running_jobs", "Jobs that are being proved.", running),
+        ("cuzk_gpu_workers", "Partitions that the devices work on at once.", slots as u64),
+        ("cuzk_memory_budget_bytes", "The most host memory to hold.", status.budget.bytes),
+        ("cuzk_pool_bytes", "Host buffers, idle or in use.", status.pool_bytes),
+    ] {
+        families.extend(family(name, help, [], [([], value)])?);
     }
+    families.extend(memory_families(status)?);
+    families.extend(device_families(&devices::all(jobs, status))?);
+    let live = workers.map(|workers| ([], workers.len() as u64));
+    families.extend(family("cuzk_fleet_workers", "A front's live workers.", [], live)?);
+    TextEncoder::new().encode_to_string(&families)
 }
 
 /// One metric with its present values. It is a counter if its name ends in `_total`.
@@ -146,7 +148,7 @@ fn memory_families(status: &Status) -> Result<Vec<MetricFamily>> {
         [("requests", memory.requests), ("keys", memory.keys), ("partitions", memory.partitions)];
     let reserved = uses.map(|(name, bytes)| ([name.to_owned()], bytes));
     let keys = status.engine.keys.iter().flat_map(|key| {
-        let places = key.devices.iter().map(|&device| device_label(status, device));
+        let places = key.devices.iter().map(|&device| devices::label(status, device));
         let places = places.chain(key.on_host.then(|| "host".into()));
         places.map(|place| ([key.key.to_string(), place], key_bytes(key)))
     });
@@ -162,35 +164,23 @@ fn memory_families(status: &Status) -> Result<Vec<MetricFamily>> {
     .concat())
 }
 
-fn device_families(status: &Status) -> Result<Vec<MetricFamily>> {
-    let (devices, cards) = (&status.engine.devices, &status.cards);
-    let of_each = |name, help, values: Vec<u64>| {
-        let labels = (0..).map(|device| [device_label(status, device)]);
-        family(name, help, ["device"], labels.zip(values))
+fn device_families(devices: &[DeviceReport]) -> Result<Vec<MetricFamily>> {
+    let of_each = |name, help, value: fn(&DeviceReport) -> Option<u64>| {
+        let series = devices.iter().filter_map(|one| Some(([one.device.clone()], value(one)?)));
+        family(name, help, ["device"], series)
     };
-    let in_service = devices.iter().map(|device| u64::from(device.health == Health::InService));
     Ok([
-        of_each("cuzk_device_in_service", "1 if the device gets work.", in_service.collect())?,
-        of_each(
-            "cuzk_device_faults_total",
-            "Invalid proofs, errors and hangs.",
-            devices.iter().map(|one| one.faults).collect(),
-        )?,
-        of_each(
-            "cuzk_device_partitions_total",
-            "Verified partitions.",
-            devices.iter().map(|one| one.proved).collect(),
-        )?,
-        of_each(
-            "cuzk_device_memory_bytes",
-            "All of a card's memory.",
-            cards.iter().map(|one| one.info.total_bytes as u64).collect(),
-        )?,
-        of_each(
-            "cuzk_device_free_bytes",
-            "What no program uses of it.",
-            cards.iter().map(|one| one.free_bytes).collect(),
-        )?,
+        of_each("cuzk_device_in_service", "1 if the device gets work.", |one| {
+            Some((one.health == IN_SERVICE).into())
+        })?,
+        of_each("cuzk_device_faults_total", "Invalid proofs, errors and hangs.", |one| {
+            Some(one.faults)
+        })?,
+        of_each("cuzk_device_partitions_total", "Verified partitions.", |one| {
+            Some(one.partitions_proved)
+        })?,
+        of_each("cuzk_device_memory_bytes", "All of a card's memory.", |one| one.total_bytes)?,
+        of_each("cuzk_device_free_bytes", "What no program uses of it.", |one| one.free_bytes)?,
     ]
     .concat())
 }

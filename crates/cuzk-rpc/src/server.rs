@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cuzk_core::Health;
-use cuzk_filecoin::Service;
+use cuzk_filecoin::internal::{Front, Proving};
+use cuzk_filecoin::{CircuitId, Config, Service};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_stream::wrappers::ReceiverStream;
@@ -15,11 +15,14 @@ use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use crate::fleet::Dispatcher;
 use crate::handler::Handler;
 use crate::jobs::Jobs;
 use crate::listener::Listener;
 use crate::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
-use crate::{Address, Error, MESSAGE_LIMIT, ServerConfig, http, uploads};
+use crate::{
+    Address, Error, FleetConfig, MESSAGE_LIMIT, ServerConfig, devices, http, status, uploads,
+};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const TICK: Duration = Duration::from_millis(200);
@@ -82,8 +85,31 @@ impl Server {
         service: Service,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
+        self.serve(Box::new(service), None, shutdown).await
+    }
+
+    /// The same as a fleet's front. It uses no device, and only the `.vk` files of `config`'s keys. It fails
+    /// if NATS cannot be reached at the start.
+    pub async fn run_front(
+        self,
+        config: Config,
+        fleet: FleetConfig,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let fleet = Arc::new(Dispatcher::connect(fleet).await?);
+        let front = Front::start(config, fleet.clone()).map_err(failed)?;
+        self.serve(Box::new(front), Some(fleet), shutdown).await
+    }
+
+    async fn serve(
+        self,
+        service: Box<dyn Proving>,
+        fleet: Option<Arc<Dispatcher>>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
         let Self { config, mut transport, mut grpc, http } = self;
-        let (preload, jobs) = (config.preload.clone(), Jobs::new(service, config).map_err(failed)?);
+        let (preload, jobs) =
+            (config.preload.clone(), Jobs::new(service, fleet, config).map_err(failed)?);
         let recovering = jobs.clone();
         spawn_blocking(move || recovering.recover()).await.map_err(failed)?;
 
@@ -105,7 +131,7 @@ impl Server {
 
         let outcome = tokio::select! {
             outcome = &mut serving => return outcome.map_err(failed)?.map_err(failed),
-            Err(error) = get_ready(jobs.clone(), preload, &health) => Err(error),
+            Err(error) = get_ready(jobs.clone(), preload) => Err(error),
             outcome = supervise(&jobs, &health, shutdown) => outcome,
         };
         drop(stop);
@@ -138,21 +164,13 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
     }
 }
 
-async fn get_ready(
-    jobs: Arc<Jobs>,
-    preload: Vec<cuzk_filecoin::CircuitId>,
-    health: &HealthReporter,
-) -> Result<(), Error> {
+async fn get_ready(jobs: Arc<Jobs>, preload: Vec<CircuitId>) -> Result<(), Error> {
     let loading = jobs.clone();
     spawn_blocking(move || loading.service.preload(&preload))
         .await
         .map_err(failed)?
         .map_err(Error::Preload)?;
     jobs.preloaded.store(true, Ordering::SeqCst);
-    if !jobs.draining.load(Ordering::SeqCst) {
-        report(health, ServingStatus::Serving).await;
-        tracing::info!("ready");
-    }
     Ok(())
 }
 
@@ -162,25 +180,27 @@ async fn supervise(
     health: &HealthReporter,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let (mut shutdown, mut draining) = (pin!(shutdown), false);
+    let (mut shutdown, mut draining, mut is_ready) = (pin!(shutdown), false, false);
     loop {
         let tending = jobs.clone();
         spawn_blocking(move || tending.tend()).await.map_err(failed)?;
-        let devices = jobs.service.status().engine.devices;
-        let losses = devices.into_iter().map(|device| match device.health {
-            Health::Lost(reason) => Some(reason),
-            _ => None,
-        });
-        if let Some(reasons) = losses.collect::<Option<Vec<_>>>() {
-            return Err(Error::NoDevice(reasons.join("; ")));
-        } else if draining && jobs.is_idle() {
+        devices::check(&jobs.service.status())?;
+        if is_ready != status::unreadiness(jobs).is_none() {
+            is_ready = !is_ready;
+            report(
+                health,
+                if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing },
+            )
+            .await;
+            is_ready.then(|| tracing::info!("ready"));
+        }
+        if draining && jobs.is_idle() {
             return Ok(());
         }
         tokio::select! {
             () = &mut shutdown, if !draining => {
                 draining = true;
                 jobs.draining.store(true, Ordering::SeqCst);
-                report(health, ServingStatus::NotServing).await;
                 tracing::info!("stopping once the accepted jobs are done");
             }
             () = tokio::time::sleep(TICK) => {}

@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use cuzk_core::{DeviceStatus, Health, JobStatus, KeyStatus};
+use cuzk_core::KeyStatus;
+use cuzk_filecoin::internal::Fleet;
 use cuzk_filecoin::{CircuitId, Kind, Status};
 use serde_json::{Value, json};
 
 use crate::convert::{kind_name, kinds};
+use crate::devices;
 use crate::jobs::{Jobs, split_label};
 use crate::proto::srs_status::Tier;
 use crate::proto::{GetStatusResponse, GpuStatus, QueueStatus, SrsStatus};
@@ -20,6 +22,8 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<&'static str> {
         Some("stopping")
     } else if !jobs.preloaded.load(Ordering::SeqCst) {
         Some("loading keys")
+    } else if jobs.fleet.as_ref().is_some_and(|fleet| fleet.check_reachable().is_err()) {
+        Some("NATS is down")
     } else {
         None
     }
@@ -49,13 +53,21 @@ pub(crate) fn queue(status: &Status, kind: Kind) -> [u32; 2] {
     [false, true].map(|started| of_kind().filter(|job| job.started == started).count() as u32)
 }
 
-/// The CUDA ordinal of each device, or `cpu`.
-pub(crate) fn device_label(status: &Status, device: usize) -> String {
-    status.cards.get(device).map_or("cpu".into(), |card| card.info.ordinal.to_string())
-}
-
-fn current<'a>(status: &'a Status, device: &DeviceStatus) -> Option<&'a JobStatus<CircuitId>> {
-    status.engine.jobs.iter().find(|job| Some(&job.id) == device.jobs.first())
+/// A front numbers its workers' cards itself, and adds where each is to its name.
+fn cards(jobs: &Jobs, status: &Status) -> Vec<GpuStatus> {
+    let cards = devices::all(jobs, status).into_iter().filter(|device| device.uuid.is_some());
+    Vec::from_iter(cards.zip(0..).map(|(card, index)| GpuStatus {
+        ordinal: card.device.parse().unwrap_or(index),
+        name: if jobs.fleet.is_some() {
+            format!("{} ({})", card.name, card.device)
+        } else {
+            card.name
+        },
+        vram_total_bytes: card.total_bytes.unwrap_or(0),
+        vram_free_bytes: card.free_bytes.unwrap_or(0),
+        current_job_id: card.job.unwrap_or_default(),
+        current_proof_kind: card.kind.unwrap_or_default(),
+    }))
 }
 
 pub(crate) fn message(jobs: &Jobs) -> GetStatusResponse {
@@ -63,19 +75,7 @@ pub(crate) fn message(jobs: &Jobs) -> GetStatusResponse {
     let copies = status.engine.keys.iter().filter(|key| key.on_host).map(key_bytes);
     let pinned = |bytes| if status.cards.is_empty() { 0 } else { bytes };
     GetStatusResponse {
-        gpus: Vec::from_iter(status.cards.iter().zip(&status.engine.devices).map(
-            |(card, device)| {
-                let terms = current(status, device).map(|job| &job.terms);
-                GpuStatus {
-                    ordinal: card.info.ordinal as u32,
-                    name: card.info.name.clone(),
-                    vram_total_bytes: card.info.total_bytes as u64,
-                    vram_free_bytes: card.free_bytes,
-                    current_job_id: terms.map_or("", |terms| split_label(&terms.label).0).into(),
-                    current_proof_kind: terms.map_or("", |terms| kind_name(terms.key.kind)).into(),
-                }
-            },
-        )),
+        gpus: cards(jobs, status),
         loaded_srs: Vec::from_iter(status.engine.keys.iter().map(|key| SrsStatus {
             circuit_id: key.key.to_string(),
             tier: tier(key).into(),
@@ -96,14 +96,20 @@ pub(crate) fn message(jobs: &Jobs) -> GetStatusResponse {
 
 pub(crate) fn json(jobs: &Jobs) -> Value {
     let (status, (completed, failed)) = (&jobs.service.status(), jobs.metrics.totals());
-    let (engine, labels) = (&status.engine, |device: &usize| device_label(status, *device));
+    let (engine, labels) = (&status.engine, |device: &usize| devices::label(status, *device));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "state": unreadiness(jobs).unwrap_or("ready"),
         "uptime_seconds": jobs.metrics.uptime().as_secs(),
         "completed": completed,
         "failed": failed,
-        "devices": Vec::from_iter((0..engine.devices.len()).map(|index| device_json(status, index))),
+        "devices": devices::all(jobs, status),
+        "workers": jobs.workers().map(|workers| Vec::from_iter(workers.iter().map(|one| json!({
+            "worker": one.worker,
+            "circuits": one.circuits,
+            "resident": one.resident,
+            "partitions": one.tasks.len(),
+        })))),
         "queues": kinds().map(|kind| {
             let [pending, in_progress] = queue(status, kind);
             json!({"kind": kind_name(kind), "pending": pending, "in_progress": in_progress})
@@ -136,25 +142,6 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
     })
 }
 
-fn device_json(status: &Status, index: usize) -> Value {
-    let (device, card) = (&status.engine.devices[index], status.cards.get(index));
-    json!({
-        "device": device_label(status, index),
-        "name": card.map_or("CPU", |card| &card.info.name),
-        "uuid": card.map(|card| &card.info.uuid),
-        "total_bytes": card.map(|card| card.info.total_bytes),
-        "free_bytes": card.map(|card| card.free_bytes),
-        "health": match &device.health {
-            Health::InService => "in service".into(),
-            Health::Lost(reason) => format!("lost: {reason}"),
-            _ => "resting".to_owned(),
-        },
-        "faults": device.faults,
-        "partitions_proved": device.proved,
-        "job": current(status, device).map(|job| split_label(&job.terms.label).0),
-    })
-}
-
 /// The timeline, with times in seconds before now.
 fn steps_json(jobs: &Jobs, status: &Status) -> Vec<Value> {
     let (spans, now) = (jobs.service.timeline(), Instant::now());
@@ -166,7 +153,7 @@ fn steps_json(jobs: &Jobs, status: &Status) -> Vec<Value> {
             "circuit": span.key.to_string(),
             "stage": span.stage.to_string(),
             "partition": span.partition,
-            "device": span.device.map(|device| device_label(status, device)),
+            "device": span.device.map(|device| devices::label(status, device)),
             "began_seconds_ago": ago(span.start),
             "ended_seconds_ago": span.end.map(ago),
         })

@@ -46,7 +46,7 @@ impl<J: Job> Scheduler<J> {
     pub(crate) fn new(mut config: Config, devices: &[Arc<dyn Device<J>>]) -> Self {
         config.synthesis_threads = config.synthesis_threads.max(1);
         let station = |device: &Arc<dyn Device<J>>| Station {
-            workers: device.workers().max(1),
+            workers: [device.workers().max(1), device.express_workers().max(1)],
             room: device.room(),
             patience: device.patience(),
             service: Service::In,

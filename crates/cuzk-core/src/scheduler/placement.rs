@@ -140,7 +140,7 @@ impl<J: Job> Scheduler<J> {
     /// Fills a device's free slots with the most urgent of the ready partitions.
     pub(super) fn start_proofs(&mut self, device: usize, order: &[JobId], now: Instant) {
         let station = &self.stations[device];
-        let mut free = [station.workers, 1];
+        let mut free = station.workers;
         for flight in self.flights.values().filter(|flight| flight.is_on(device)) {
             free[usize::from(flight.lane == Lane::Express)] -= 1;
         }

@@ -185,7 +185,8 @@ impl KeyState {
 
 /// A device.
 pub(super) struct Station<K> {
-    pub(super) workers: usize,
+    /// For ordinary jobs, and for express ones.
+    pub(super) workers: [usize; 2],
     pub(super) room: u64,
     pub(super) patience: Option<Duration>,
     pub(super) service: Service,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cuzk_filecoin::{CircuitId, Config, Devices, Route};
-use cuzk_rpc::{Address, ServerConfig, Tls};
+use cuzk_rpc::{Address, FleetConfig, ServerConfig, Tls};
 use humantime::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -47,6 +47,20 @@ table!(Daemon {
     grace_period: Text<Duration>,
     result_lifetime: Text<Duration>,
     max_results: NonZeroUsize,
+});
+table!(Fleet {
+    url: String,
+    name: String,
+    user: String,
+    password: String,
+    token: String,
+    credentials: PathBuf,
+    ca: PathBuf,
+    certificate: PathBuf,
+    key: PathBuf,
+    replicas: NonZeroUsize,
+    lifetime: Text<Duration>,
+    worker_wait: Text<Duration>,
 });
 table!(Srs { param_cache: PathBuf, preload: Vec<Text<CircuitId>> });
 table!(Memory {
@@ -101,6 +115,7 @@ struct TlsFiles {
 pub(crate) struct ConfigFile {
     daemon: Daemon,
     tls: Option<TlsFiles>,
+    fleet: Fleet,
     srs: Srs,
     memory: Memory,
     gpus: Gpus,
@@ -176,6 +191,31 @@ impl ConfigFile {
         set(&mut config.threads, synthesis.threads);
         set(&mut config.route, inner(&synthesis.route));
         config
+    }
+
+    /// `None` if neither the file nor `url` names a NATS server.
+    pub(crate) fn fleet(&self, url: Option<String>) -> Result<Option<FleetConfig>> {
+        let fleet = &self.fleet;
+        let Some(mut config) = url.or(fleet.url.clone()).map(FleetConfig::new) else {
+            return Ok(None);
+        };
+        ensure!(
+            fleet.user.is_some() == fleet.password.is_some(),
+            "fleet.user and fleet.password go together"
+        );
+        ensure!(
+            fleet.certificate.is_some() == fleet.key.is_some(),
+            "fleet.certificate and fleet.key go together"
+        );
+        set(&mut config.name, fleet.name.clone());
+        (config.user, config.token) =
+            (fleet.user.clone().zip(fleet.password.clone()), fleet.token.clone());
+        (config.credentials, config.ca) = (fleet.credentials.clone(), fleet.ca.clone());
+        config.identity = fleet.certificate.clone().zip(fleet.key.clone());
+        set(&mut config.replicas, fleet.replicas);
+        set(&mut config.lifetime, inner(&fleet.lifetime));
+        set(&mut config.worker_wait, inner(&fleet.worker_wait));
+        Ok(Some(config))
     }
 
     /// This reads the TLS files.

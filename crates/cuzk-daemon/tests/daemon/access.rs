@@ -45,7 +45,7 @@ fn only_the_allowed_networks_connect() {
     daemon.await_log("not in daemon.allow peer=127.0.0.1");
 }
 
-fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
+pub fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(DnType::CommonName, name);
@@ -53,7 +53,7 @@ fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 }
 
 /// A certificate and its key, in PEM.
-fn signed_by(issuer: &CertifiedIssuer<'_, KeyPair>) -> (String, String) {
+pub fn signed_by(issuer: &CertifiedIssuer<'_, KeyPair>) -> (String, String) {
     let (key, params) =
         (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]).unwrap());
     (params.signed_by(&key, issuer).unwrap().pem(), key.serialize_pem())

@@ -94,8 +94,11 @@ impl Home {
             println!("{line}");
             *shared.lock() += &format!("{line}\n");
         });
-        let address = lines
-            .find_map(|line| line.split_once("listening on ")?.1.split('"').next()?.parse().ok());
+        let address = lines.find_map(|line| match line.split_once("listening on ") {
+            Some((_, rest)) => rest.split('"').next()?.parse().ok(),
+            // A worker has none.
+            None => line.contains("working as").then(Address::default),
+        });
         std::thread::spawn(move || lines.count());
         let (address, runtime) =
             (address.expect("the daemon did not start"), Runtime::new().unwrap());
@@ -229,7 +232,10 @@ impl Daemon {
 
     #[track_caller]
     pub fn await_log(&self, text: &str) {
-        eventually(|| self.log().contains(text).then_some(()));
+        let log = eventually(|| {
+            Some(self.log()).filter(|log| log.contains(text) || log.contains("\nerror: "))
+        });
+        assert!(log.contains(text), "the daemon has ended");
     }
 
     pub fn terminate(&self) {

@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::{keyed, small};
 
-fn cancel(daemon: &Daemon, job_id: &str) -> Result<bool, Status> {
+pub fn cancel(daemon: &Daemon, job_id: &str) -> Result<bool, Status> {
     let call = CancelProofRequest { job_id: job_id.into() };
     daemon.call(async |client| client.cancel_proof(call).await).map(|reply| reply.was_running)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod emulated;
+mod fleet;
 mod harness;
 mod jobs;
 mod keys;

@@ -30,9 +30,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut request = VALID[usize::from(*which) % VALID.len()].clone();
     match (part % 8, request.kind) {
         (0, _) => {
-            let mut file = write_request(request).unwrap();
+            let mut file = write_request(request.clone()).unwrap();
             edit(&mut file, script);
-            let Ok(read) = read_request(&file) else { return };
+            let Ok(read) = read_request(&file, &request) else { return };
             request = read;
         }
         (1, _) => (request.registered_proof, request.sector_size) = ((*number).into(), 0),

@@ -46,23 +46,29 @@ pub(crate) trait Partitions: Send + Sync {
     /// The partition as the Filecoin crates would prove it.
     fn stock_circuit(&self, partition: usize) -> Result<StockCircuit, Error>;
 
+    /// Empties the other partitions in a request, whose `vanilla_proof` may be gone.
+    fn share(&self, request: Request, _partition: usize) -> Result<Request, Error> {
+        Ok(request)
+    }
+
     /// If the partitions' proofs are aggregated, what that binds them to.
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {
         None
     }
 }
 
-pub(crate) fn parse(request: &Request) -> Result<Box<dyn Partitions>, Error> {
+/// With `only`, the other partitions are not looked at.
+pub(crate) fn parse(request: &Request, only: Option<usize>) -> Result<Box<dyn Partitions>, Error> {
     let size = request.circuit()?.size;
     Ok(match request.kind {
-        Kind::PoRep => Box::new(porep::PoRep::parse(request, size)?),
-        Kind::Snap => Box::new(snap::Snap::parse(request, size)?),
+        Kind::PoRep => Box::new(porep::PoRep::parse(request, size, only)?),
+        Kind::Snap => Box::new(snap::Snap::parse(request, size, only)?),
         Kind::WindowPost | Kind::WinningPost => Box::new(post::Post::parse(request, size)?),
     })
 }
 
 /// Reads one whole bincode value. A list grows only as its items arrive, whatever length it claims.
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
     let options = bincode::options().with_fixint_encoding().reject_trailing_bytes();
     options.deserialize(bytes).map_err(|error| match *error {
         bincode::ErrorKind::Io(_) => {

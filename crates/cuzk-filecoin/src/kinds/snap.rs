@@ -44,14 +44,18 @@ pub(crate) struct Snap {
     /// The number of a node's top bits that select its factor ρ.
     h: usize,
     phi: Scalar,
-    /// Each has the circuit's numbers of apex leaves and challenges, and paths that fit their trees.
+    /// Each that is there has the circuit's numbers of apex leaves and challenges, and paths that fit their trees.
     partitions: Vec<Partition>,
     /// The nodes that each partition has to open.
     challenged: Vec<Vec<u32>>,
 }
 
 impl Snap {
-    pub(super) fn parse(request: &Request, size: SectorSize) -> Result<Self, Error> {
+    pub(super) fn parse(
+        request: &Request,
+        size: SectorSize,
+        only: Option<usize>,
+    ) -> Result<Self, Error> {
         let comm_r_old = Node::from_field("comm_r_old", &request.comm_r_old)?.0;
         let comm_d_new = Node::from_field("comm_d_new", &request.comm_d_new)?.0;
         let comm_r_new = Node::from_field("comm_r_new", &request.comm_r_new)?.0;
@@ -65,7 +69,15 @@ impl Snap {
         let parsed: Vec<_> = request
             .vanilla_proofs
             .par_iter()
-            .map(|bytes| Partition::parse(bytes, &params, size))
+            .enumerate()
+            .map(|(k, bytes)| match only.is_none_or(|only| only == k) {
+                true => Partition::parse(bytes, &params, size),
+                false => Ok(Partition {
+                    comm_c: Node(Scalar::ZERO),
+                    apex_leafs: vec![],
+                    challenges: vec![],
+                }),
+            })
             .collect();
         let named = |(index, partition): (usize, Result<_, Fault>)| {
             partition.map_err(|fault| Error::Input(format!("partition {index}: {fault}")))
@@ -164,6 +176,12 @@ impl Partitions for Snap {
         let (old, data, new) =
             (self.comm_r_old.into(), self.comm_d_new.into(), self.comm_r_new.into());
         Ok(circuit::PublicInputs::new(self.params.sector_nodes, k, self.h, old, data, new).to_vec())
+    }
+
+    fn share(&self, mut request: Request, partition: usize) -> Result<Request, Error> {
+        let others = request.vanilla_proofs.iter_mut().enumerate().filter(|(k, _)| *k != partition);
+        others.for_each(|(_, bytes)| *bytes = Vec::new());
+        Ok(request)
     }
 
     fn prefix(&self, k: usize, witness: &mut Witness) -> Result<(), Fault> {

@@ -37,7 +37,7 @@ impl Budget {
         least.unwrap_or(Self { bytes: u64::MAX, source: "nothing".into() })
     }
 
-    pub(super) fn for_requests(&self) -> u64 {
+    fn for_requests(&self) -> u64 {
         (self.bytes / 8).min(4 << 30)
     }
 
@@ -46,8 +46,13 @@ impl Budget {
         (self.bytes / 32).min(256 << 20)
     }
 
-    pub(super) fn for_the_rest(&self) -> u64 {
-        self.bytes - self.for_requests() - 2 * self.for_express()
+    /// Divides the budget among the scheduler's three.
+    pub(super) fn apply(&self, mut scheduler: cuzk_core::Config) -> cuzk_core::Config {
+        tracing::info!(bytes = self.bytes, "the memory budget is set by {}", self.source);
+        (scheduler.request_budget, scheduler.express_budget) =
+            (self.for_requests(), self.for_express());
+        scheduler.budget = self.bytes - self.for_requests() - 2 * self.for_express();
+        scheduler
     }
 }
 

@@ -12,7 +12,8 @@ use cuzk_core::{Device, Fault};
 use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
 use parking_lot::Mutex;
 
-use super::job::{Input, ProofJob, ProvedPartition, Work};
+use super::intake::ProvedPartition;
+use super::job::{Input, ProofJob, Work};
 use super::report::Card;
 use super::store::Store;
 use crate::{CircuitId, Error, Kind};

@@ -4,6 +4,8 @@ mod budget;
 mod choice;
 mod config;
 mod device;
+mod front;
+mod intake;
 mod job;
 mod report;
 mod store;
@@ -11,7 +13,6 @@ mod threads;
 mod ticket;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use cuzk_core::{Device, Engine, JobId, Lane, Span};
 
@@ -21,6 +22,7 @@ pub use budget::Budget;
 pub use choice::Devices;
 pub use config::{Config, Route};
 use device::ProverDevice;
+pub use front::{Fleet, Front, Order};
 use job::ProofJob;
 pub use report::{Card, Proved, Status, Times};
 use store::Store;
@@ -40,11 +42,7 @@ impl Service {
     /// Opens the devices and starts the engine. Keys are loaded when they are first needed.
     pub fn start(config: Config) -> Result<Self, Error> {
         let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
-        tracing::info!(bytes = budget.bytes, "the memory budget is set by {}", budget.source);
-        let mut scheduler = config.scheduler.clone();
-        scheduler.budget = budget.for_the_rest();
-        scheduler.express_budget = budget.for_express();
-        scheduler.request_budget = budget.for_requests();
+        let mut scheduler = budget.apply(config.scheduler.clone());
         scheduler.synthesis_threads = match config.route {
             Route::Compiled => 2,
             // The stock gadgets use one thread a partition, where a native witness uses all of them.
@@ -77,12 +75,30 @@ impl Service {
     }
 
     fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
-        let (checked, submitted) = (job.checked.clone(), Instant::now());
-        Ok(Ticket {
-            job: self.engine.submit(job).map_err(Error::from_failure)?,
-            checked,
-            submitted,
-        })
+        let checked = job.checked.clone();
+        Ticket::submit(&self.engine, job, checked)
+    }
+
+    /// For a fleet's worker: queues one partition, from the share of its request that a front has made.
+    #[doc(hidden)]
+    pub fn submit_share(&self, share: Request, partition: usize) -> Result<Ticket, Error> {
+        let mut job = self.job(share.circuit()?, Some(share));
+        job.only = Some(partition);
+        self.queue(job)
+    }
+
+    /// What it was started with.
+    #[doc(hidden)]
+    pub fn config(&self) -> &Config {
+        &self.store.config
+    }
+
+    /// Checks that these circuits' keys are trusted and fit a device, without loading them.
+    #[doc(hidden)]
+    pub fn open(&self, circuits: &[CircuitId]) -> Result<(), Error> {
+        let opening = circuits.iter().map(|&circuit| self.queue(self.job(circuit, None)));
+        let opening = opening.collect::<Result<Vec<_>, _>>()?;
+        opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))
     }
 
     /// Ends a job, and frees its memory once the steps under way are done. Returns whether its proving
@@ -96,9 +112,7 @@ impl Service {
     /// far as the budget allows, and the last of them stays on the card.
     pub fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
         // With all keys open before any loads, the scheduler sees which of them need copies.
-        let opening = circuits.iter().map(|&circuit| self.queue(self.job(circuit, None)));
-        let opening = opening.collect::<Result<Vec<_>, _>>()?;
-        opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))?;
+        self.open(circuits)?;
         circuits.iter().try_for_each(|&circuit| self.warm_up(circuit))
     }
 
@@ -108,7 +122,7 @@ impl Service {
         let request = Request { label: "preload".into(), ..fixture.request()? };
         let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
             let mut job = self.job(circuit, Some(request.clone()));
-            (job.most_partitions, job.terms.device) = (1, Some(device));
+            (job.only, job.terms.device) = (Some(0), Some(device));
             self.queue(job)
         }));
         let outcomes = tickets.into_iter().map(|ticket| ticket?.wait().map(drop));
@@ -139,5 +153,47 @@ impl Service {
     /// The last thousand steps or so, in the order in which they began.
     pub fn timeline(&self) -> Vec<Span<CircuitId>> {
         self.engine.timeline()
+    }
+}
+
+/// bellperson's verifier keeps 256 multiples of each input's point.
+fn verifier_bytes(inputs: usize) -> u64 {
+    96 * 256 * inputs as u64
+}
+
+/// What a server needs of a [`Service`] or a [`Front`]. The methods are those of the former.
+#[allow(missing_docs)]
+pub trait Proving: Send + Sync + 'static {
+    fn submit(&self, request: Request) -> Result<Ticket, Error>;
+    fn cancel(&self, job: JobId) -> Option<bool>;
+    fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error>;
+    fn evict(&self, circuit: CircuitId) -> Result<(), Error>;
+    fn status(&self) -> Status;
+    fn timeline(&self) -> Vec<Span<CircuitId>>;
+}
+
+impl Proving for Service {
+    fn submit(&self, request: Request) -> Result<Ticket, Error> {
+        self.submit(request)
+    }
+
+    fn cancel(&self, job: JobId) -> Option<bool> {
+        self.cancel(job)
+    }
+
+    fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
+        self.preload(circuits)
+    }
+
+    fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
+        self.evict(circuit)
+    }
+
+    fn status(&self) -> Status {
+        self.status()
+    }
+
+    fn timeline(&self) -> Vec<Span<CircuitId>> {
+        self.timeline()
     }
 }

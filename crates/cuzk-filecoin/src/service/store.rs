@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Ledger, Use};
 use super::job::ProofJob;
+use super::verifier_bytes;
 use crate::keys::{CircuitCache, KeyFiles, check_key_file, development};
 use crate::{CircuitId, Config, Error, Kind};
 
@@ -135,8 +136,7 @@ impl Store {
         let (key, matrices) = (96 * points as u64, compiled.size_in_bytes() as u64);
 
         let mut sizes = KeySizes::default();
-        // bellperson's verifier keeps 256 multiples of each input's point.
-        sizes.host = matrices + 96 * 256 * shape.inputs as u64;
+        sizes.host = matrices + verifier_bytes(shape.inputs);
         if self.on_cpu() {
             sizes.host += key;
         } else {

@@ -1,7 +1,7 @@
 //! Each way in which a request can be wrong is refused at the door, with its cause.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cuzk_filecoin::fixtures::{Fixture, read_request, write_request};
+use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{Statement, compiled_circuit};
 use cuzk_filecoin::{Error, Request};
 use cuzk_synth::Witness;
@@ -241,20 +241,6 @@ fn snap() {
         |r| r.vanilla_proofs[1][last_sibling] ^= 1,
         "partition 1, challenge 9: its path in the new replica",
     );
-}
-
-#[test]
-fn request_files_round_trip_also_with_a_bom_and_crlf() {
-    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
-        let request = unsealed(circuit);
-        let file = String::from_utf8(write_request(request.clone()).unwrap()).unwrap();
-        assert_eq!(read_request(file.as_bytes()).unwrap(), request);
-        assert_eq!(
-            read_request(format!("\u{feff}{}", file.replace('\n', "\r\n")).as_bytes()).unwrap(),
-            request
-        );
-    }
-    assert!(read_request(br#"{"format": 2}"#).unwrap_err().to_string().contains("format 2"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod circuits;
+mod files;
 mod mutations;
 mod witnesses;
 

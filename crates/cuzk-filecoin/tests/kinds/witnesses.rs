@@ -141,3 +141,27 @@ fn long_sealed_8mib_and_unsealed_512mib_sectors() {
         assert_native_equals_stock(&fixture(circuit).request().unwrap(), usize::MAX);
     }
 }
+
+#[test]
+fn a_share_of_a_request_is_small_and_gives_its_partitions_witness() {
+    let non_interactive =
+        Fixture { registered_proof: 15, ..fixture("porep-2k") }.request().unwrap();
+    let size =
+        |request: &Request| request.vanilla_proofs.concat().len() + request.vanilla_proof.len();
+    for request in [non_interactive, unsealed("snap-8m"), unsealed("wpost-2k")] {
+        let whole = Statement::new(&request).unwrap();
+        let last = whole.partitions() - 1;
+        let share = whole.share(&request, last).unwrap();
+        assert!(size(&share) < size(&request) * 11 / 10 / whole.partitions());
+
+        let [ours, expected] =
+            [&Statement::of(&share, Some(last)).unwrap(), &whole].map(|statement| {
+                let mut witness = Witness::new();
+                statement.witness(last, &mut witness);
+                witness
+            });
+        assert!(ours.inputs() == expected.inputs() && ours.aux().eq(expected.aux()));
+        assert!(Statement::of(&share, Some(last + 1)).is_err());
+        assert_eq!(Statement::of(&share, Some(0)).is_ok(), last == 0);
+    }
+}

@@ -46,25 +46,28 @@ impl<G: Curve> Table<G> {
         points.par_chunks_mut(BATCH).enumerate().for_each(|(batch, points)| {
             let mut values = vec![Scalar::ZERO; points.len()];
             scalars(batch * BATCH..batch * BATCH + points.len(), &mut values);
-            let sums: Vec<_> = values.iter().map(|value| self.multiple(value)).collect();
-            G::normalize(&sums, points);
+            self.add_multiples(&values, points);
             advance(points.len());
         });
         points
     }
 
-    fn multiple(&self, scalar: &Scalar) -> G::Curve {
-        // Fetching every entry before the first addition lets the cache misses overlap.
-        let mut terms = Vec::with_capacity(self.windows.count as usize);
-        let mut before = 0;
-        for (window, digit) in (0..).zip(self.windows.digits(scalar)) {
-            if digit != 0 {
-                terms.push((self.entries[before + digit.unsigned_abs() as usize], digit < 0));
-            }
-            before += self.windows.buckets(window..window + 1);
+    /// Goes window by window, so that each window's additions share an inversion.
+    fn add_multiples(&self, scalars: &[Scalar], sums: &mut [G]) {
+        let mut digits = Vec::from_iter(scalars.iter().map(|scalar| self.windows.digits(scalar)));
+        for window in 0..self.windows.count {
+            let before = self.windows.buckets(0..window);
+            let row = Vec::from_iter(digits.iter_mut().filter_map(Iterator::next));
+            // Fetching every entry before any other work lets the cache misses overlap.
+            let index =
+                |digit: i32| if digit == 0 { 0 } else { before + digit.unsigned_abs() as usize };
+            let mut terms = Vec::from_iter(row.iter().map(|&digit| self.entries[index(digit)]));
+            terms
+                .iter_mut()
+                .zip(row)
+                .filter(|(_, digit)| *digit < 0)
+                .for_each(|(term, _)| *term = -*term);
+            G::add_each(sums, &terms);
         }
-        let signed =
-            terms.into_iter().map(|(point, negative)| if negative { -point } else { point });
-        signed.fold(G::Curve::identity(), |sum, point| sum + point)
     }
 }

@@ -7,7 +7,7 @@ const LONGEST_REQUEST_ID: usize = 200;
 
 /// A job's id: 32 hex digits of a hash of everything in its request but the label. Curio gives different
 /// proofs the same `request_id`, so that cannot name a job.
-pub(super) fn job_id(request: &Request) -> String {
+pub(crate) fn job_id(request: &Request) -> String {
     let mut hasher = blake2b_simd::Params::new().hash_length(16).to_state();
     let numbers = [
         request.kind as u64,

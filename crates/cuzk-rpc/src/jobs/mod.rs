@@ -11,18 +11,20 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
 use cuzk_core::JobId;
-use cuzk_filecoin::{Error, Priority, Proved, Request, Service};
+use cuzk_filecoin::internal::Proving;
+use cuzk_filecoin::{Error, Priority, Proved, Request};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::fleet::{Dispatcher, Heartbeat};
 use crate::journal::{Claim, Journal};
 use crate::metrics::Metrics;
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::{AwaitProofResponse, SubmitProofRequest};
 use crate::{ServerConfig, convert};
-pub(crate) use identity::split_label;
+pub(crate) use identity::{job_id, split_label};
 
 /// How a job ends for its callers. An error means that a later daemon may still prove it.
 pub(crate) type Ending = Result<AwaitProofResponse, Status>;
@@ -31,7 +33,9 @@ pub(crate) type Ending = Result<AwaitProofResponse, Status>;
 pub(crate) type Caller = watch::Receiver<Option<Ending>>;
 
 pub(crate) struct Jobs {
-    pub(crate) service: Service,
+    pub(crate) service: Box<dyn Proving>,
+    /// There if the service is a front.
+    pub(crate) fleet: Option<Arc<Dispatcher>>,
     pub(crate) metrics: Metrics,
     /// Set once the preloaded keys are in place.
     pub(crate) preloaded: AtomicBool,
@@ -78,6 +82,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
             Error::Overloaded(message) => Self::Busy(Status::resource_exhausted(message)),
+            Error::Unavailable(message) => Self::Busy(Status::unavailable(message)),
             other => Self::Invalid(other),
         }
     }
@@ -85,13 +90,15 @@ impl From<Error> for Refusal {
 
 impl Jobs {
     pub(crate) fn new(
-        service: Service,
+        service: Box<dyn Proving>,
+        fleet: Option<Arc<Dispatcher>>,
         config: ServerConfig,
     ) -> Result<Arc<Self>, prometheus::Error> {
         let (preloaded, draining, table, resuming, running) = Default::default();
         let (metrics, journal) = (Metrics::new()?, Journal(config.journal_dir.clone()));
         Ok(Arc::new(Self {
             service,
+            fleet,
             metrics,
             preloaded,
             draining,
@@ -121,7 +128,7 @@ impl Jobs {
     ) -> Result<(String, Caller), Refusal> {
         let encoded = durable.then(|| wire.encode_to_vec());
         let request = Request::try_from(wire)?;
-        let job = self.entry(&identity::job_id(&request));
+        let job = self.entry(&job_id(&request));
         let mut state = job.state.lock();
         let is_new = state.run.is_none() && !state.is_proved;
         if is_new {
@@ -233,6 +240,11 @@ impl Jobs {
         let mut state = job.state.lock();
         state.abandoned = None;
         state.is_known().then(|| job.ending.subscribe())
+    }
+
+    /// `None` unless this is a front.
+    pub(crate) fn workers(&self) -> Option<Vec<Heartbeat>> {
+        self.fleet.as_ref().map(|fleet| fleet.workers())
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -10,27 +10,31 @@ use filecoin_hashers::poseidon::{PoseidonDomain, PoseidonHasher};
 use filecoin_hashers::sha256::Sha256Domain;
 use filecoin_proofs::parameters::{public_params, setup_params};
 use filecoin_proofs::{DefaultPieceHasher, PoRepConfig};
-use filecoin_proofs_api::ApiFeature;
+use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use sha2::{Digest, Sha256};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_porep::stacked::{PublicInputs, StackedCompound, Tau, generate_replica_id};
 
 use super::{Fault, Partitions};
 use crate::error::require;
+use crate::merkle::Node;
 use crate::stock::{StockCircuit, transcode, with_tree};
 use crate::{Error, Request, SectorSize};
-use wire::{Challenges, Phase1Output, Wrapper};
+use wire::{Challenges, Phase1Output, Tagged, Wrapper};
 pub(crate) use witness::parent_labels;
 
 pub(crate) struct PoRep {
     size: SectorSize,
+    name: RegisteredSealProof,
     config: PoRepConfig,
     layers: usize,
     replica_id: Scalar,
     comm_d: Scalar,
     comm_r: Scalar,
     seed: [u8; 32],
-    /// There is at least one partition, and all have the same, nonzero number of challenges.
+    ticket: [u8; 32],
+    challenges: usize,
+    /// There is at least one. Each that is there has `challenges`, which is not zero.
     partitions: Challenges,
 }
 
@@ -53,7 +57,11 @@ pub(crate) fn replica_id(
 }
 
 impl PoRep {
-    pub(super) fn parse(request: &Request, size: SectorSize) -> Result<Self, Error> {
+    pub(super) fn parse(
+        request: &Request,
+        size: SectorSize,
+        only: Option<usize>,
+    ) -> Result<Self, Error> {
         let wrapper = Wrapper::parse(&request.vanilla_proof)?;
         let (sector, claimed_size) = (request.sector_number, wrapper.sector_size);
         require!(
@@ -90,7 +98,7 @@ impl PoRep {
         );
         for (index, found) in partitions.iter().map(Vec::len).enumerate() {
             require!(
-                found == challenges,
+                found == challenges || only.is_some_and(|only| only != index),
                 "partition {index} has {found} challenges instead of {challenges}"
             );
         }
@@ -108,12 +116,15 @@ impl PoRep {
         );
         Ok(Self {
             size,
+            name,
             config,
             layers: setup.num_layers,
             replica_id,
             comm_d,
             comm_r,
             seed,
+            ticket: output.ticket,
+            challenges,
             partitions,
         })
     }
@@ -135,7 +146,7 @@ impl Partitions for PoRep {
     }
 
     fn blocks(&self) -> usize {
-        self.partitions[0].len()
+        self.challenges
     }
 
     fn public_inputs(&self, partition: usize) -> Result<Vec<Scalar>, Error> {
@@ -161,6 +172,24 @@ impl Partitions for PoRep {
                 .map(StockCircuit::from)
         })
         .map_err(Error::internal)
+    }
+
+    fn share(&self, request: Request, partition: usize) -> Result<Request, Error> {
+        let mut partitions = Vec::from_iter(self.partitions.iter().map(|_| Vec::new()));
+        partitions[partition] = transcode(&self.partitions[partition])?;
+        let output = Phase1Output {
+            registered_proof: self.name,
+            vanilla_proofs: Tagged::new(self.size, partitions),
+            comm_r: Node(self.comm_r),
+            comm_d: Node(self.comm_d),
+            replica_id: Node(self.replica_id),
+            seed: self.seed,
+            ticket: self.ticket,
+        };
+        Ok(Request {
+            vanilla_proof: Wrapper::encode(request.sector_number, self.size, &output)?,
+            ..request
+        })
     }
 
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {

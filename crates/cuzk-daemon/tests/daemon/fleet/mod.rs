@@ -1,0 +1,159 @@
+//! Fronts, workers and a NATS server, as real processes.
+
+mod nats;
+mod scripted;
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use cuzk_filecoin::fixtures::{Fixture, stock_verify};
+use cuzk_filecoin::internal::write_development_keys;
+use cuzk_filecoin::{Config, Devices};
+use tonic::Code;
+
+use crate::access::{authority, signed_by};
+use crate::harness::{Daemon, Home, eventually};
+use crate::keys::{STATE_DIR, keyed, small};
+use nats::{nats, start_front};
+
+const BEGINS: &str = "proving task=";
+
+/// The tasks in the work queues, and the bytes in the object store.
+fn stored(front: &Daemon, url: &str) -> (u64, u64) {
+    front.runtime.block_on(async {
+        let jetstream = async_nats::jetstream::new(async_nats::connect(url).await.unwrap());
+        let state =
+            async |name| jetstream.get_stream(name).await.unwrap().cached_info().state.clone();
+        (state("cuzk-work").await.messages, state("OBJ_cuzk-inputs").await.bytes)
+    })
+}
+
+#[test]
+fn two_fronts_share_one_proof_of_a_52_mb_request_and_leave_nothing_stored() {
+    let (mut request, nats) = (small(1), nats!());
+    // A WindowPoSt does not read this field, but it travels.
+    request.comm_d_new = vec![7; 52_000_000];
+    let fronts = [(); 2].map(|()| nats.front(""));
+    let ids = fronts.each_ref().map(|front| front.submit(&request).unwrap());
+    eventually(|| matches!(stored(&fronts[0], &nats.url()), (1, 52_000_000..)).then_some(()));
+
+    let worker = nats.worker();
+    let proofs = [0, 1].map(|index| fronts[index].assert_ends_proved(&ids[index], &request));
+    assert_eq!((&proofs[0], worker.log().matches(BEGINS).count()), (&proofs[1], 1));
+    eventually(|| matches!(stored(&fronts[0], &nats.url()), (0, ..1000)).then_some(()));
+
+    let name = format!(":{}", worker.process.id());
+    let status: serde_json::Value = serde_json::from_str(&fronts[0].get("/status").1).unwrap();
+    assert!(status["workers"][0]["worker"].as_str().unwrap().ends_with(&name));
+    assert_eq!(
+        (fronts[0].metric("cuzk_fleet_workers"), fronts[0].metric("cuzk_gpu_workers")),
+        (1.0, 2.0)
+    );
+    assert!(fronts[0].metrics().contains(&format!("{name}/cpu\"}} 1")));
+    worker.terminate();
+    assert_eq!(worker.exit_code(), Some(0));
+}
+
+#[test]
+fn a_killed_workers_partition_is_running_elsewhere_within_30_seconds() {
+    let slow = Fixture { sealed: false, ..keyed("winning-2k", "cpu") }.request().unwrap();
+    let nats = nats!();
+    let (front, doomed) = (nats.front(""), nats.worker());
+    let id = front.submit(&slow).unwrap();
+    doomed.await_log(BEGINS);
+    drop(doomed);
+    let (killed, other) = (Instant::now(), nats.worker());
+    other.await_log(BEGINS);
+    assert!(killed.elapsed() < Duration::from_secs(30));
+    front.assert_ends_proved(&id, &slow);
+    assert_eq!(front.status().total_proofs_completed, 1);
+}
+
+#[test]
+fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
+    let (requests, mut nats) = ([1, 2, 3].map(small), nats!());
+    let home = nats.front_home("");
+    let first = start_front(&home);
+    let id = first.submit(&requests[0]).unwrap();
+    eventually(|| (stored(&first, &nats.url()).0 == 1).then_some(()));
+    drop(first);
+    let (worker, front) = (nats.worker(), start_front(&home));
+    front.assert_ends_proved(&id, &requests[0]);
+
+    for (index, keep_data) in [(1, true), (2, false)] {
+        let id = eventually(|| front.submit(&requests[index]).ok());
+        eventually(|| (worker.log().matches(BEGINS).count() > index).then_some(()));
+        nats.kill();
+        eventually(|| (front.get("/readyz") == (503, "NATS is down\n".into())).then_some(()));
+        assert_eq!(front.try_prove(small(9)).unwrap_err().code(), Code::Unavailable);
+        nats.restart(keep_data);
+        front.assert_ends_proved(&id, &requests[index]);
+    }
+    assert_eq!(front.status().total_proofs_completed, 3);
+}
+
+#[test]
+fn a_worker_with_other_keys_cannot_return_a_bad_proof() {
+    let (request, nats, mut home) = (small(1), nats!(), Home::new(""));
+    home.params = home.path("other keys");
+    let mut config = Config::default();
+    config.devices = Devices::Cpu;
+    let prover = config.open_prover().unwrap();
+    write_development_keys(&prover, request.circuit().unwrap(), 2, &home.params, &STATE_DIR)
+        .unwrap();
+    let (front, faulty) = (nats.front(""), nats.worker_in(home));
+    front.assert_fails(request.clone(), "invalid proof of partition 0 3 times");
+
+    // The retry finds the last bad answer still stored.
+    let _sound = nats.worker();
+    eventually(|| (front.metric("cuzk_fleet_workers") == 2.0).then_some(()));
+    assert!(stock_verify(&request, &front.prove(&request)).unwrap());
+    faulty.await_log("are its keys the fleet's?");
+    assert!(front.metric("cuzk_device_faults_total{device=\"fleet\"}") >= 4.0);
+}
+
+#[test]
+fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
+    let (request, nats, mut home) = (small(1), nats!(), Home::new(""));
+    let key = cuzk_filecoin::internal::key_path(&home.path("circuits"), request.circuit().unwrap())
+        .unwrap();
+    fs::write(key, "").unwrap();
+    home.params = home.path("circuits");
+    let (front, worker) = (nats.front("fleet.worker_wait = '1s'"), nats.worker_in(home));
+    front.assert_fails(request, "no worker has been able to prove wpost-2k");
+    worker.await_log("is empty");
+    eventually(|| (stored(&front, &nats.url()).0 == 0).then_some(()));
+}
+
+#[test]
+fn credentials_and_tls_come_from_the_configuration() {
+    let (ours, files, _keys) = (authority("ours"), Home::new(""), small(1));
+    let (certificate, key) = signed_by(&ours);
+    let [certificate, key, ca] = [("certificate", certificate), ("key", key), ("ca", ours.pem())]
+        .map(|(name, content)| {
+            fs::write(files.path(name), content).unwrap();
+            files.path(name).display().to_string()
+        });
+    let nats = nats!(
+        "--user",
+        "u",
+        "--pass",
+        "p",
+        "--tlsverify",
+        "--tlscert",
+        &certificate,
+        "--tlskey",
+        &key,
+        "--tlscacert",
+        &ca
+    );
+    let config = |password| {
+        format!(
+            "fleet.ca = '{ca}'\nfleet.certificate = '{certificate}'\nfleet.key = '{key}'\nfleet.user = 'u'\nfleet.password = '{password}'"
+        )
+    };
+    assert_eq!(nats.front(&config("p")).get("/readyz").0, 200);
+    nats.front_home(&config("wrong"))
+        .assert_start_fails(&[], "cannot join the fleet: authorization violation");
+    nats.front_home("").assert_start_fails(&[], "cannot join the fleet");
+}

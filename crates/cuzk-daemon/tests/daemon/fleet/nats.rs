@@ -1,0 +1,111 @@
+//! A real NATS server on loopback, and the daemons around it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write, stderr};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::harness::{Daemon, Home, ON_CPU};
+use crate::keys::params_dir;
+
+pub struct Nats {
+    process: Child,
+    dir: TempDir,
+    port: String,
+}
+
+/// Starts a server, or says that the test is left out and returns from it.
+macro_rules! nats {
+    ($($argument:expr),*) => {
+        match $crate::fleet::nats::Nats::start(&[$($argument),*]) {
+            Some(nats) => nats,
+            None => return,
+        }
+    };
+}
+pub(crate) use nats;
+
+fn launch(dir: &TempDir, port: &str, arguments: &[&str]) -> Option<(Child, String)> {
+    // Debian puts it outside an ordinary user's path.
+    let mut process = ["nats-server", "/usr/sbin/nats-server"].into_iter().find_map(|program| {
+        let mut command = Command::new(program);
+        command.args(["-js", "-a", "127.0.0.1", "-p", port, "-sd"]).arg(dir.path()).args(arguments);
+        command.stderr(Stdio::piped()).spawn().ok()
+    })?;
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let port = log
+        .find_map(|line| Some(line.split_once("client connections on 127.0.0.1:")?.1.to_owned()));
+    std::thread::spawn(move || log.count());
+    Some((process, port.expect("nats-server did not start")))
+}
+
+impl Nats {
+    pub fn start(arguments: &[&str]) -> Option<Self> {
+        let dir = TempDir::new().unwrap();
+        let Some((process, port)) = launch(&dir, "-1", arguments) else {
+            // The test harness would hide `eprintln!`.
+            let test = std::thread::current().name().unwrap().to_owned();
+            stderr()
+                .write_all(
+                    format!("LEFT OUT, as nats-server is not installed: {test}\n").as_bytes(),
+                )
+                .unwrap();
+            return None;
+        };
+        Some(Self { process, dir, port })
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://localhost:{}", self.port)
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+
+    pub fn restart(&mut self, keep_data: bool) {
+        self.kill();
+        if !keep_data {
+            self.dir = TempDir::new().unwrap();
+        }
+        self.process = launch(&self.dir, &self.port, &[]).unwrap().0;
+    }
+
+    /// A home for a front. It has only the `.vk` files that exist by now.
+    pub fn front_home(&self, config: &str) -> Home {
+        let mut home = Home::new(&format!("fleet.url = '{}'\n{config}", self.url()));
+        home.params = home.path("circuits");
+        for file in fs::read_dir(params_dir()).unwrap().flatten() {
+            if file.path().extension().is_some_and(|extension| extension == "vk") {
+                fs::copy(file.path(), home.params.join(file.file_name())).unwrap();
+            }
+        }
+        home
+    }
+
+    pub fn front(&self, config: &str) -> Daemon {
+        start_front(&self.front_home(config))
+    }
+
+    pub fn worker_in(&self, home: Home) -> Daemon {
+        home.start(&[ON_CPU, &["worker", "--nats", &self.url()]].concat())
+    }
+
+    pub fn worker(&self) -> Daemon {
+        self.worker_in(Home::new(""))
+    }
+}
+
+pub fn start_front(home: &Home) -> Daemon {
+    let front = home.start(&["--allow-dev-keys", "--http", "127.0.0.1:0"]);
+    front.await_log("ready");
+    front
+}
+
+impl Drop for Nats {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

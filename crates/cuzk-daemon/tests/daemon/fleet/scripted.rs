@@ -1,0 +1,99 @@
+//! A real front, and a worker whose prover the test holds.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use cuzk_filecoin::{CircuitId, Error, Priority, Request};
+use cuzk_gpu::Timings;
+use cuzk_rpc::FleetConfig;
+use cuzk_rpc::internal::{Heartbeat, Prover, Worker};
+use parking_lot::Mutex;
+
+use super::nats::nats;
+use super::stored;
+use crate::harness::{Daemon, eventually};
+use crate::jobs::cancel;
+use crate::keys::small;
+
+/// It has room for one partition in each lane, and never ends one unless its label says how.
+#[derive(Clone, Default)]
+struct Scripted(Arc<Mutex<Vec<Priority>>>);
+
+struct UnderWay<'a>(&'a Scripted, Priority);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().retain(|priority| *priority != self.1);
+    }
+}
+
+impl Prover for Scripted {
+    fn circuits(&self) -> Vec<CircuitId> {
+        vec!["wpost-2k".parse().unwrap()]
+    }
+
+    async fn open(&self, _: CircuitId) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn describe(&self) -> Result<Heartbeat, cuzk_rpc::Error> {
+        Ok(Heartbeat::default())
+    }
+
+    async fn prove(&self, share: Request, _: usize) -> Result<(Vec<u8>, Timings), Error> {
+        if share.label.ends_with("fails") {
+            return Err(Error::Engine("the card is on fire".into()));
+        } else if share.label.ends_with("garbage") {
+            return Ok((vec![1; 192], Timings::default()));
+        }
+        self.0.lock().push(share.priority);
+        let _under_way = UnderWay(self, share.priority);
+        pending().await
+    }
+}
+
+fn start_worker(front: &Daemon, url: String) -> Scripted {
+    let prover = Scripted::default();
+    let worker = front.runtime.block_on(Worker::connect(prover.clone(), FleetConfig::new(url)));
+    front.runtime.spawn(worker.unwrap().run(pending()));
+    prover
+}
+
+#[test]
+fn priorities_and_cancels_reach_the_workers() {
+    let (request, nats) = (small(1), nats!());
+    let front = nats.front("");
+    let submit = |priority| {
+        let mut request = request.clone();
+        request.priority = priority;
+        front.submit(&request).unwrap()
+    };
+    let [low, normal] = [Priority::Low, Priority::Normal].map(submit);
+    eventually(|| (stored(&front, &nats.url()).0 == 2).then_some(()));
+    let prover = start_worker(&front, nats.url());
+    let await_under_way =
+        |expected: &[Priority]| eventually(|| (*prover.0.lock() == expected).then_some(()));
+    await_under_way(&[Priority::Normal]);
+    let critical = submit(Priority::Critical);
+    await_under_way(&[Priority::Normal, Priority::Critical]);
+
+    cancel(&front, &normal).unwrap();
+    await_under_way(&[Priority::Critical, Priority::Low]);
+    [low, critical].iter().for_each(|id| assert!(cancel(&front, id).unwrap()));
+    await_under_way(&[]);
+    eventually(|| matches!(stored(&front, &nats.url()), (0, ..2000)).then_some(()));
+}
+
+#[test]
+fn a_partition_that_keeps_failing_ends_its_job_with_the_cause() {
+    let (requests, nats) = ([1, 2].map(small), nats!());
+    let front = nats.front("");
+    start_worker(&front, nats.url());
+    for (mut request, (label, cause)) in
+        requests.into_iter().zip([("fails", "the card is on fire"), ("garbage", "is not a proof")])
+    {
+        request.label = label.into();
+        front.assert_fails(request, cause);
+    }
+    assert_eq!(front.metric("cuzk_device_faults_total{device=\"fleet\"}"), 6.0);
+}

@@ -1,0 +1,209 @@
+//! A service with no prover. It checks requests, has a fleet prove their partitions, and verifies what
+//! comes back.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bellperson::groth16::{PreparedVerifyingKey, Proof, VerifyingKey, prepare_verifying_key};
+use blstrs::Bls12;
+use cuzk_core::{Device, Engine, Fault, Job, JobId, KeySizes, KeyStore, Plan, Span, Terms};
+use cuzk_gpu::Timings;
+use parking_lot::Mutex;
+
+use super::intake::{self, Checked, ProvedPartition};
+use super::threads::Threads;
+use super::{Proving, verifier_bytes};
+use crate::keys::{KeyFiles, check_key_file};
+use crate::statement::Statement;
+use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
+
+/// Each partition that is out with the fleet has a thread that waits for it.
+const MOST_PARTITIONS_OUT: usize = 1024;
+
+/// The way to a fleet of workers.
+pub trait Fleet: Send + Sync + 'static {
+    /// Fails if the fleet cannot be reached now.
+    fn check_reachable(&self) -> Result<(), Error>;
+
+    /// `share` is for [`Service::submit_share`](crate::Service::submit_share). Nothing is sent yet.
+    fn order(&self, share: Request, partition: usize) -> Result<Box<dyn Order>, Error>;
+}
+
+/// One partition for a fleet to prove. Dropping it withdraws it.
+pub trait Order: Send + 'static {
+    /// Blocks until a worker has answered with a proof's 192 bytes, or `is_over` is set. A further call
+    /// means that the last answer was no good.
+    fn prove(&self, is_over: &AtomicBool) -> Result<(Vec<u8>, Timings), Fault<Error>>;
+}
+
+/// Like a [`Service`](crate::Service), but it needs only `.vk` files.
+pub struct Front {
+    engine: Engine<FrontJob>,
+    shared: Arc<Shared>,
+    budget: Budget,
+}
+
+struct Shared {
+    config: Config,
+    threads: Threads,
+    fleet: Arc<dyn Fleet>,
+    verifiers: Mutex<BTreeMap<CircuitId, Arc<PreparedVerifyingKey<Bls12>>>>,
+}
+
+struct FrontJob {
+    terms: Terms<CircuitId>,
+    /// After the check, it has only what the statement cannot give back.
+    request: Mutex<Option<Arc<Request>>>,
+    checked: Checked,
+    is_over: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+}
+
+impl Front {
+    /// The devices in `config` are not used.
+    pub fn start(config: Config, fleet: Arc<dyn Fleet>) -> Result<Self, Error> {
+        let (budget, threads) = (Budget::of(&config), Threads::start(config.threads)?);
+        let scheduler = budget.apply(config.scheduler.clone());
+        let shared = Arc::new(Shared { config, threads, fleet, verifiers: Mutex::default() });
+        let engine = Engine::start(scheduler, shared.clone(), vec![shared.clone()]);
+        Ok(Self { engine: engine.map_err(Error::internal)?, shared, budget })
+    }
+
+    fn queue(&self, circuit: CircuitId, request: Option<Request>) -> Result<Ticket, Error> {
+        let job = FrontJob {
+            terms: intake::terms(circuit, request.as_ref()),
+            request: Mutex::new(request.map(Arc::new)),
+            checked: Checked::default(),
+            is_over: Arc::default(),
+            shared: self.shared.clone(),
+        };
+        let (checked, is_over) = (job.checked.clone(), job.is_over.clone());
+        Ok(Ticket::submit(&self.engine, job, checked)?.setting(is_over))
+    }
+}
+
+impl Proving for Front {
+    fn submit(&self, request: Request) -> Result<Ticket, Error> {
+        let circuit = request.circuit()?;
+        self.shared.fleet.check_reachable()?;
+        self.queue(circuit, Some(request))
+    }
+
+    fn cancel(&self, job: JobId) -> Option<bool> {
+        self.engine.cancel(job)
+    }
+
+    fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
+        circuits.iter().try_for_each(|&circuit| self.queue(circuit, None)?.wait().map(drop))
+    }
+
+    fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
+        self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })
+    }
+
+    fn status(&self) -> Status {
+        let (engine, budget) = (self.engine.status(), self.budget.clone());
+        Status { engine, cards: Vec::new(), workers: 0, pool_bytes: 0, budget }
+    }
+
+    fn timeline(&self) -> Vec<Span<CircuitId>> {
+        self.engine.timeline()
+    }
+}
+
+impl Job for FrontJob {
+    type Key = CircuitId;
+    type Work = Box<dyn Order>;
+    type Output = ProvedPartition;
+    type Error = Error;
+
+    fn terms(&self) -> Terms<CircuitId> {
+        self.terms.clone()
+    }
+
+    fn check(&self) -> Result<Plan, Error> {
+        let Some(mut request) = self.request.lock().take().map(Arc::unwrap_or_clone) else {
+            return Ok(Plan::new(0, 0));
+        };
+        let check = || self.checked.set(Statement::new(&request)?, &self.shared.config);
+        let partitions = self.shared.threads.of(self.terms.lane()).install(check)?.partitions();
+        // A share exists twice while it is encoded.
+        let mut plan = Plan::new(partitions, 2 * request.payload_bytes() / partitions as u64);
+        let parsed = intake::parsed_bytes(&request);
+        request.vanilla_proof = Vec::new();
+        plan.released_bytes = self.terms.request_bytes - parsed - request.payload_bytes();
+        *self.request.lock() = Some(Arc::new(request));
+        Ok(plan)
+    }
+
+    fn synthesize(&self, partition: usize) -> Result<Box<dyn Order>, Error> {
+        let request =
+            self.request.lock().clone().ok_or_else(|| Error::internal("the job has no request"))?;
+        self.shared.fleet.order(self.checked.statement()?.share(&request, partition)?, partition)
+    }
+
+    fn verify(
+        &self,
+        partition: usize,
+        _: &Box<dyn Order>,
+        output: &ProvedPartition,
+    ) -> Result<bool, Error> {
+        let statement = self.checked.statement()?;
+        self.shared.threads.of(self.terms.lane()).install(|| output.is_valid(statement, partition))
+    }
+}
+
+impl Device<FrontJob> for Shared {
+    fn workers(&self) -> usize {
+        MOST_PARTITIONS_OUT
+    }
+
+    fn express_workers(&self) -> usize {
+        MOST_PARTITIONS_OUT
+    }
+
+    fn prove(
+        &self,
+        job: &FrontJob,
+        order: &Box<dyn Order>,
+    ) -> Result<ProvedPartition, Fault<Error>> {
+        let verifier = self.verifiers.lock().get(&job.terms.key).cloned();
+        let verifier =
+            verifier.ok_or_else(|| Fault::Job(Error::internal("the key is not open")))?;
+        let (bytes, timings) = order.prove(&job.is_over)?;
+        let unreadable = |error| {
+            Fault::Device(Error::Engine(format!("a worker's answer is not a proof: {error}")))
+        };
+        Ok(ProvedPartition {
+            proof: Proof::read(&bytes[..]).map_err(unreadable)?,
+            timings,
+            verifier,
+        })
+    }
+}
+
+impl KeyStore<FrontJob> for Shared {
+    fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
+        let path = KeyFiles::new(&self.config.params_dir, circuit)?.vk;
+        check_key_file(&path, &self.config)?;
+        let key = VerifyingKey::<Bls12>::read(&fs::read(&path).map_err(Error::file(&path))?[..]);
+        let key =
+            key.map_err(|error| Error::Key { path, problem: format!("is damaged: {error}") })?;
+        self.verifiers.lock().insert(circuit, Arc::new(prepare_verifying_key(&key)));
+        let mut sizes = KeySizes::default();
+        sizes.host = verifier_bytes(key.ic.len());
+        Ok(sizes)
+    }
+
+    fn fetch(&self, _: CircuitId) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn discard(&self, _: CircuitId) {}
+
+    fn close(&self, circuit: CircuitId) {
+        self.verifiers.lock().remove(&circuit);
+    }
+}

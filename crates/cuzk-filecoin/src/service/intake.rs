@@ -1,0 +1,79 @@
+//! What every job does with its request, wherever its partitions are proved.
+
+use std::sync::{Arc, OnceLock};
+
+use bellperson::groth16::{PreparedVerifyingKey, Proof, verify_proof};
+use blstrs::Bls12;
+use cuzk_core::{Priority, Terms};
+use cuzk_gpu::Timings;
+
+use crate::aggregate::{Aggregator, SRS_FILE};
+use crate::keys::{check_key_file, development};
+use crate::statement::Statement;
+use crate::{CircuitId, Config, Error, Kind, Request};
+
+/// The terms of a request, or without one, of a job that only opens its key.
+pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<CircuitId> {
+    let mut terms = Terms::new(circuit);
+    terms.priority = request.map_or(circuit.kind.priority(), |own| own.priority);
+    terms.express = circuit.kind == Kind::WinningPost && terms.priority == Priority::Critical;
+    terms.label = request.map_or("preload".into(), |own| own.label.clone());
+    // The bytes, what base64 makes of them, and the parsed value.
+    terms.request_bytes = request.map_or(0, |own| 3 * own.payload_bytes());
+    terms
+}
+
+/// A parsed PoRep is far smaller than its JSON. The other kinds are a little larger than their bincode.
+pub(super) fn parsed_bytes(request: &Request) -> u64 {
+    request.payload_bytes() / if request.kind == Kind::PoRep { 3 } else { 1 } * 5 / 4
+}
+
+/// What a job's check leaves, for its later steps and its ticket.
+#[derive(Clone, Default)]
+pub(super) struct Checked(Arc<OnceLock<(Statement, Option<Aggregator>)>>);
+
+impl Checked {
+    /// Keeps `statement`, with the key for aggregating its partitions if it is whole and needs that.
+    pub(super) fn set(&self, statement: Statement, config: &Config) -> Result<&Statement, Error> {
+        let aggregator = statement.aggregation_transcript().map(|_| {
+            let path = config.params_dir.join(SRS_FILE);
+            if let Some(seed) = config.development_seed {
+                development::write_aggregation_key(&path, seed)?;
+            }
+            check_key_file(&path, config)?;
+            Aggregator::load(&path, statement.partitions())
+        });
+        let aggregator = aggregator.transpose()?;
+        Ok(&self.0.get_or_init(|| (statement, aggregator)).0)
+    }
+
+    pub(super) fn statement(&self) -> Result<&Statement, Error> {
+        Ok(&self.0.get().ok_or_else(|| Error::internal("the job is not checked"))?.0)
+    }
+
+    /// What the chain expects of these verified partitions.
+    pub(super) fn proof(&self, partitions: &[ProvedPartition]) -> Result<Vec<u8>, Error> {
+        let proofs = Vec::from_iter(partitions.iter().map(|partition| partition.proof.clone()));
+        if let Some((statement, Some(aggregator))) = self.0.get()
+            && let Some(transcript) = statement.aggregation_transcript()
+        {
+            return aggregator.aggregate(statement, &partitions[0].verifier, &transcript, &proofs);
+        }
+        let mut bytes = Vec::new();
+        proofs.iter().try_for_each(|proof| proof.write(&mut bytes)).map_err(Error::internal)?;
+        Ok(bytes)
+    }
+}
+
+pub(super) struct ProvedPartition {
+    pub(super) proof: Proof<Bls12>,
+    pub(super) timings: Timings,
+    pub(super) verifier: Arc<PreparedVerifyingKey<Bls12>>,
+}
+
+impl ProvedPartition {
+    pub(super) fn is_valid(&self, statement: &Statement, partition: usize) -> Result<bool, Error> {
+        verify_proof(&self.verifier, &self.proof, statement.public_inputs(partition))
+            .map_err(Error::internal)
+    }
+}

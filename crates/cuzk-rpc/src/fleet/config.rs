@@ -1,0 +1,55 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How a front or a worker reaches its fleet.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct FleetConfig {
+    /// A NATS server with JetStream, or several with commas between them.
+    pub url: String,
+    /// Letters, digits, `-` and `_`. Fleets with different names can share a server. It is `cuzk` by default.
+    pub name: String,
+    /// A user and its password.
+    pub user: Option<(String, String)>,
+    /// A token.
+    pub token: Option<String>,
+    /// A `.creds` file.
+    pub credentials: Option<PathBuf>,
+    /// The authority that signs the server's certificate. With it, TLS is required.
+    pub ca: Option<PathBuf>,
+    /// This client's certificate and key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// How many servers of a cluster keep each message; 1 by default. It counts when the streams are made.
+    pub replicas: usize,
+    /// How long NATS keeps a partition, its input or its result; an hour by default. It counts when the
+    /// streams are made.
+    pub lifetime: Duration,
+    /// How long a partition waits while no worker can prove its circuit; two minutes by default.
+    pub worker_wait: Duration,
+}
+
+impl FleetConfig {
+    /// The defaults.
+    pub fn new(url: String) -> Self {
+        Self {
+            url,
+            name: "cuzk".into(),
+            user: None,
+            token: None,
+            credentials: None,
+            ca: None,
+            identity: None,
+            replicas: 1,
+            lifetime: Duration::from_secs(3600),
+            worker_wait: Duration::from_secs(120),
+        }
+    }
+}
+
+/// Leaves out all that can hold a secret.
+impl fmt::Debug for FleetConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FleetConfig").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! What fronts and workers say to each other. Each message is JSON with a `format` beside its own fields.
+
+use std::time::Duration;
+
+use cuzk_gpu::Timings;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::devices::DeviceReport;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+pub(super) fn encode(body: &impl Serialize) -> Vec<u8> {
+    // These types are all maps with strings as keys, which always encode.
+    serde_json::to_vec(&Versioned { format: FORMAT_VERSION, body }).unwrap_or_default()
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let unreadable = |error| format!("a message cannot be read: {error}");
+    match serde_json::from_slice::<Header>(bytes).map_err(unreadable)?.format {
+        FORMAT_VERSION => {
+            Ok(serde_json::from_slice::<Versioned<T>>(bytes).map_err(unreadable)?.body)
+        }
+        other => {
+            Err(format!("a message has format {other}, and this version reads {FORMAT_VERSION}"))
+        }
+    }
+}
+
+/// A partition in a work queue.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Task {
+    /// Names its input in the object store, which is a `SubmitProofRequest`, and its [`Record`].
+    pub(super) name: String,
+    pub(super) partition: usize,
+    /// A record with this revision is from an earlier attempt.
+    pub(super) stale_revision: u64,
+}
+
+/// How far a partition has got.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) worker: String,
+    #[serde(flatten)]
+    pub(super) state: State,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub(super) enum State {
+    /// With the number of workers that have begun it.
+    Running { starts: u32 },
+    Proved {
+        #[serde(with = "hex")]
+        proof: Vec<u8>,
+        /// See [`stages`].
+        microseconds: [u64; 7],
+    },
+    /// If it `is_final`, no other worker would do better.
+    Failed { cause: String, is_final: bool },
+}
+
+impl State {
+    pub(super) fn proved(proof: Vec<u8>, mut timings: Timings) -> Self {
+        Self::Proved {
+            proof,
+            microseconds: stages(&mut timings).map(|time| time.as_micros() as u64),
+        }
+    }
+}
+
+pub(super) fn timings(microseconds: [u64; 7]) -> Timings {
+    let mut timings = Timings::default();
+    stages(&mut timings)
+        .into_iter()
+        .zip(microseconds)
+        .for_each(|(stage, time)| *stage = Duration::from_micros(time));
+    timings
+}
+
+fn stages(timings: &mut Timings) -> [&mut Duration; 7] {
+    let Timings { upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly, .. } =
+        timings;
+    [upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly]
+}
+
+/// What every worker hears.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "notice", rename_all = "snake_case")]
+pub(super) enum Notice {
+    /// A task has been queued.
+    Queued,
+    /// Nobody waits for this task any more.
+    Withdrawn { name: String },
+    /// This worker's answers are no good, and it should leave the circuit to others for a while.
+    Rest { worker: String, circuit: String },
+    /// A front has started, and wants heartbeats.
+    Roll,
+}
+
+/// What a worker says of itself, every few seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// Its host and its process.
+    pub worker: String,
+    /// The circuits whose partitions it takes.
+    pub circuits: Vec<String>,
+    /// Those of them whose key is on a device.
+    pub resident: Vec<String>,
+    /// How many partitions its devices work on at once.
+    pub slots: usize,
+    /// The names of the tasks that it has.
+    pub tasks: Vec<String>,
+    /// Its devices.
+    pub devices: Vec<DeviceReport>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A running fleet is upgraded one process at a time, so these texts have to stay readable.
+    #[test]
+    fn the_first_format_reads_and_a_later_one_is_named() {
+        let task = br#"{"format":1,"name":"ab-3","partition":3,"stale_revision":9}"#;
+        assert_eq!(decode(task), Ok(Task { name: "ab-3".into(), partition: 3, stale_revision: 9 }));
+        let proved = br#"{"format":1,"worker":"w","state":"proved","proof":"0aff","microseconds":[1,2,3,4,5,6,7]}"#;
+        let state = State::proved(vec![10, 255], timings([1, 2, 3, 4, 5, 6, 7]));
+        let record = Record { worker: "w".into(), state };
+        assert_eq!((encode(&record), decode(proved)), (proved.into(), Ok(record)));
+        assert_eq!(decode(br#"{"format":1,"notice":"queued"}"#), Ok(Notice::Queued));
+        assert!(decode::<Task>(br#"{"format":2}"#).unwrap_err().contains("format 2"));
+    }
+}

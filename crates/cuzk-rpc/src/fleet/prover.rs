@@ -1,0 +1,94 @@
+//! What a worker proves with.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cuzk_core::JobId;
+use cuzk_filecoin::internal::key_path;
+use cuzk_filecoin::{CircuitId, Error, Request, Service};
+use cuzk_gpu::Timings;
+use tokio::task::spawn_blocking;
+
+use super::Heartbeat;
+use crate::devices;
+
+/// A service, or in tests and simulations a stand-in for one.
+pub trait Prover: Send + Sync + 'static {
+    /// The circuits that it has a key for.
+    fn circuits(&self) -> Vec<CircuitId>;
+
+    /// Whether a circuit's key is sound and fits. The first call for a key can take minutes.
+    fn open(&self, circuit: CircuitId) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Fills in `resident`, `slots` and `devices`. It fails once no device is left.
+    fn describe(&self) -> Result<Heartbeat, crate::Error>;
+
+    /// Proves one partition. Dropping the future stops that.
+    fn prove(
+        &self,
+        share: Request,
+        partition: usize,
+    ) -> impl Future<Output = Result<(Vec<u8>, Timings), Error>> + Send;
+}
+
+/// A service as a worker's prover.
+pub struct ServiceProver {
+    service: Arc<Service>,
+    key_files: Vec<(CircuitId, PathBuf)>,
+}
+
+impl ServiceProver {
+    pub(super) fn new(service: Service) -> Self {
+        let dir = &service.config().params_dir;
+        let key_files =
+            CircuitId::all().filter_map(|circuit| Some((circuit, key_path(dir, circuit).ok()?)));
+        Self { key_files: key_files.collect(), service: Arc::new(service) }
+    }
+}
+
+struct CancelOnDrop<'a>(&'a Service, JobId);
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.cancel(self.1);
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
+}
+
+impl Prover for ServiceProver {
+    fn circuits(&self) -> Vec<CircuitId> {
+        self.key_files
+            .iter()
+            .filter(|(_, path)| path.exists())
+            .map(|(circuit, _)| *circuit)
+            .collect()
+    }
+
+    async fn open(&self, circuit: CircuitId) -> Result<(), Error> {
+        let service = self.service.clone();
+        blocking(move || service.open(&[circuit])).await
+    }
+
+    fn describe(&self) -> Result<Heartbeat, crate::Error> {
+        let own = self.service.status();
+        devices::check(&own)?;
+        let resident = own.engine.keys.iter().filter(|key| !key.devices.is_empty());
+        Ok(Heartbeat {
+            resident: resident.map(|key| key.key.to_string()).collect(),
+            slots: own.workers,
+            devices: devices::own(&own),
+            ..Heartbeat::default()
+        })
+    }
+
+    async fn prove(&self, share: Request, partition: usize) -> Result<(Vec<u8>, Timings), Error> {
+        let ticket = self.service.submit_share(share, partition)?;
+        let _cancel = CancelOnDrop(&self.service, ticket.id());
+        blocking(|| ticket.wait()).await.map(|proved| (proved.proof, proved.times.device))
+    }
+}

@@ -1,0 +1,299 @@
+//! A worker: it pulls partitions while it has room, proves them, and stores the results.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::{AckKind, Message};
+use cuzk_filecoin::{CircuitId, Priority, Request, Service};
+use parking_lot::Mutex;
+use prost::Message as _;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_stream::StreamExt;
+
+use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES, Result};
+use super::messages::{self, Notice, Record, State, Task};
+use super::queues::{ACK_WAIT, Queues, Standing};
+use super::{FleetConfig, Prover, ServiceProver};
+use crate::Error;
+use crate::proto::SubmitProofRequest;
+
+/// Each lane has its own room for tasks, so a backlog never keeps out an urgent one.
+const LANES: [&[Priority]; 3] =
+    [&[Priority::Critical], &[Priority::High], &[Priority::Normal, Priority::Low]];
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+/// How often empty queues are tried without a notice, as a redelivered task has none.
+const POLL: Duration = Duration::from_secs(1);
+/// A worker waits this long for each task that it has before it pulls, so that idle workers go first.
+const COURTESY: Duration = Duration::from_millis(50);
+/// A partition that this many workers have begun and not answered is not begun again.
+const MOST_STARTS: u32 = 4;
+
+/// A worker that is connected.
+pub struct Worker<P> {
+    name: String,
+    broker: Broker,
+    prover: P,
+    standings: Mutex<BTreeMap<CircuitId, Standing>>,
+    /// The tasks under way, each with what withdraws it.
+    tasks: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Changes when a queue may have a task for this worker. It is `true` once the worker is stopping.
+    wake: watch::Sender<bool>,
+}
+
+/// Proves a fleet's partitions with `service`. Once `shutdown` is ready it finishes those that it has, and
+/// returns. It fails if NATS cannot be reached at the start, or no device is left.
+pub async fn run_worker(
+    service: Service,
+    config: FleetConfig,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    Worker::connect(ServiceProver::new(service), config).await?.run(shutdown).await
+}
+
+impl<P: Prover> Worker<P> {
+    /// Connects, and makes the fleet's streams if they are not there.
+    pub async fn connect(prover: P, config: FleetConfig) -> Result<Arc<Self>, Error> {
+        static WORKERS: AtomicUsize = AtomicUsize::new(0);
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let name = match WORKERS.fetch_add(1, Ordering::Relaxed) {
+            0 => format!("{}:{}", host.trim(), std::process::id()),
+            earlier => format!("{}:{}.{earlier}", host.trim(), std::process::id()),
+        };
+        let (broker, (standings, tasks, wake)) =
+            (Broker::connect(config).await?, Default::default());
+        Ok(Arc::new(Self { name, broker, prover, standings, tasks, wake }))
+    }
+
+    /// See [`run_worker`].
+    pub async fn run(self: Arc<Self>, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let mut notices = self.broker.listen(NOTICES).await?;
+        let lanes =
+            JoinSet::from_iter(LANES.map(|priorities| self.clone().serve(Queues::new(priorities))));
+        tracing::info!("working as {}", self.name);
+        let draining = async {
+            shutdown.await;
+            tracing::info!("stopping once the partitions under way are done");
+            self.wake.send_replace(true);
+            lanes.join_all().await;
+        };
+        let listening = async {
+            let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
+            beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            loop {
+                tokio::select! {
+                    _ = beats.tick() => self.beat().await?,
+                    Some(message) = notices.next() => self.hear(&message.payload).await?,
+                }
+            }
+        };
+        let outcome = tokio::select! {
+            () = draining => self.beat().await,
+            outcome = listening => outcome,
+        };
+        self.broker.flush().await;
+        outcome
+    }
+
+    async fn hear(&self, payload: &[u8]) -> Result<(), Error> {
+        match messages::decode(payload) {
+            Ok(Notice::Queued) => self.wake.send_modify(|_| ()),
+            Ok(Notice::Roll) => self.beat().await?,
+            Ok(Notice::Withdrawn { name }) => {
+                self.tasks.lock().get(&name).iter().for_each(|task| task.notify_one())
+            }
+            Ok(Notice::Rest { worker, circuit }) if worker == self.name => {
+                tracing::error!(
+                    circuit,
+                    "a front rejects this worker's answers; are its keys the fleet's?"
+                );
+                circuit
+                    .parse()
+                    .into_iter()
+                    .for_each(|circuit| self.set(circuit, Standing::RestingSince(Instant::now())));
+                self.beat().await?;
+            }
+            Ok(Notice::Rest { .. }) | Err(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn beat(&self) -> Result<(), Error> {
+        let mut heartbeat = self.prover.describe()?;
+        let takes = |&circuit: &CircuitId| {
+            !*self.wake.borrow()
+                && !matches!(self.standing(circuit), Some(Standing::RestingSince(_)))
+        };
+        heartbeat.circuits = self
+            .prover
+            .circuits()
+            .into_iter()
+            .filter(takes)
+            .map(|circuit| circuit.to_string())
+            .collect();
+        (heartbeat.worker, heartbeat.tasks) =
+            (self.name.clone(), self.tasks.lock().keys().cloned().collect());
+        self.broker.say(HEARTBEATS, &heartbeat).await;
+        Ok(())
+    }
+
+    fn standing(&self, circuit: CircuitId) -> Option<Standing> {
+        Standing::current(self.standings.lock().get(&circuit))
+    }
+
+    fn set(&self, circuit: CircuitId, standing: Standing) {
+        self.standings.lock().insert(circuit, standing);
+        self.wake.send_modify(|_| ());
+    }
+
+    /// Pulls one lane's tasks. It keeps one more than the devices work on, to be prepared meanwhile.
+    async fn serve(self: Arc<Self>, mut queues: Queues) {
+        let (mut running, mut wake) = (JoinSet::new(), self.wake.subscribe());
+        while !*wake.borrow_and_update() {
+            let Ok(own) = self.prover.describe() else { break };
+            while running.try_join_next().is_some() {}
+            if running.len() > own.slots {
+                running.join_next().await;
+                continue;
+            }
+            sleep(COURTESY * running.len().min(4) as u32).await;
+            let mut circuits = self.prover.circuits();
+            circuits
+                .retain(|&circuit| matches!(self.standing(circuit), None | Some(Standing::Open)));
+            circuits.sort_by_key(|circuit| !own.resident.contains(&circuit.to_string()));
+            match queues.pull(&self.broker, &circuits).await {
+                Ok(Some((circuit, message))) => {
+                    drop(running.spawn(self.clone().take(circuit, message)))
+                }
+                idle => {
+                    idle.err().inspect(|error| self.broker.trouble(error));
+                    timeout(POLL, wake.changed()).await.ok();
+                }
+            }
+        }
+        running.join_all().await;
+    }
+
+    /// A task that this cannot finish goes back to its queue.
+    async fn take(self: Arc<Self>, circuit: CircuitId, message: Message) {
+        let standing = self.standing(circuit);
+        if standing != Some(Standing::Open) {
+            return self.hand_back(circuit, standing, message).await;
+        }
+        let outcome = match messages::decode::<Task>(&message.payload) {
+            Ok(task) => self.work_on(&task, &message).await,
+            Err(cause) => Err(cause.into()),
+        };
+        let verdict = outcome.map_or_else(
+            |error| {
+                self.broker.trouble(&error);
+                AckKind::Nak(Some(POLL))
+            },
+            |()| AckKind::Ack,
+        );
+        message.ack_with(verdict).await.ok();
+    }
+
+    /// Opening a key can take minutes or fail, so others get the task meanwhile.
+    async fn hand_back(&self, circuit: CircuitId, standing: Option<Standing>, message: Message) {
+        if standing.is_none() {
+            self.set(circuit, Standing::Opening);
+        }
+        message.ack_with(AckKind::Nak(None)).await.ok();
+        self.broker.say(NOTICES, &Notice::Queued).await;
+        if standing.is_none() {
+            let opened = self.prover.open(circuit).await;
+            let opened = opened.inspect_err(
+                |error| tracing::error!(%circuit, %error, "cannot prove this circuit"),
+            );
+            self.set(
+                circuit,
+                if opened.is_ok() {
+                    Standing::Open
+                } else {
+                    Standing::RestingSince(Instant::now())
+                },
+            );
+        }
+    }
+
+    /// Tells the server that the task is alive, until it is done or withdrawn.
+    async fn work_on(&self, task: &Task, message: &Message) -> Result<()> {
+        let withdrawn = Arc::<Notify>::default();
+        let first = self.tasks.lock().entry(task.name.clone()).or_insert(withdrawn.clone()).clone();
+        if !Arc::ptr_eq(&first, &withdrawn) {
+            // It came again after an outage, and the first delivery is still being proved.
+            return Err("a task is already under way".into());
+        }
+        let reporting = async {
+            loop {
+                sleep(ACK_WAIT / 4).await;
+                message.ack_with(AckKind::Progress).await.ok();
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.prove(task) => outcome,
+            () = reporting => Ok(()),
+            () = withdrawn.notified() => {
+                tracing::info!(task = task.name, "withdrawn");
+                Ok(())
+            }
+        };
+        self.tasks.lock().remove(&task.name);
+        outcome
+    }
+
+    /// Succeeds once a result is stored, or if there is nothing to do.
+    async fn prove(&self, task: &Task) -> Result<()> {
+        let stores = self.broker.stores().await?;
+        let (record, revision) = stores.record(&task.name).await?;
+        let starts =
+            match record.filter(|_| revision != task.stale_revision).map(|record| record.state) {
+                None => 0,
+                Some(State::Running { starts }) => starts,
+                Some(State::Proved { .. } | State::Failed { .. }) => return Ok(()),
+            };
+        // Without its input the task goes, and a front that still waits queues both again.
+        let Some(input) = stores.input(&task.name).await? else { return Ok(()) };
+        let state = if starts < MOST_STARTS {
+            let state = State::Running { starts: starts + 1 };
+            stores.put_record(&task.name, &Record { worker: self.name.clone(), state }).await?;
+            self.attempt(task, input).await?
+        } else {
+            State::Failed {
+                cause: format!("{starts} workers began it and never answered"),
+                is_final: true,
+            }
+        };
+        self.store(task, Record { worker: self.name.clone(), state }).await;
+        Ok(())
+    }
+
+    async fn attempt(&self, task: &Task, input: Vec<u8>) -> Result<State> {
+        use cuzk_filecoin::Error::{Input, Overloaded, Unavailable};
+        let share = Request::try_from(SubmitProofRequest::decode(&input[..])?)?;
+        drop(input);
+        tracing::info!(task = task.name, job = share.label, "proving");
+        Ok(match self.prover.prove(share, task.partition).await {
+            Ok((proof, timings)) => State::proved(proof, timings),
+            Err(error @ (Overloaded(_) | Unavailable(_))) => return Err(error.into()),
+            Err(error) => {
+                tracing::warn!(task = task.name, %error, "failed");
+                State::Failed { cause: error.to_string(), is_final: matches!(error, Input(_)) }
+            }
+        })
+    }
+
+    /// A result outlasts an outage of the server.
+    async fn store(&self, task: &Task, record: Record) {
+        let put = async || self.broker.stores().await?.put_record(&task.name, &record).await;
+        while let Err(error) = put().await {
+            self.broker.trouble(&error);
+            sleep(POLL).await;
+        }
+        self.broker.announce(ANSWERS, task.name.clone().into()).await;
+    }
+}
