@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cuzk_synth::internal::StoredFile;
 use prost::Message;
@@ -12,6 +12,8 @@ use prost::Message;
 use crate::proto::{AwaitProofResponse, SubmitProofRequest};
 
 const FORMAT_VERSION: u32 = 1;
+/// A younger temporary file may be that of another daemon with the same directory.
+const LONGEST_WRITE: Duration = Duration::from_secs(600);
 const REQUEST: &str = "request";
 const RESULT: &str = "result";
 
@@ -58,6 +60,21 @@ impl Journal {
 
     pub(crate) fn forget(&self, id: &str) {
         fs::remove_file(self.file(id, RESULT).path).ok();
+    }
+
+    /// Removes the temporary files of daemons that were killed while they wrote one.
+    pub(crate) fn remove_half_written(&self) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let age = entry
+                .metadata()
+                .and_then(|about| about.modified())
+                .ok()
+                .and_then(|at| at.elapsed().ok());
+            if entry.file_name().to_string_lossy().starts_with(".tmp") && age > Some(LONGEST_WRITE)
+            {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
     }
 
     /// The results, each with the time of its job's end.

@@ -76,9 +76,9 @@ impl Metrics {
         }
     }
 
-    /// A job that is cancelled, or not accepted for now, has not failed.
+    /// A job that is cancelled, or cannot be proved for now, has not failed.
     pub(crate) fn count_failure(&self, kind: Kind, error: &Error) {
-        if !matches!(error, Error::Cancelled | Error::Overloaded(_)) {
+        if !matches!(error, Error::Cancelled | Error::Overloaded(_) | Error::Unavailable(_)) {
             self.failed.with_label_values(&[kind_label(kind)]).inc();
         }
     }

@@ -21,12 +21,15 @@ fn submitted_jobs_and_their_results_survive_kill_9() {
     drop(first);
 
     fs::write(home.path(&format!("jobs/{}.request", ids[2])), "damaged").unwrap();
+    let half_written = home.path("jobs/.tmp123456");
+    fs::File::create(&half_written).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     // The jobs come back although the queue takes only one at a time.
     fs::write(home.path("cuzk.toml"), "scheduler.max_jobs = 1").unwrap();
     let second = home.start(ON_CPU);
     home.release();
     let proofs = [0, 1].map(|index| second.assert_ends_proved(&ids[index], &requests[index]));
     assert!(second.result(&ids[2], 0).error_message.contains("the journal is damaged"));
+    assert!(!half_written.exists());
     drop(second);
 
     let third = home.start(ON_CPU);

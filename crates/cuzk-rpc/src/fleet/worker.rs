@@ -27,8 +27,9 @@ const LANES: [&[Priority]; 3] =
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// How often empty queues are tried without a notice, as a redelivered task has none.
 const POLL: Duration = Duration::from_secs(1);
-/// A worker waits this long for each task that it has before it pulls, so that idle workers go first.
-const COURTESY: Duration = Duration::from_millis(50);
+/// So that idle workers go first, a busy one pulls only once no task has been queued for the first of these
+/// times, or after the second.
+const COURTESY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(400));
 /// A partition that this many workers have begun and not answered is not begun again.
 const MOST_STARTS: u32 = 4;
 
@@ -159,7 +160,13 @@ impl<P: Prover> Worker<P> {
                 running.join_next().await;
                 continue;
             }
-            sleep(COURTESY * running.len().min(4) as u32).await;
+            if !running.is_empty() {
+                let quiet = async { while timeout(COURTESY.0, wake.changed()).await.is_ok() {} };
+                timeout(COURTESY.1, quiet).await.ok();
+                if *wake.borrow() {
+                    break;
+                }
+            }
             let mut circuits = self.prover.circuits();
             circuits
                 .retain(|&circuit| matches!(self.standing(circuit), None | Some(Standing::Open)));

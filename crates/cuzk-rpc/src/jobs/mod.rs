@@ -44,8 +44,7 @@ pub(crate) struct Jobs {
     config: ServerConfig,
     journal: Journal,
     table: Mutex<HashMap<String, Arc<Job>>>,
-    /// Jobs from the journal that the service does not have yet.
-    resuming: Mutex<Vec<Arc<Job>>>,
+    resuming: Mutex<upkeep::Resuming>,
     /// The threads that wait for the service.
     running: AtomicUsize,
 }

@@ -1,15 +1,26 @@
 //! What happens to jobs without a caller: recovery, abandonment and expiry.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use cuzk_filecoin::{Error, Request};
 
 use super::{Job, Jobs, Refusal, State};
 
+/// Each try reads a whole request from the disk.
+const RESUME_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Jobs from the journal that the service does not have yet, oldest first.
+#[derive(Default)]
+pub(super) struct Resuming {
+    jobs: Vec<Arc<Job>>,
+    refused: Option<Instant>,
+}
+
 impl Jobs {
     /// Takes over what an earlier daemon left in the journal. [`Self::tend`] starts its unfinished jobs.
     pub(crate) fn recover(&self) {
+        self.journal.remove_half_written();
         for (result, ended) in self.journal.results() {
             let job = self.entry(&result.job_id);
             job.state.lock().ended = Some(ended);
@@ -20,17 +31,13 @@ impl Jobs {
             let job = self.entry(&id);
             *job.state.lock() = State { claim: Some(claim), ..State::default() };
             job.ending.send_replace(None);
-            self.resuming.lock().push(job);
+            self.resuming.lock().jobs.push(job);
         }
     }
 
     /// Is called several times a second.
     pub(crate) fn tend(self: &Arc<Self>) {
-        let mut resuming = std::mem::take(&mut *self.resuming.lock()).into_iter();
-        // Once the queue is full, the rest wait on disk.
-        let refused = resuming.find(|job| !self.resume(job));
-        self.resuming.lock().extend(refused.into_iter().chain(resuming));
-
+        self.resume_some();
         let (jobs, mut ended) = (Vec::from_iter(self.table.lock().values().cloned()), Vec::new());
         for job in jobs {
             let Some(mut state) = job.state.try_lock() else { continue };
@@ -47,6 +54,16 @@ impl Jobs {
             if rank < surplus || age.is_none_or(|age| age >= self.config.result_lifetime) {
                 self.expire(&id, at);
             }
+        }
+    }
+
+    /// Once the service refuses one, the rest wait on disk.
+    fn resume_some(self: &Arc<Self>) {
+        let Resuming { jobs, refused } = &mut *self.resuming.lock();
+        if refused.is_none_or(|at| at.elapsed() >= RESUME_INTERVAL) {
+            let taken = jobs.iter().take_while(|job| self.resume(job)).count();
+            jobs.drain(..taken);
+            *refused = (!jobs.is_empty()).then(Instant::now);
         }
     }
 
@@ -81,7 +98,7 @@ impl Jobs {
     }
 
     /// Forgets a job, unless it is in use or has run again since it `ended`.
-    fn expire(&self, id: &str, ended: Option<std::time::SystemTime>) {
+    fn expire(&self, id: &str, ended: Option<SystemTime>) {
         let mut table = self.table.lock();
         let Some(Job { state, .. }) = table.get_mut(id).and_then(Arc::get_mut) else { return };
         if matches!(state.get_mut(), State { run: None, claim: None, ended: at, .. } if *at == ended)
