@@ -19,6 +19,7 @@ pub struct Assignment {
 impl Assignment {
     /// Like [`Prover::assign`](crate::Prover::assign), without the key. `rows` is twice as long as the
     /// key's domain.
+    #[doc(hidden)]
     pub fn in_buffer<C: Circuit<Scalar>>(
         mut rows: PooledBuffer,
         circuit: C,

@@ -55,7 +55,9 @@ pub use assembly::Blinding;
 pub use assignment::Assignment;
 pub use cuda::{CardInfo, cards, compile_kernels};
 pub use error::{Error, KeyProblem};
-pub use key::{Key, KeyImage, KeySource};
+pub use key::Key;
+#[doc(hidden)]
+pub use key::{KeyImage, KeySource};
 pub use options::{Backend, Options, Progress};
 pub use pool::{Pool, PooledBuffer};
 pub use prover::{LoadedCircuit, Prover};

@@ -79,6 +79,7 @@ impl Pool {
     }
 
     /// Like [`take`](Self::take), but only if such a buffer is idle.
+    #[doc(hidden)]
     pub fn take_idle(&self, len: usize) -> Option<PooledBuffer> {
         self.0.state.lock().reuse(len).map(|memory| self.lend(memory))
     }
@@ -88,6 +89,7 @@ impl Pool {
     }
 
     /// Frees idle buffers, the longest idle first, until they hold at most `bytes`.
+    #[doc(hidden)]
     pub fn shrink_idle_to(&self, bytes: usize) {
         let (mut state, mut freed) = (self.0.state.lock(), Vec::new());
         while state.idle_bytes() > bytes {
@@ -103,6 +105,7 @@ impl Pool {
     }
 
     /// The part of them that is idle.
+    #[doc(hidden)]
     pub fn idle_bytes(&self) -> usize {
         self.0.state.lock().idle_bytes()
     }

@@ -116,6 +116,7 @@ impl Prover {
 
     /// Frees the card's working memory, which otherwise stays at the size of the largest proof so far.
     /// It waits for the proofs under way.
+    #[doc(hidden)]
     pub fn free_working_memory(&self) {
         if let Device::Card(card) = &self.device {
             card.free_working_memory();
@@ -134,11 +135,13 @@ impl Prover {
     }
 
     /// The same from either source. It gives up soon after another thread sets `stop`.
+    #[doc(hidden)]
     pub fn load_key_from(&self, source: KeySource<'_>, stop: &AtomicBool) -> Result<Key, Error> {
         key::read(self, source, stop)
     }
 
     /// Reads a key file into host memory, from where it loads at the speed of the card's bus.
+    #[doc(hidden)]
     pub fn read_key_image(&self, path: &Path) -> Result<KeyImage, Error> {
         KeyImage::read(self, path)
     }
