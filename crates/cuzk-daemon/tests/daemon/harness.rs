@@ -32,7 +32,7 @@ pub fn eventually<T>(mut found: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = found() {
             return value;
         }
-        assert!(start.elapsed() < Duration::from_secs(300), "it never happened");
+        assert!(start.elapsed() < Duration::from_secs(180), "it never happened");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -209,7 +209,8 @@ impl<P: Prover> Worker<P> {
         if standing.is_none() {
             self.set(circuit, Standing::Opening);
         }
-        message.ack_with(AckKind::Nak(None)).await.ok();
+        // Until the server confirms, a pull would pass over this task for a less urgent one.
+        timeout(POLL, message.double_ack_with(AckKind::Nak(None))).await.ok();
         self.broker.say(NOTICES, &Notice::Queued).await;
         if standing.is_none() {
             let opened = self.prover.open(circuit).await;
