@@ -39,7 +39,7 @@ pub(super) struct Broker {
 
 pub(super) struct Stores {
     pub(super) work: Stream,
-    pub(super) inputs: object_store::ObjectStore,
+    inputs: object_store::ObjectStore,
     records: kv::Store,
 }
 
@@ -144,6 +144,11 @@ impl Broker {
         subscriber.map_err(|error| Error::Fleet(error.into()))
     }
 
+    /// A word that no other call, on any host, returns.
+    pub(super) fn unique_word(&self) -> String {
+        self.client.new_inbox().rsplit('.').next().unwrap_or_default().into()
+    }
+
     pub(super) async fn flush(&self) {
         tokio::time::timeout(CALL_TIMEOUT, self.client.flush()).await.ok();
     }
@@ -199,6 +204,11 @@ impl Stores {
         // If its chunks are purged meanwhile, a read would wait for ever.
         while tokio::time::timeout(CALL_TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
         Ok(Some(bytes))
+    }
+
+    /// If this fails, the input expires.
+    pub(super) async fn delete_input(&self, name: &str) {
+        self.inputs.delete(name).await.ok();
     }
 
     pub(super) async fn put_input(&self, name: &str, mut bytes: &[u8]) -> Result<()> {

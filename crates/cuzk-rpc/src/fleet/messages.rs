@@ -41,8 +41,11 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 /// A partition in a work queue.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
-    /// Names its input in the object store, which is a `SubmitProofRequest`, and its [`Record`].
+    /// Names its [`Record`].
     pub(super) name: String,
+    /// Names its `SubmitProofRequest` in the object store. Each upload has a name of its own, since two
+    /// at once under one name would leave chunks that nothing refers to.
+    pub(super) input: String,
     pub(super) partition: usize,
     /// A record with this revision is from an earlier attempt.
     pub(super) stale_revision: u64,
@@ -133,8 +136,17 @@ mod tests {
     /// A running fleet is upgraded one process at a time, so these texts have to stay readable.
     #[test]
     fn the_first_format_reads_and_a_later_one_is_named() {
-        let task = br#"{"format":1,"name":"ab-3","partition":3,"stale_revision":9}"#;
-        assert_eq!(decode(task), Ok(Task { name: "ab-3".into(), partition: 3, stale_revision: 9 }));
+        let task =
+            br#"{"format":1,"name":"ab-3","input":"ab-3-x","partition":3,"stale_revision":9}"#;
+        assert_eq!(
+            decode(task),
+            Ok(Task {
+                name: "ab-3".into(),
+                input: "ab-3-x".into(),
+                partition: 3,
+                stale_revision: 9
+            })
+        );
         let proved = br#"{"format":1,"worker":"w","state":"proved","proof":"0aff","microseconds":[1,2,3,4,5,6,7]}"#;
         let state = State::proved(vec![10, 255], timings([1, 2, 3, 4, 5, 6, 7]));
         let record = Record { worker: "w".into(), state };

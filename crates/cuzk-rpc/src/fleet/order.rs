@@ -87,16 +87,18 @@ impl Placed {
             return Ok(None);
         }
 
-        stores.put_input(&self.name, &self.input).await?;
-        let task =
-            Task { name: self.name.clone(), partition: self.partition, stale_revision: revision };
+        let (name, input) = (self.name.clone(), format!("{}-{}", self.name, broker.unique_word()));
+        stores.put_input(&input, &self.input).await?;
+        let task = Task { name, input, partition: self.partition, stale_revision: revision };
         let unless_there = PublishMessage::build().expected_last_subject_sequence(0);
         let message = unless_there.payload(messages::encode(&task).into());
         match broker.jetstream.send_publish(self.subject.clone(), message).await?.await {
-            Err(error) if error.kind() != PublishErrorKind::WrongLastSequence => {
-                return Err(error.into());
+            Ok(_) => broker.say(NOTICES, &Notice::Queued).await,
+            // Another front was quicker.
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
+                stores.delete_input(&task.input).await
             }
-            _ => broker.say(NOTICES, &Notice::Queued).await,
+            Err(error) => return Err(error.into()),
         }
         Ok(None)
     }
@@ -159,19 +161,21 @@ impl Order for Placed {
     }
 }
 
-/// What this fails to remove expires.
+/// Withdraws a task that has no answer. What this fails to remove expires.
 impl Drop for Placed {
     fn drop(&mut self) {
-        let (shared, name, subject) =
-            (self.shared.clone(), self.name.clone(), self.subject.clone());
-        let is_answered = self.last_answer.get_mut().is_some();
+        if self.last_answer.get_mut().is_some() {
+            return;
+        }
+        let (shared, subject) = (self.shared.clone(), self.subject.clone());
         self.shared.runtime.spawn(async move {
-            let Ok(stores) = shared.broker.stores().await else { return };
-            if !is_answered {
-                stores.work.purge().filter(subject).await.ok();
-                shared.broker.say(NOTICES, &Notice::Withdrawn { name: name.clone() }).await;
-            }
-            stores.inputs.delete(name).await.ok();
+            let stores = shared.broker.stores().await?;
+            let queued = stores.work.get_last_raw_message_by_subject(&subject).await?;
+            let Task { name, input, .. } = messages::decode(&queued.payload)?;
+            stores.work.purge().filter(subject).await?;
+            shared.broker.say(NOTICES, &Notice::Withdrawn { name }).await;
+            stores.delete_input(&input).await;
+            Result::<()>::Ok(())
         });
     }
 }

@@ -251,7 +251,9 @@ impl<P: Prover> Worker<P> {
             }
         };
         self.tasks.lock().remove(&task.name);
-        outcome
+        outcome?;
+        self.broker.stores().await?.delete_input(&task.input).await;
+        Ok(())
     }
 
     /// Succeeds once a result is stored, or if there is nothing to do.
@@ -265,7 +267,7 @@ impl<P: Prover> Worker<P> {
                 Some(State::Proved { .. } | State::Failed { .. }) => return Ok(()),
             };
         // Without its input the task goes, and a front that still waits queues both again.
-        let Some(input) = stores.input(&task.name).await? else { return Ok(()) };
+        let Some(input) = stores.input(&task.input).await? else { return Ok(()) };
         let state = if starts < MOST_STARTS {
             let state = State::Running { starts: starts + 1 };
             stores.put_record(&task.name, &Record { worker: self.name.clone(), state }).await?;

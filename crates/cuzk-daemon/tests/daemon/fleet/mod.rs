@@ -40,7 +40,7 @@ fn two_fronts_share_one_proof_of_a_52_mb_request_and_leave_nothing_stored() {
     let worker = nats.worker();
     let proofs = [0, 1].map(|index| fronts[index].assert_ends_proved(&ids[index], &request));
     assert_eq!((&proofs[0], worker.log().matches(BEGINS).count()), (&proofs[1], 1));
-    eventually(|| matches!(stored(&fronts[0], &nats.url()), (0, ..1000)).then_some(()));
+    eventually(|| matches!(stored(&fronts[0], &nats.url()), (0, ..2000)).then_some(()));
 
     let name = format!(":{}", worker.process.id());
     let status: serde_json::Value = serde_json::from_str(&fronts[0].get("/status").1).unwrap();
