@@ -6,11 +6,11 @@
 #pragma once
 #include "fp2.cuh"
 
-// As in blst, (0, 0) is the point at infinity.
+// As in blst, (0, 0) is the point at infinity. No other point of G1 or G2 has x = 0: such a point has order 3.
 template <class F>
 struct Affine {
     F x, y;
-    INLINE bool is_infinite() const { return x.is_zero() && y.is_zero(); }
+    INLINE bool is_infinite() const { return x.is_zero(); }
 };
 
 // blst's projective form: (x / z^2, y / z^3).

@@ -13,16 +13,16 @@ struct Windows {
     INLINE u32 first_bucket(u32 w) const { return (w + min(w, wide)) << (bits - 1); }
 };
 
-// Calls `emit(w, digit)` for each window. A digit is a magnitude of at most 2^(width - 1), with the
-// NEGATIVE flag. A scalar above r/2 is negated first, so the top window never carries out.
+// Calls `emit(w, digit)` for each window before `end`. A digit is a magnitude of at most 2^(width - 1), with
+// the NEGATIVE flag. A scalar above r/2 is negated first, so the top window never carries out.
 template <class Emit>
-INLINE void for_each_digit(const Fr& scalar, Windows windows, Emit emit) {
+INLINE void for_each_digit(const Fr& scalar, Windows windows, u32 end, Emit emit) {
     Fr k = scalar.to_integer(), opposite = k.complement();
     bool flipped;
     opposite.minus(k, flipped);
     k = Fr::select(flipped, opposite, k);
     u32 carry = 0;
-    for (u32 w = 0; w < windows.count; w++) {
+    for (u32 w = 0; w < end; w++) {
         u32 width = windows.width(w), digit = (k.limb[0] & ((1u << width) - 1)) + carry;
         k = Fr::from_limbs([&](int j) { return __funnelshift_r(k.limb[j], j + 1 < Fr::N ? k.limb[j + 1] : 0, width); });
         carry = digit > windows.buckets(w);
@@ -31,10 +31,16 @@ INLINE void for_each_digit(const Fr& scalar, Windows windows, Emit emit) {
     }
 }
 
-// digits[w count + i] is digit w of scalar i, or 0 if `points` is given and points[i] is NONE.
-KERNEL(BLOCK) msm_digits(const Fr* scalars, const u32* points, u32 count, Windows windows, u32* digits) {
+// Lists, for the sort, the digits of the windows from `first_window` to before `end_window`. Row w -
+// first_window of `keys` gets each digit's bucket, counted from the first of those windows, with the NEGATIVE
+// flag. It gets NONE for a digit of zero, and if `points` is given and points[i] is NONE.
+KERNEL(BLOCK) msm_digits(const Fr* scalars, u32 stride, const u32* points, u32 count, Windows windows,
+                         u32 first_window, u32 end_window, u32* keys) {
     u32 i = thread_index();
     if (i >= count) return;
-    Fr scalar = points && points[i] == NONE ? Fr::zero() : scalars[i];
-    for_each_digit(scalar, windows, [&](u32 w, u32 digit) { digits[u64(w) * count + i] = digit; });
+    Fr scalar = points && points[i] == NONE ? Fr::zero() : scalars[u64(i) * stride];
+    for_each_digit(scalar, windows, end_window, [&](u32 w, u32 digit) {
+        u32 key = digit - 1 + (windows.first_bucket(w) - windows.first_bucket(first_window));
+        if (w >= first_window) keys[u64(w - first_window) * count + i] = digit & ~NEGATIVE ? key : NONE;
+    });
 }

@@ -15,9 +15,6 @@ class Columns {
     static constexpr int N = M::N;
     u32 t[2][2 * N] = {};
 
-    // The scalar modulus starts with the limbs 1 and 2^32 - 1, which need no multiplier.
-    static constexpr bool SPARSE = M::modulus(0) == 1 && M::modulus(1) == 0xffffffff;
-
 public:
     // Adds a[from..] b 2^(32 i).
     INLINE void add_row(int i, const u32* a, u32 b, int from = 0) {
@@ -36,30 +33,29 @@ public:
     INLINE void clear_limb(int i) {
         u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
         Chain odds, evens;
-        u32 low = even[0] + odd[0], m = low * M::MINUS_INVERSE, high = 0;
-        if (SPARSE) {
-            // m is -low, and m (2^32 - 1) is (high, low). Taking m from a chain also stops ptxas from
-            // folding the negation into the products below, which would split each IMAD.WIDE in two.
-            Chain negation;
-            m = negation.sub(0, low);
-            high = negation.sub(m, 0);
-        }
+        u32 low = even[0] + odd[0], m = low * M::MINUS_INVERSE;
         if (i > 0) odds.add(even[0], odd[0]);
-        if (SPARSE) {
-            odd[1] = odds.add(odd[1], low);
-            odd[2] = odds.add(odd[2], high);
-        }
 #pragma unroll
-        for (int j = SPARSE ? 3 : 1; j < N; j += 2) odds.mad(odd[j], odd[j + 1], m, M::modulus(j));
-        if (SPARSE) {
-            evens.add(low, m);
-            even[1] = evens.add(even[1], 0);
-        } else {
-            evens.mad(low, even[1], m, M::modulus(0));
-        }
+        for (int j = 1; j < N; j += 2) odds.mad(odd[j], odd[j + 1], m, M::modulus(j));
+        evens.mad(low, even[1], m, M::modulus(0));
 #pragma unroll
         for (int j = 2; j < N; j += 2) evens.mad(even[j], even[j + 1], m, M::modulus(j));
         odd[N] = evens.add(odd[N], 0);
+    }
+
+    // The same with 2^(32 N) - p in place of p, for a p of 1 - 2^32 mod 2^64. Then the multiple is limb i
+    // itself, which is returned, and its two lowest products are one addition.
+    INLINE u32 clear_limb_by_complement(int i) {
+        u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
+        Chain odds, evens;
+        u32 m = evens.add(even[0], odd[0]);
+        even[1] = evens.add(even[1], m);
+#pragma unroll
+        for (int j = 2; j < N; j += 2) evens.mad(even[j], even[j + 1], m, ~M::modulus(j));
+        odd[N] = evens.add(odd[N], 0);
+#pragma unroll
+        for (int j = 3; j < N; j += 2) odds.mad(odd[j], odd[j + 1], m, ~M::modulus(j));
+        return m;
     }
 
     // The sum over 2^(32 N), once the low N limbs are clear.
@@ -123,7 +119,8 @@ struct alignas(16) Field {
     INLINE Field operator-(const Field& b) const {
         bool borrow;
         Field difference = minus(b, borrow);
-        return select(borrow, difference.plus(modulus()), difference);
+        Chain chain;
+        return from_limbs([&](int j) { return chain.add_if(borrow, difference.limb[j], M::modulus(j)); });
     }
     INLINE Field operator-() const { return zero() - *this; }
 
@@ -142,7 +139,21 @@ struct alignas(16) Field {
         sum.finish(r.limb);
         return r.reduced();
     }
-    INLINE Field operator*(const Field& b) const { return dot<1>({*this}, {b}); }
+    // 2 N^2 wide multiply-adds, and 2 N fewer with the scalar modulus. That adds m (2^(32 N) - p) to the
+    // product, and so has to take m from the quotient.
+    INLINE friend Field operator*(Field a, Field b) {
+        if constexpr (M::modulus(0) == 1 && M::modulus(1) == 0xffffffff) {
+            Columns<M> sum;
+            Field quotient, m = from_limbs([&](int i) {
+                sum.add_row(i, a.limb, b.limb[i]);
+                return sum.clear_limb_by_complement(i);
+            });
+            sum.finish(quotient.limb);
+            return quotient - m;
+        } else {
+            return dot<1>({a}, {b});
+        }
+    }
     // a b - c d.
     INLINE static Field cross(const Field& a, const Field& b, const Field& c, const Field& d) {
         return dot<2>({a, c.complement()}, {b, d});
@@ -170,19 +181,6 @@ struct alignas(16) Field {
     // Out of Montgomery form, and into it.
     INLINE Field to_integer() const { return *this * from_limbs([](int j) { return u32(j == 0); }); }
     INLINE Field from_integer() const { return *this * from_limbs([](int j) { return M::r_squared(j); }); }
-
-    // x^(p - 2), by Fermat. About 570 products in the base field: share one among many elements.
-    OUTLINE Field inverse() const {
-        Field exponent = modulus(), r = one();
-        exponent.limb[0] -= 2;
-        static_assert(M::modulus(0) >= 2, "the subtraction must not borrow");
-#pragma unroll 1
-        for (int step = 64 * N - 1; step >= 0; step--) {
-            bool squaring = step & 1;
-            if (squaring || (exponent.limb[step / 64] >> (step / 2 % 32) & 1)) r = r * select(squaring, r, *this);
-        }
-        return r;
-    }
 };
 
 typedef Field<BaseModulus> Fp;

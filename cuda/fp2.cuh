@@ -2,7 +2,7 @@
 //
 // Products are real calls: inlined, one curve addition would outgrow the instruction cache.
 #pragma once
-#include "field.cuh"
+#include "inverse.cuh"
 
 struct Fp2 {
     Fp re, im;
@@ -25,10 +25,10 @@ struct Fp2 {
     INLINE Fp2 operator*(const Fp2& b) const { return product(*this, b); }
     INLINE Fp2 square() const { return squared(*this); }
     INLINE static Fp2 cross(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b - c * d; }
-
-    // The conjugate over the norm.
-    INLINE Fp2 inverse() const {
-        Fp2 conjugate = {re, -im};
-        return conjugate * Fp2{(*this * conjugate).re.inverse(), Fp::zero()};
-    }
 };
+
+// The conjugate over the norm.
+INLINE Fp2 inverse(const Fp2& x) {
+    Fp2 conjugate = {x.re, -x.im};
+    return conjugate * Fp2{inverse((x * conjugate).re), Fp::zero()};
+}

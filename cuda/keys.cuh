@@ -27,7 +27,7 @@ INLINE Fp2 encode(Fp2 x) { return {encode(x.im), encode(x.re)}; }
 INLINE Fp quarter_of_b(const Fp&) { return Fp::one(); }
 INLINE Fp2 quarter_of_b(const Fp2&) { return {Fp::one(), Fp::one()}; }
 
-// In place. Lowers `first_bad` to the index of any point that is not on the curve.
+// In place. Lowers `first_bad`, unless that is null, to the index of any point that is not on the curve.
 template <class F>
 INLINE void decode_points(Affine<F>* points, u32 count, u32* first_bad) {
     u32 i = thread_index();
@@ -35,7 +35,7 @@ INLINE void decode_points(Affine<F>* points, u32 count, u32* first_bad) {
     bool valid = true;
     F x = decode(points[i].x, valid), y = decode(points[i].y, valid);
     F half_b = quarter_of_b(x) + quarter_of_b(x);
-    if (!valid || !(F::cross(y, y, x.square(), x) - half_b - half_b).is_zero()) atomicMin(first_bad, i);
+    if (first_bad && (!valid || !(F::cross(y, y, x.square(), x) - half_b - half_b).is_zero())) atomicMin(first_bad, i);
     points[i] = {x, y};
 }
 
@@ -51,7 +51,7 @@ KERNEL(BLOCK) key_list_multiples(const Fr* scalars, u32 count, Windows windows, 
     u32 i = thread_index();
     if (i >= count) return;
     ends[i] = (i + 1) * windows.count;
-    for_each_digit(scalars[i], windows, [&](u32 w, u32 digit) {
+    for_each_digit(scalars[i], windows, windows.count, [&](u32 w, u32 digit) {
         entries[i * windows.count + w] = digit & ~NEGATIVE ? digit + windows.first_bucket(w) : 0;
     });
 }
@@ -67,7 +67,7 @@ INLINE void normalize(const Point<F>* points, u32 count, Affine<F>* out) {
         out[i].x = product;
         if (!points[i].is_infinite()) product = product * points[i].zzz;
     }
-    F inverse = product.inverse();
+    F reciprocal = inverse(product);
     while (i >= threads) {
         i -= threads;
         Point<F> p = points[i];
@@ -75,8 +75,8 @@ INLINE void normalize(const Point<F>* points, u32 count, Affine<F>* out) {
             out[i] = {};
             continue;
         }
-        F over_zzz = inverse * out[i].x;
-        inverse = inverse * p.zzz;
+        F over_zzz = reciprocal * out[i].x;
+        reciprocal = reciprocal * p.zzz;
         out[i] = {p.x * (over_zzz * p.zz).square(), p.y * over_zzz};
     }
 }

@@ -1,32 +1,34 @@
 // The curve side of Pippenger's method: sum each bucket, then weigh the buckets.
 #pragma once
-#include "curve.cuh"
 #include "digits.cuh"
+#include "pairs.cuh"
 
-// Sorted entries, as sort.cuh leaves them, and where their sums go.
+// Sorted terms, as sort.cuh or pairs.cuh leaves them, and where their sums go.
 //
-// Each thread sums an equal share of the entries, wherever the buckets' boundaries fall, so no
+// Each thread sums an equal share of the terms, wherever the buckets' boundaries fall, so no
 // distribution of scalars can unbalance the work. A share that starts inside a bucket puts that part,
 // its head, aside for `merge_heads`.
 template <class F>
 struct Buckets {
-    const Affine<F>* points;
-    const u32 *entries, *ends;
+    Terms<F> terms;
+    const u32* ends;  // in entries
     Point<F>* sums;  // zeroed beforehand: empty buckets are not written
     Point<F>* heads;
     u32* head_buckets;
     u32 count, threads;
+    u32 levels;  // a term is the sum of 2^levels entries
 
-    INLINE u32 start(u32 bucket) const { return bucket ? ends[bucket - 1] : 0; }
-    INLINE u32 total() const { return ends[count - 1]; }
+    INLINE u32 end(u32 bucket) const { return (ends[bucket] + (1u << levels) - 1) >> levels; }
+    INLINE u32 start(u32 bucket) const { return bucket ? end(bucket - 1) : 0; }
+    INLINE u32 total() const { return end(count - 1); }
     INLINE u32 share() const { return total() / threads + 1; }
 
-    // The bucket of entry `at`, which is not before bucket `low`.
+    // The bucket of term `at`, which is not before bucket `low`.
     INLINE u32 find(u32 at, u32 low) const {
-        if (ends[low] > at) return low;
+        if (end(low) > at) return low;
         for (u32 high = count - 1; low < high;) {
             u32 middle = (low + high) / 2;
-            if (ends[middle] > at) high = middle;
+            if (end(middle) > at) high = middle;
             else low = middle + 1;
         }
         return low;
@@ -40,26 +42,21 @@ INLINE void accumulate(const Buckets<F>& b) {
     bool in_head = false;
     if (at < stop) {
         bucket = b.find(at, 0);
-        end = min(b.ends[bucket], stop);
+        end = min(b.end(bucket), stop);
         in_head = b.start(bucket) < at;
     }
     if (t < b.threads) b.head_buckets[t] = in_head ? bucket : NONE;
 
     Point<F> sum = {};
     for (u32 step = 0; step < share; step++, at++) {
-        if (at < stop) {
-            u32 entry = b.entries[at];
-            Affine<F> point = b.points[entry & ~NEGATIVE];
-            if (entry & NEGATIVE) point.y = -point.y;
-            sum.add(point);
-        }
+        if (at < stop) sum.add(b.terms.point(b.terms.entry(at)));
         if (at + 1 == end) {
             *(in_head ? b.heads + t : b.sums + bucket) = sum;
             in_head = false;
             sum.zz = F::zero();
             if (end < stop) {
                 bucket = b.find(end, bucket + 1);
-                end = min(b.ends[bucket], stop);
+                end = min(b.end(bucket), stop);
             }
         }
         // For speed only. Left alone, the compiler makes an inner loop of each bucket, and every lane waits
@@ -78,7 +75,7 @@ INLINE void merge_heads(const Buckets<F>& b, u32 stride) {
     u32 t = thread_index();
     if (t >= b.threads || b.head_buckets[t] == NONE) return;
     u32 bucket = b.head_buckets[t];
-    u32 first = b.start(bucket) / b.share() + 1, count = (b.ends[bucket] - 1) / b.share() + 1 - first;
+    u32 first = b.start(bucket) / b.share() + 1, count = (b.end(bucket) - 1) / b.share() + 1 - first;
     u32 reach = stride * HEAD_FAN_IN;
     if ((t - first) % reach != 0 || (stride > 1 && count <= stride)) return;
 
@@ -116,6 +113,7 @@ INLINE void gather(const Point<F>* sums, Windows windows, u32 first_window, Jaco
 }
 
 #define MSM_KERNELS(G, F, BLOCKS)                                                                        \
+    KERNEL(CURVE_BLOCK, BLOCKS) G##_add_pairs(Pairs<F> pairs) { add_pairs(pairs); }                      \
     KERNEL(CURVE_BLOCK, BLOCKS) G##_accumulate(Buckets<F> buckets) { accumulate(buckets); }              \
     KERNEL(CURVE_BLOCK) G##_merge_heads(Buckets<F> buckets, u32 stride) { merge_heads(buckets, stride); } \
     KERNEL(CURVE_BLOCK) G##_fold(Point<F>* sums, Windows windows, u32 first_window, u32 half) {          \

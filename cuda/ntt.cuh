@@ -1,123 +1,161 @@
-// Number-theoretic transforms, up to ten stages for each trip to memory.
+// Number-theoretic transforms, two stages for each trip to shared memory and up to nine for each trip to
+// the card's memory.
 //
-// `roots[k]` is w^reverse(k), where w is a primitive 2^(L+1)-th root of unity and reverse flips L bits.
-// That does not depend on L, so one table of n/2 entries serves every size up to n. All butterflies in
-// block k of a stage use roots[k], so passes need no twiddle factors between them: a transform costs
-// at most n/2 products a stage.
+// Root k is w^reverse(k), where w is a primitive 2^(L+1)-th root of unity and reverse flips L bits. That
+// does not depend on L, so one table serves every size. All butterflies in block k of a stage use root k,
+// so passes need no twiddle factors between them: a transform costs at most n/2 products a stage.
+//
+// There is no inverse transform. The forward one gives the same values, n times too large and at negated
+// indices, and the quotient's steps allow for that.
 #pragma once
 #include "field.cuh"
 
-constexpr u32 NTT_LOG_TILE = 10;
+constexpr u32 NTT_LOG_TILE = 9, NTT_BLOCK = 1 << NTT_LOG_TILE >> 2;
 
-// What a pass does besides its butterflies. g is the 2n-th root of unity, and i is the index of the
-// coefficient at a bit-reversed position.
+// What a pass does besides its butterflies. Root k is g^i, where g is the 2n-th root of unity and i is the
+// index of the value at the bit-reversed position k.
 enum : u32 {
-    NTT_INVERSE = 1,   // use the inverse roots; nothing is divided by n
-    NTT_PRODUCT = 2,   // on loading, multiply by `factor`
-    NTT_COSET = 4,     // on loading, multiply by g^i
-    NTT_QUOTIENT = 8,  // on storing, replace x by minuend_scale minuend - scale x / g^i
+    NTT_PRODUCT = 1,   // on loading, multiply by `factor`
+    NTT_COSET = 2,     // on loading, multiply by g^i, or by -1 for i = 0
+    NTT_QUOTIENT = 4,  // on storing, replace x by minuend_scale minuend[-i] + scale g^i x
 };
 
 struct NttPass {
-    Fr g, scale, minuend_scale;
+    Fr far_roots[8];  // roots 0, 2^log_roots, 2 2^log_roots and so on
+    Fr scale, minuend_scale;
     Fr* out;
-    const Fr *in, *factor, *minuend, *roots;
-    u32 log_n;
+    const Fr *in, *factor, *minuend;
+    const Fr* roots;  // the first 2^log_roots, which is at least n/8
+    u32 log_roots, log_n;
     u32 low, stages;  // the pass pairs positions that differ in one of bits low .. low + stages - 1
     u32 flags;
+
+    INLINE Fr root(u32 k) const {
+        Fr near = roots[k & ((1u << log_roots) - 1)];
+        return k >> log_roots ? near * far_roots[k >> log_roots] : near;
+    }
 };
 
-// 1 / roots[k] = -roots[mirror(k)], for k > 0.
-INLINE u32 mirror(u32 k) { return k ^ (0x7fffffffu >> __clz(k)); }
+// The bit-reversed position of index -i, from that of i.
+INLINE u32 mirror(u32 k) { return k ? k ^ (0x7fffffffu >> __clz(k)) : 0; }
 
-// x roots[k] for any k < n: the table's missing upper half is g times its lower half.
-INLINE Fr times_root(const NttPass& pass, Fr x, u32 k) {
-    u32 half = 1u << pass.log_n >> 1;
-    if (k == 0) return x;
-    if (k >= half) {
-        x = x * pass.g;
-        k -= half;
-    }
-    return x * pass.roots[k];
-}
-
-// A tile in shared memory, in two planes so that neighbouring threads use neighbouring banks.
+// A tile in shared memory. It has two planes, and `slot` shuffles them, so that in every round the eight
+// threads that are served together use different banks.
 struct NttTile {
     struct alignas(16) Half {
         u32 limb[4];
     };
     Half planes[2][1 << NTT_LOG_TILE];
 
-    INLINE Fr get(u32 i) const {
-        Half halves[2] = {planes[0][i], planes[1][i]};
+    INLINE static u32 slot(u32 i) { return i ^ (i & 8 ? 3 : 0) ^ (i & 16 ? 6 : 0); }
+    INLINE Fr get(u32 slot) const {
+        Half halves[2] = {planes[0][slot], planes[1][slot]};
         return Fr::from_limbs([&](int j) { return halves[j / 4].limb[j % 4]; });
     }
-    INLINE void set(u32 i, const Fr& x) {
-        planes[0][i] = {x.limb[0], x.limb[1], x.limb[2], x.limb[3]};
-        planes[1][i] = {x.limb[4], x.limb[5], x.limb[6], x.limb[7]};
+    INLINE void set(u32 slot, const Fr& x) {
+        planes[0][slot] = {x.limb[0], x.limb[1], x.limb[2], x.limb[3]};
+        planes[1][slot] = {x.limb[4], x.limb[5], x.limb[6], x.limb[7]};
     }
 };
 
-// A tile is 2^stages rows, 2^low apart in memory, of as many adjacent columns as fill it.
 // SPLIT: Cooley-Tukey butterflies, natural order to bit-reversed. Otherwise Gentleman-Sande, back again.
+template <bool SPLIT>
+INLINE void butterfly(Fr& x, Fr& y, const Fr& root, bool root_is_one) {
+    if (SPLIT && !root_is_one) y = y * root;
+    Fr difference = x - y;
+    x = x + y;
+    y = SPLIT || root_is_one ? difference : difference * root;
+}
+
+// Block k of a stage and, if `both`, its two blocks in the next.
+template <bool SPLIT>
+INLINE void butterflies(const NttPass& pass, Fr (&x)[4], u32 k, bool both) {
+    auto outer = [&] {
+        Fr root = pass.root(k);
+        butterfly<SPLIT>(x[0], x[2], root, k == 0);
+        butterfly<SPLIT>(x[1], x[3], root, k == 0);
+    };
+    if (SPLIT) outer();
+    if (both) {
+        butterfly<SPLIT>(x[0], x[1], pass.root(2 * k), k == 0);
+        butterfly<SPLIT>(x[2], x[3], pass.root(2 * k + 1), false);
+    }
+    if (!SPLIT) outer();
+}
+
+// A tile is 2^stages rows, 2^low apart in memory, of as many adjacent columns as fill it. In a round each
+// thread takes four values through two stages. An odd stage has the outermost round to itself.
 template <bool SPLIT>
 INLINE void ntt_pass(const NttPass& pass) {
     __shared__ NttTile tile;
-    u32 log_tile = min(pass.log_n, NTT_LOG_TILE), log_columns = log_tile - pass.stages;
-    u32 log_across = pass.low - log_columns;
-    u32 group = blockIdx.x >> log_across;
-    u32 corner = group << (pass.low + pass.stages) | (blockIdx.x & ((1u << log_across) - 1)) << log_columns;
-    auto position = [&](u32 i) { return corner | i >> log_columns << pass.low | (i & ((1u << log_columns) - 1)); };
+    // Fewer than four values are repeated, in spare columns.
+    u32 spare = 2 - min(pass.log_n, 2u), low = pass.low + spare;
+    u32 log_tile = min(pass.log_n + spare, NTT_LOG_TILE), log_columns = log_tile - pass.stages;
+    u32 log_across = low - log_columns, group = blockIdx.x >> log_across;
+    u32 corner = group << (low + pass.stages) | (blockIdx.x & ((1u << log_across) - 1)) << log_columns;
+    auto position = [&](u32 i) { return (corner | i >> log_columns << low | (i & ((1u << log_columns) - 1))) >> spare; };
 
-    for (u32 i = threadIdx.x; i < 1u << log_tile; i += BLOCK) {
-        u32 at = position(i);
-        Fr x = pass.in[at];
-        if (SPLIT && (pass.flags & NTT_PRODUCT)) x = x * pass.factor[at];
-        if (!SPLIT && (pass.flags & NTT_COSET)) x = times_root(pass, x, at);
-        tile.set(i, x);
-    }
-    __syncthreads();
-
-    for (u32 step = 0; step < pass.stages; step++) {
-        u32 depth = SPLIT ? step : pass.stages - 1 - step, bit = log_tile - 1 - depth;
-        for (u32 pair = threadIdx.x; pair < 1u << log_tile >> 1; pair += BLOCK) {
-            u32 block = pair >> bit, k = group << depth | block;
-            u32 upper = pair + (block << bit), lower = upper | 1u << bit;
-            // The sign of an inverse root is applied by exchanging the two operands of the difference.
-            bool negated = (pass.flags & NTT_INVERSE) && k != 0;
-            Fr root = pass.roots[negated ? mirror(k) : k];
-            u32 plus = negated ? lower : upper, minus = negated ? upper : lower;
-            if (SPLIT) {
-                Fr y = tile.get(lower);
-                if (k != 0) y = y * root;
-                Fr x = tile.get(upper);
-                tile.set(plus, x + y);
-                tile.set(minus, x - y);
-            } else {
-                Fr x = tile.get(plus), y = tile.get(minus), difference = x - y;
-                tile.set(upper, x + y);
-                tile.set(lower, k != 0 ? difference * root : difference);
-            }
+    // The first round loads and the last one stores, unless more is to be done there.
+    bool loads = !spare && !(pass.flags & (NTT_PRODUCT | NTT_COSET)), stores = !spare && !(pass.flags & NTT_QUOTIENT);
+    if (!loads) {
+#pragma unroll 1
+        for (u32 i = threadIdx.x; i < 1u << log_tile; i += blockDim.x) {
+            u32 at = position(i);
+            Fr x = pass.in[at];
+            if (SPLIT && (pass.flags & NTT_PRODUCT)) x = x * pass.factor[at];
+            if (!SPLIT && (pass.flags & NTT_COSET)) x = at ? x * pass.root(at) : -x;
+            tile.set(tile.slot(i), x);
         }
         __syncthreads();
     }
 
-    for (u32 i = threadIdx.x; i < 1u << log_tile; i += BLOCK) {
-        u32 at = position(i);
-        Fr x = tile.get(i);
-        if (SPLIT && (pass.flags & NTT_QUOTIENT)) {
-            x = at == 0 ? -x : times_root(pass, x, mirror(at));
-            x = x * pass.scale + pass.minuend[at] * pass.minuend_scale;
+    u32 rounds = (pass.stages + 1) / 2, odd = pass.stages & 1;
+#pragma unroll 1
+    for (u32 round = 0; round < rounds; round++) {
+        u32 level = SPLIT ? round : rounds - 1 - round, depth = level ? 2 * level - odd : 0;
+        u32 bit = log_tile - 2 - depth, block = threadIdx.x >> bit, first = threadIdx.x + (3 * block << bit);
+        u32 one = tile.slot(1u << bit), two = tile.slot(2u << bit), slot = tile.slot(first);
+        u32 slots[4] = {slot, slot ^ one, slot ^ two, slot ^ one ^ two};
+        Fr x[4];
+        if (round == 0 && loads) {
+#pragma unroll
+            for (u32 j = 0; j < 4; j++) x[j] = pass.in[position(first | j << bit)];
+        } else {
+#pragma unroll
+            for (u32 j = 0; j < 4; j++) x[j] = tile.get(slots[j]);
         }
+        butterflies<SPLIT>(pass, x, group << depth | block, level || !odd);
+        if (round + 1 == rounds && stores) {
+#pragma unroll
+            for (u32 j = 0; j < 4; j++) pass.out[position(first | j << bit)] = x[j];
+            return;
+        }
+#pragma unroll
+        for (u32 j = 0; j < 4; j++) tile.set(slots[j], x[j]);
+        __syncthreads();
+    }
+
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < 1u << log_tile; i += blockDim.x) {
+        u32 at = position(i);
+        Fr x = tile.get(tile.slot(i));
+        if (SPLIT && (pass.flags & NTT_QUOTIENT))
+            x = x * pass.root(at) * pass.scale + pass.minuend[mirror(at)] * pass.minuend_scale;
         pass.out[at] = x;
     }
 }
 
-KERNEL(BLOCK, 4) ntt_split(NttPass pass) { ntt_pass<true>(pass); }
-KERNEL(BLOCK, 4) ntt_merge(NttPass pass) { ntt_pass<false>(pass); }
+// Seven blocks share a multiprocessor, which caps the registers at 72.
+KERNEL(NTT_BLOCK, 7) ntt_split(NttPass pass) { ntt_pass<true>(pass); }
+KERNEL(NTT_BLOCK, 7) ntt_merge(NttPass pass) { ntt_pass<false>(pass); }
 
 // Doubles a table of `count` roots. `step` is the primitive (4 count)-th root of unity.
 KERNEL(BLOCK) ntt_extend_roots(Fr* roots, u32 count, Fr step) {
     u32 k = thread_index();
     if (k < count) roots[count + k] = roots[k] * step;
+}
+
+KERNEL(BLOCK) ntt_multiply(const Fr* a, const Fr* b, u32 count, Fr* out) {
+    u32 i = thread_index();
+    if (i < count) out[i] = a[i] * b[i];
 }

@@ -17,6 +17,13 @@ constexpr u32 NEGATIVE = 1u << 31;
 
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+// Starts to bring a line into the L2 cache.
+INLINE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 // One chain of additions or subtractions, each taking the carry of the one before.
 // The card has a single carry flag per thread, so chains must not be interleaved.
 #ifdef __CUDA_ARCH__
@@ -30,6 +37,17 @@ public:
         else asm volatile("add.cc.u32 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
         started = true;
         return r;
+    }
+    // The whole chain has one condition. A predicate costs half the instructions of a selection.
+    INLINE u32 add_if(bool condition, u32 a, u32 b) {
+        if (started)
+            asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p addc.cc.u32 %0, %0, %1; }"
+                         : "+r"(a) : "r"(b), "r"(u32(condition)));
+        else
+            asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p add.cc.u32 %0, %0, %1; }"
+                         : "+r"(a) : "r"(b), "r"(u32(condition)));
+        started = true;
+        return a;
     }
     INLINE u32 sub(u32 a, u32 b) {
         u32 r;
@@ -59,6 +77,7 @@ public:
         carry = r >> 32;
         return u32(r);
     }
+    INLINE u32 add_if(bool condition, u32 a, u32 b) { return add(a, condition ? b : 0); }
     INLINE u32 sub(u32 a, u32 b) {
         u64 r = u64(a) - b - carry;
         carry = r >> 63;

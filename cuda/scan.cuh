@@ -4,16 +4,10 @@
 
 constexpr u32 SCAN_ITEMS = 8;  // per thread
 
-KERNEL(BLOCK) scan_tiles(u32* values, u32 count, u32* totals) {
-    __shared__ u32 warp_totals[BLOCK / 32];
-    u32 first = thread_index() * SCAN_ITEMS, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    u32 items[SCAN_ITEMS], own = 0;
-#pragma unroll
-    for (u32 k = 0; k < SCAN_ITEMS; k++) {
-        items[k] = own;
-        if (first + k < count) own += values[first + k];
-    }
-    u32 through = own;
+// The sum of `own` over the block's earlier threads. All of them must call it, and only once.
+INLINE u32 sum_before(u32 own) {
+    __shared__ u32 warp_totals[32];
+    u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, through = own;
     for (u32 distance = 1; distance < 32; distance *= 2) {
         u32 earlier = __shfl_sync(WHOLE_WARP, through, (lane - distance) % 32);
         if (lane >= distance) through += earlier;
@@ -21,10 +15,23 @@ KERNEL(BLOCK) scan_tiles(u32* values, u32 count, u32* totals) {
     if (lane == 31) warp_totals[warp] = through;
     __syncthreads();
     for (u32 w = 0; w < warp; w++) through += warp_totals[w];
+    return through - own;
+}
+
+// Each value is first rounded up to a multiple of `unit`, a power of two.
+KERNEL(BLOCK) scan_tiles(u32* values, u32 count, u32* totals, u32 unit) {
+    u32 first = thread_index() * SCAN_ITEMS;
+    u32 items[SCAN_ITEMS], own = 0;
+#pragma unroll
+    for (u32 k = 0; k < SCAN_ITEMS; k++) {
+        items[k] = own;
+        if (first + k < count) own += (values[first + k] + unit - 1) & -unit;
+    }
+    u32 before = sum_before(own);
 #pragma unroll
     for (u32 k = 0; k < SCAN_ITEMS; k++)
-        if (first + k < count) values[first + k] = through - own + items[k];
-    if (threadIdx.x == BLOCK - 1) totals[blockIdx.x] = through;
+        if (first + k < count) values[first + k] = before + items[k];
+    if (threadIdx.x == BLOCK - 1) totals[blockIdx.x] = before + own;
 }
 
 KERNEL(BLOCK) scan_add(u32* values, u32 count, const u32* scanned_totals) {

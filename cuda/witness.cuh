@@ -22,24 +22,39 @@ struct Witness {
     const Fr* elements;
 };
 
-// counts[i] is the number of bits set in both a[i] and b[i]. counts[words] is 0, so that a scan leaves
-// the total there.
-KERNEL(BLOCK) witness_count(const u64* a, const u64* b, u32 words, u32* counts) {
+// counts[i] is the number of bits set in words[i]. counts[count] is 0, so that a scan leaves the total there.
+KERNEL(BLOCK) witness_count(const u64* words, u32 count, u32* counts) {
     u32 i = thread_index();
-    if (i <= words) counts[i] = i < words ? __popcll(a[i] & b[i]) : 0;
+    if (i <= count) counts[i] = i < count ? __popcll(words[i]) : 0;
 }
 
-// Lists the query's points whose variable is one. `places` is the scan of their counts.
-KERNEL(BLOCK) witness_list_ones(Witness witness, Ranked mask, const u32* places, u32 columns, u32* entries) {
-    u32 column = thread_index();
-    if (column >= columns) return;
-    u64 both = witness.ones[column / 64] & mask.words[column / 64], bit = 1ull << (column % 64);
-    if (both & bit) entries[places[column / 64] + __popcll(both & (bit - 1))] = mask.rank(column);
+// The kernels below take a range of columns: their bit vectors start there, and so do the mask's ranks.
+
+struct Ones {
+    const u64* of[16];
+    u32 witnesses;
+};
+
+// keys[i] has bit j set if the variable of the query's point i is one in witness j. It is NONE in place of 0.
+// The sum of the buckets with bit j set is then witness j's sum, so one pass over the points serves all.
+KERNEL(BLOCK) witness_patterns(Ones ones, Ranked mask, u32 columns, u32* keys) {
+    u32 column = thread_index(), pattern = 0;
+    if (column >= columns || !mask.has(column)) return;
+    for (u32 j = 0; j < ones.witnesses; j++) pattern |= u32(ones.of[j][column / 64] >> (column % 64) & 1) << j;
+    keys[mask.rank(column)] = pattern ? pattern : NONE;
 }
 
-// points[i] is the query's point for element i of the witness, or NONE.
+// points[i] is the query's point for the range's element i, or NONE.
 KERNEL(BLOCK) witness_match_wide(Witness witness, Ranked mask, u32 columns, u32* points) {
     u32 column = thread_index();
     if (column < columns && witness.wide.has(column))
-        points[witness.wide.rank(column)] = mask.has(column) ? mask.rank(column) : NONE;
+        points[witness.wide.rank(column) - witness.wide.ranks[0]] = mask.has(column) ? mask.rank(column) : NONE;
+}
+
+// scalars[i] is the variable of the query's point i.
+KERNEL(BLOCK) witness_expand(Witness witness, Ranked mask, u32 columns, Fr* scalars) {
+    u32 column = thread_index();
+    if (column >= columns || !mask.has(column)) return;
+    Fr bit = witness.ones[column / 64] >> (column % 64) & 1 ? Fr::one() : Fr::zero();
+    scalars[mask.rank(column)] = witness.wide.has(column) ? witness.elements[witness.wide.rank(column)] : bit;
 }

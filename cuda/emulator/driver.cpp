@@ -57,14 +57,14 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
 #define BARRIERS(name) {#name, wrap(name, true)}
 #define GROUP(G)                                                                          \
     BARRIERS(G##_accumulate), PLAIN(G##_merge_heads), PLAIN(G##_fold), PLAIN(G##_gather), \
-    PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
+    BARRIERS(G##_add_pairs), PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
 
 const std::map<std::string, Kernel> KERNELS = {
     GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product),
     BARRIERS(scan_tiles), PLAIN(scan_add),
-    BARRIERS(ntt_split), BARRIERS(ntt_merge), PLAIN(ntt_extend_roots),
-    PLAIN(msm_digits), BARRIERS(msm_count), BARRIERS(msm_scatter),
-    PLAIN(witness_count), PLAIN(witness_list_ones), PLAIN(witness_match_wide),
+    BARRIERS(ntt_split), BARRIERS(ntt_merge), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
+    PLAIN(msm_digits), BARRIERS(sort_count), BARRIERS(sort_scatter),
+    PLAIN(witness_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_expand),
 };
 
 const size_t MEMORY = setting("EMULATED_BYTES", 8L << 30);

@@ -2,11 +2,12 @@
 //
 // A block runs on one host thread. If its threads meet at barriers, each is a fiber that yields there.
 #pragma once
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <functional>
-#include <vector>
+#include <memory>
 
 #define __device__
 #define __global__
@@ -26,41 +27,52 @@ class Fibers {
     };
     static constexpr unsigned MOST = 1024, STACK = 64 << 10;
 
-    std::vector<char> stacks = std::vector<char>(size_t(MOST) * STACK);
-    std::vector<ucontext_t> contexts = std::vector<ucontext_t>(MOST);
-    ucontext_t scheduler;
+    std::unique_ptr<char[]> stacks{new char[size_t(MOST) * STACK]};
+    // `setcontext` makes a system call, so it only starts a fiber, which then serves every block.
+    jmp_buf scheduler, resumptions[MOST];
+    unsigned started = 0;
     const std::function<void()>* body = nullptr;
     bool finished[MOST];
     Barrier block, warps[MOST / 32];
     unsigned posted[MOST];
 
+    void yield() {
+        if (!_setjmp(resumptions[threadIdx.x])) _longjmp(scheduler, 1);
+    }
+
+    void resume() {
+        if (_setjmp(scheduler)) return;
+        if (threadIdx.x < started) _longjmp(resumptions[threadIdx.x], 1);
+        ucontext_t context;
+        getcontext(&context);
+        context.uc_stack = {&stacks[size_t(started++) * STACK], 0, STACK};
+        makecontext(&context, [] {
+            for (Fibers& fibers = current();; fibers.yield()) {
+                (*fibers.body)();
+                fibers.finished[threadIdx.x] = true;
+            }
+        }, 0);
+        setcontext(&context);
+    }
+
     void meet(Barrier& barrier, unsigned count) {
         unsigned round = barrier.round;
         if (++barrier.waiting == count) barrier = {0, round + 1};
-        while (barrier.round == round) swapcontext(&contexts[threadIdx.x], &scheduler);
+        while (barrier.round == round) yield();
     }
 
 public:
     static Fibers& current() {
-        static thread_local Fibers fibers;
-        return fibers;
+        static thread_local auto fibers = std::make_unique<Fibers>();
+        return *fibers;
     }
 
     void run_block(const std::function<void()>& kernel) {
         body = &kernel;
-        for (unsigned t = 0; t < blockDim.x; t++) {
-            finished[t] = false;
-            getcontext(&contexts[t]);
-            contexts[t].uc_stack = {&stacks[size_t(t) * STACK], 0, STACK};
-            contexts[t].uc_link = &scheduler;
-            makecontext(&contexts[t], [] {
-                (*current().body)();
-                current().finished[threadIdx.x] = true;
-            }, 0);
-        }
+        std::fill(finished, finished + blockDim.x, false);
         while (!std::all_of(finished, finished + blockDim.x, [](bool done) { return done; }))
             for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-                if (!finished[threadIdx.x]) swapcontext(&scheduler, &contexts[threadIdx.x]);
+                if (!finished[threadIdx.x]) resume();
     }
 
     void sync_block() { meet(block, blockDim.x); }
@@ -80,23 +92,13 @@ inline void __syncthreads() { Fibers::current().sync_block(); }
 inline unsigned __shfl_sync(unsigned, unsigned value, unsigned lane) {
     return Fibers::current().exchange(value, [&](unsigned* lanes) { return lanes[lane]; });
 }
-inline unsigned __ballot_sync(unsigned, bool vote) {
-    return Fibers::current().exchange(vote, [](unsigned* lanes) {
-        unsigned votes = 0;
-        for (int lane = 0; lane < 32; lane++) votes |= lanes[lane] << lane;
-        return votes;
-    });
-}
 
 // A launch runs one thread at a time, so atomics are plain.
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
 inline void atomicMin(unsigned* at, unsigned value) { *at = std::min(*at, value); }
 
 using std::min;
-inline unsigned __ldcs(const unsigned* at) { return *at; }
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline unsigned __funnelshift_r(unsigned lo, unsigned hi, unsigned shift) {
     return unsigned((lo | (unsigned long long)hi << 32) >> shift % 32);

@@ -3,7 +3,9 @@ use std::fmt;
 use bellperson::Circuit;
 use blstrs::Scalar;
 use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
+use rayon::prelude::*;
 
+use crate::cuda::HostBuffer;
 use crate::{Error, Pool, PooledBuffer};
 
 /// A circuit's rows and witness, ready to prove. Dropping it returns its memory to the pool.
@@ -20,14 +22,32 @@ impl Assignment {
     /// Like [`Prover::assign`](crate::Prover::assign), without the key. `rows` is twice as long as the
     /// key's domain.
     #[doc(hidden)]
-    pub fn in_buffer<C: Circuit<Scalar>>(
+    pub fn in_buffer<C: Circuit<Scalar>>(rows: PooledBuffer, circuit: C) -> Result<Self, Error> {
+        Self::new(rows, None, circuit)
+    }
+
+    /// The same, but an error unless the circuit is satisfied.
+    pub(crate) fn checked<C: Circuit<Scalar>>(
+        rows: PooledBuffer,
+        circuit: C,
+    ) -> Result<Self, Error> {
+        let mut c = HostBuffer::new(None, rows.len() / 2)?;
+        let this = Self::new(rows, Some(&mut c), circuit)?;
+        match (this.a(), this.b(), &c[..]).into_par_iter().position_first(|(a, b, c)| a * b != *c) {
+            Some(row) => Err(cuzk_synth::Error::Unsatisfied { row }.into()),
+            None => Ok(this),
+        }
+    }
+
+    fn new<C: Circuit<Scalar>>(
         mut rows: PooledBuffer,
+        c: Option<&mut [Scalar]>,
         circuit: C,
     ) -> Result<Self, Error> {
         let domain = rows.len() / 2;
         let (a, b) = rows[..2 * domain].split_at_mut(domain);
         let (mut witness, mut densities) = (Witness::new(), Densities::default());
-        let buffers = Buffers { a, b, c: None, witness: &mut witness, densities: &mut densities };
+        let buffers = Buffers { a, b, c, witness: &mut witness, densities: &mut densities };
         let shape = cuzk_synth::synthesize(circuit, buffers).map_err(|error| match error {
             cuzk_synth::Error::BufferTooSmall { rows, capacity } => {
                 Error::KeyMismatch { what: "rows", key: capacity, circuit: rows }

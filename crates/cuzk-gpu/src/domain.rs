@@ -18,7 +18,7 @@ pub(crate) fn inverse_power_of_two(exponent: u32) -> Scalar {
 }
 
 /// The factors of `c` and of `p` in `h`. No transform divides by `n`, so `c` arrives `n` times too
-/// large and `p`, after three inverse transforms, `n^3` times.
+/// large and `p`, after three interpolations, `n^3` times.
 pub(crate) fn quotient_scales(log_n: u32) -> (Scalar, Scalar) {
     (inverse_power_of_two(log_n + 1), inverse_power_of_two(3 * log_n + 1))
 }

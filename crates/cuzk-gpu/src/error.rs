@@ -26,6 +26,14 @@ pub enum Error {
         /// The circuit's count.
         circuit: usize,
     },
+    /// The proof of a satisfied circuit does not verify.
+    #[error(
+        "the proof does not verify: the key is for another circuit of the same size, or the device is faulty"
+    )]
+    Unverified,
+    /// The arguments of an MSM or a transform have the wrong lengths.
+    #[error("{0}")]
+    Length(String),
     /// A key cannot be made, because a variable appears in no constraint.
     #[error("aux variable {0} is in no constraint")]
     Unconstrained(usize),
@@ -57,9 +65,9 @@ pub enum Error {
     /// The card has too little free memory.
     #[error("out of GPU memory: {needed} bytes are needed and {available} are free")]
     CardMemory {
-        /// The size of the allocation that failed.
+        /// The size of the allocation that failed, or the least that a key or a proof can do with.
         needed: usize,
-        /// What was free.
+        /// What was free, within [`Options::vram_limit`](crate::Options::vram_limit).
         available: usize,
     },
     /// The host refused to supply a buffer.
@@ -76,6 +84,9 @@ pub enum Error {
         /// [`Options::pool_limit`](crate::Options::pool_limit).
         limit: usize,
     },
+    /// The system refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
     /// The caller stopped the loading of a key.
     #[error("the key's loading was stopped")]
     Stopped,

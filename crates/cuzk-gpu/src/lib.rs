@@ -1,37 +1,12 @@
-//! Groth16 over BLS12-381 on an NVIDIA GPU, with a CPU twin of every step.
+//! Groth16 over BLS12-381 on an NVIDIA GPU, with a CPU twin of every step. A [`Prover`] stands in for
+//! bellperson's:
 //!
-//! ```
-//! use bellperson::{Circuit, ConstraintSystem, SynthesisError, gadgets::num::AllocatedNum, groth16};
-//! use blstrs::Scalar;
-//! use cuzk_gpu::{Backend, Blinding, Options, Prover};
-//! use cuzk_synth::CompiledCircuit;
-//!
-//! struct Square(Option<Scalar>);
-//!
-//! impl Circuit<Scalar> for Square {
-//!     fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-//!         let root = || self.0.ok_or(SynthesisError::AssignmentMissing);
-//!         let root = AllocatedNum::alloc(cs.namespace(|| "root"), root)?;
-//!         root.square(cs.namespace(|| "square"))?.inputize(cs.namespace(|| "input"))
-//!     }
-//! }
-//!
-//! let mut options = Options::default();
-//! options.backend = Backend::Cpu; // The default is the GPU, if there is one.
-//! let prover = Prover::open(options)?;
-//! let key = prover.development_key(&CompiledCircuit::record(Square(None))?, 1)?;
-//!
-//! let assignment = prover.assign(&key, Square(Some(Scalar::from(7))))?;
-//! let (proof, _timings) = prover.prove(&key, &assignment, &Blinding::random())?;
-//!
-//! let verifier = groth16::prepare_verifying_key(key.verifying_key());
-//! assert!(groth16::verify_proof(&verifier, &proof, &[Scalar::from(49)])?);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = concat!("```\n", include_str!("../examples/square.rs"), "```")]
 //!
 //! Building needs no CUDA. The driver is loaded at run time, and NVRTC compiles the kernels for the
 //! card that it finds.
 
+mod arithmetic;
 mod assembly;
 mod assignment;
 mod cases;
@@ -46,9 +21,11 @@ mod plain;
 mod points;
 mod pool;
 mod prover;
+mod stand_in;
 mod steps;
 mod threads;
 mod timings;
+mod tuning;
 mod windows;
 
 pub use assembly::Blinding;
@@ -67,8 +44,11 @@ pub use timings::Timings;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
-    pub use crate::cuda::{driver_version, nvrtc_version};
+    pub use crate::cuda::{CONTEXT_BYTES, CardStep, LARGEST_BATCH, driver_version, nvrtc_version};
     pub use crate::curve::Curve;
+    pub use crate::key::Footprint;
     pub use crate::points::Points;
+    pub use crate::prover::Source;
     pub use crate::steps::{msm, multiples, ntt, points, quotient};
+    pub use crate::tuning::{HostMemory, Tuning};
 }

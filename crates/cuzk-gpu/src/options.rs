@@ -2,6 +2,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::tuning::Tuning;
+
 /// Where proofs are computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -27,6 +29,12 @@ pub struct Options {
     pub pool_limit: Option<usize>,
     /// Hears how far slow steps have got.
     pub progress: Progress,
+    /// The most bytes that the prover takes of a card, with CUDA's own. By default it is what is free. The
+    /// sections of a key that do not fit stay on the host, and stream to the card in each proof.
+    pub vram_limit: Option<usize>,
+    /// For benchmarks.
+    #[doc(hidden)]
+    pub tuning: Tuning,
 }
 
 type Listener = dyn Fn(&str, f64) + Send + Sync;

@@ -7,6 +7,12 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 /// Every bit pattern must be a value of it.
 pub unsafe trait Plain: Copy {}
 
+/// The memory of `values`.
+pub(crate) fn bytes_of_mut(values: &mut [Scalar]) -> &mut [u8] {
+    // SAFETY: a scalar has no padding, and every bit pattern is a value of it.
+    unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) }
+}
+
 macro_rules! plain {
     ($($name:ty),*) => {$(
         // SAFETY: it is an integer, or `repr(transparent)` over blst's arrays of integers. A field

@@ -3,13 +3,16 @@ use std::sync::Arc;
 use crate::Error;
 use crate::cuda::{Buffer, Context, Span};
 use crate::curve::Curve;
+use crate::key::Section;
 
-/// Affine points, resident where their prover computes.
+/// Affine points, where their prover can reach them.
 pub struct Points<G>(pub(crate) Place<G>);
 
 pub(crate) enum Place<G> {
     Host(Vec<G>),
     Card(Buffer<G>),
+    /// In a key file or its image, for a card that has no room for them.
+    Streamed(Section),
 }
 
 impl<G: Curve> Points<G> {
@@ -17,13 +20,19 @@ impl<G: Curve> Points<G> {
         match &self.0 {
             Place::Host(points) => points.len(),
             Place::Card(points) => points.span().len(),
+            Place::Streamed(section) => section.count,
         }
+    }
+
+    /// The bytes that they take on the device.
+    pub(crate) fn resident_bytes(&self) -> usize {
+        if matches!(self.0, Place::Streamed(_)) { 0 } else { self.len() * size_of::<G>() }
     }
 
     pub(crate) fn on_host(&self) -> Result<&[G], Error> {
         match &self.0 {
             Place::Host(points) => Ok(points),
-            Place::Card(_) => Err(Error::ForeignHandle),
+            Place::Card(_) | Place::Streamed(_) => Err(Error::ForeignHandle),
         }
     }
 
@@ -39,6 +48,7 @@ impl<G: Curve> Points<G> {
         match &self.0 {
             Place::Host(points) => Ok(points.clone()),
             Place::Card(points) => points.to_vec(),
+            Place::Streamed(section) => section.decode(&|_| Ok(())),
         }
     }
 }

@@ -1,12 +1,14 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 
 use blstrs::Scalar;
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
 use crate::cuda::{Context, HostBuffer};
+use crate::tuning::{HostMemory, Tuning};
 
 /// Host buffers that are allocated once and then reused. With a card they are pinned, which makes
 /// uploads six times as fast; but pinning costs more than one upload saves, hence the pool.
@@ -18,6 +20,18 @@ struct Shared {
     limit: usize,
     state: Mutex<State>,
     returned: Condvar,
+    reuses: bool,
+    /// Frees the buffers that are not reused. Without it, whoever drops one does.
+    reaper: Option<(mpsc::Sender<HostBuffer<Scalar>>, JoinHandle<()>)>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some((buffers, thread)) = self.reaper.take() {
+            drop(buffers);
+            thread.join().ok();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -45,14 +59,43 @@ impl State {
 }
 
 impl Pool {
-    pub(crate) fn new(context: Option<Arc<Context>>, limit: Option<usize>) -> Self {
-        let limit = limit.unwrap_or(usize::MAX);
-        Self(Arc::new(Shared { context, limit, state: Mutex::default(), returned: Condvar::new() }))
+    pub(crate) fn new(
+        context: Option<Arc<Context>>,
+        limit: Option<usize>,
+        tuning: &Tuning,
+    ) -> Self {
+        let (reuses, context) = match tuning.memory {
+            HostMemory::Pooled => (true, context),
+            HostMemory::Pageable => (false, None),
+            HostMemory::Registered => (false, context),
+        };
+        let reaper =
+            (!reuses && !tuning.free_inline).then(mpsc::channel).and_then(|(sender, buffers)| {
+                let reap = move || buffers.into_iter().for_each(drop);
+                Some((sender, thread::Builder::new().name("cuzk-reaper".into()).spawn(reap).ok()?))
+            });
+        let (limit, state, returned) =
+            (limit.unwrap_or(usize::MAX), Mutex::default(), Condvar::new());
+        Self(Arc::new(Shared { context, limit, state, returned, reuses, reaper }))
     }
 
     /// A buffer of `len` scalars, holding whatever its last user left. At the pool's limit this frees
     /// idle buffers of other sizes, and then waits for a buffer to be dropped.
     pub fn take(&self, len: usize) -> Result<PooledBuffer, Error> {
+        loop {
+            if let Some(buffer) = self.take_or_wait(len, true)? {
+                return Ok(buffer);
+            }
+        }
+    }
+
+    /// The same, but `None` in place of waiting.
+    pub(crate) fn try_take(&self, len: usize) -> Result<Option<PooledBuffer>, Error> {
+        self.take_or_wait(len, false)
+    }
+
+    /// If there is no room this returns `None`, and with `waits` only once a buffer has come back.
+    fn take_or_wait(&self, len: usize, waits: bool) -> Result<Option<PooledBuffer>, Error> {
         let (needed, limit) = (len.saturating_mul(size_of::<Scalar>()), self.0.limit);
         if needed > limit {
             return Err(Error::PoolLimit { needed, limit });
@@ -60,11 +103,14 @@ impl Pool {
         let mut state = self.0.state.lock();
         loop {
             if let Some(memory) = state.reuse(len) {
-                return Ok(self.lend(memory));
+                return Ok(Some(self.lend(memory)));
             } else if needed <= limit - state.bytes {
                 break;
             } else if state.idle.is_empty() {
-                self.0.returned.wait(&mut state);
+                if waits {
+                    self.0.returned.wait(&mut state);
+                }
+                return Ok(None);
             } else {
                 state.remove_oldest();
             }
@@ -75,7 +121,7 @@ impl Pool {
             self.0.state.lock().bytes -= needed;
             self.0.returned.notify_all();
         })?;
-        Ok(self.lend(memory))
+        Ok(Some(self.lend(memory)))
     }
 
     /// Like [`take`](Self::take), but only if such a buffer is idle.
@@ -102,12 +148,6 @@ impl Pool {
     /// The bytes that the pool holds, idle or lent.
     pub fn allocated_bytes(&self) -> usize {
         self.0.state.lock().bytes
-    }
-
-    /// The part of them that is idle.
-    #[doc(hidden)]
-    pub fn idle_bytes(&self) -> usize {
-        self.0.state.lock().idle_bytes()
     }
 }
 
@@ -140,8 +180,18 @@ impl DerefMut for PooledBuffer {
 
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        self.pool.0.state.lock().idle.extend(self.memory.take());
-        self.pool.0.returned.notify_all();
+        let (pool, Some(memory)) = (&self.pool.0, self.memory.take()) else { return };
+        if pool.reuses {
+            pool.state.lock().idle.push(memory);
+        } else {
+            let bytes = size_of_val(&memory[..]);
+            match &pool.reaper {
+                Some((buffers, _)) => drop(buffers.send(memory)),
+                None => drop(memory),
+            }
+            pool.state.lock().bytes -= bytes;
+        }
+        pool.returned.notify_all();
     }
 }
 
@@ -149,9 +199,26 @@ impl Drop for PooledBuffer {
 mod tests {
     use super::*;
 
+    fn pool(limit: Option<usize>) -> Pool {
+        Pool::new(None, limit, &Tuning::default())
+    }
+
+    #[test]
+    fn a_pool_that_does_not_reuse_keeps_nothing() {
+        for free_inline in [false, true] {
+            let pool = Pool::new(
+                None,
+                None,
+                &Tuning { memory: HostMemory::Pageable, free_inline, ..Tuning::default() },
+            );
+            drop(pool.take(100).unwrap());
+            assert!(pool.allocated_bytes() == 0 && pool.take_idle(100).is_none());
+        }
+    }
+
     #[test]
     fn a_dropped_buffer_is_reused() {
-        let pool = Pool::new(None, None);
+        let pool = pool(None);
         let first = pool.take(100).unwrap().as_ptr();
         assert_eq!(pool.take(100).unwrap().as_ptr(), first);
         assert_eq!(pool.allocated_bytes(), 3200);
@@ -159,24 +226,24 @@ mod tests {
 
     #[test]
     fn shrinking_frees_the_longest_idle_buffers_only() {
-        let pool = Pool::new(None, None);
+        let pool = pool(None);
         let [lent, old, new] = [1, 2, 4].map(|len| pool.take(len).unwrap());
         drop((old, new));
         pool.shrink_idle_to(5 * 32);
-        assert_eq!((pool.allocated_bytes(), pool.idle_bytes()), (5 * 32, 4 * 32));
+        assert_eq!(pool.allocated_bytes(), 5 * 32);
         assert!(pool.take_idle(2).is_none() && pool.take_idle(lent.len()).is_none());
         assert_eq!(pool.take_idle(4).unwrap().len(), 4);
     }
 
     #[test]
     fn a_buffer_above_the_limit_is_refused_with_both_sizes() {
-        let error = Pool::new(None, Some(3199)).take(100).err().unwrap();
+        let error = pool(Some(3199)).take(100).err().unwrap();
         assert!(matches!(error, Error::PoolLimit { needed: 3200, limit: 3199 }));
     }
 
     #[test]
     fn contending_threads_stay_under_the_limit_and_all_finish() {
-        let pool = Pool::new(None, Some(32 * 100));
+        let pool = pool(Some(32 * 100));
         std::thread::scope(|scope| {
             for len in [30, 40, 60, 100] {
                 let pool = &pool;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use bellperson::Circuit;
-use bellperson::groth16::Proof;
+use bellperson::groth16::{Parameters, Proof};
 use blstrs::{Bls12, Scalar};
-use cuzk_synth::{CompiledCircuit, Witness};
+use cuzk_synth::{CompiledCircuit, Densities, Witness};
 
 use crate::assembly::assemble;
-use crate::cpu::Cpu;
-use crate::cuda::{Card, CardCircuit, Context};
+use crate::cpu::{Cpu, SideMsm};
+use crate::cuda::{Card, CardCircuit, CardStep, Context};
 use crate::timings::timed;
 use crate::{
     Assignment, Backend, Blinding, CardInfo, Error, Key, KeyImage, KeySource, Options, Pool,
@@ -25,6 +25,8 @@ pub struct Prover {
     pub(crate) device: Device,
     pub(crate) progress: Progress,
     pool: Pool,
+    /// If B's MSM in G2 is left to the CPU.
+    side: Option<SideMsm>,
 }
 
 pub(crate) enum Device {
@@ -48,12 +50,19 @@ impl LoadedCircuit {
     pub fn card_bytes(&self) -> usize {
         self.on_card.as_ref().map_or(0, CardCircuit::size_in_bytes)
     }
+
+    pub(crate) fn on(&self, context: &Arc<Context>) -> Result<&CardCircuit, Error> {
+        let own = self.on_card.as_ref().filter(|circuit| Arc::ptr_eq(circuit.context(), context));
+        own.ok_or(Error::ForeignHandle)
+    }
 }
 
 /// What a proof is computed from.
 #[derive(Clone, Copy)]
-pub(crate) enum Source<'a> {
+pub enum Source<'a> {
+    /// The assignment route.
     Assigned(&'a Assignment),
+    /// The compiled route.
     Compiled(&'a LoadedCircuit, &'a Witness),
 }
 
@@ -62,6 +71,23 @@ impl<'a> Source<'a> {
         match self {
             Self::Assigned(assignment) => &assignment.witness,
             Self::Compiled(_, witness) => witness,
+        }
+    }
+
+    pub(crate) fn densities(self) -> &'a Densities {
+        match self {
+            Self::Assigned(assignment) => &assignment.densities,
+            Self::Compiled(circuit, _) => circuit.compiled.densities(),
+        }
+    }
+
+    fn check(self, key: &Key) -> Result<(), Error> {
+        match self {
+            Self::Assigned(assignment) => key.check(assignment.shape, &assignment.densities),
+            Self::Compiled(circuit, witness) => {
+                key.check_circuit(&circuit.compiled)?;
+                Ok(circuit.compiled.check_size(witness)?)
+            }
         }
     }
 }
@@ -82,8 +108,14 @@ impl Prover {
             }
             None => (Device::Cpu(Cpu::default()), None),
         };
-        let pool = Pool::new(context, options.pool_limit);
-        Ok(Self { device, progress: options.progress, pool })
+        let tuning = &options.tuning;
+        let side = context
+            .as_ref()
+            .filter(|_| tuning.b_g2_on_cpu)
+            .map(|_| SideMsm::new(tuning))
+            .transpose()?;
+        let pool = Pool::new(context, options.pool_limit, tuning);
+        Ok(Self { device, progress: options.progress, pool, side })
     }
 
     /// A second prover on the same device, for small proofs that cannot wait. It shares this one's keys,
@@ -94,7 +126,7 @@ impl Prover {
             Device::Cpu(_) => Device::Cpu(Cpu::with_own_threads()),
             Device::Card(card) => Device::Card(Box::new(card.express()?)),
         };
-        Ok(Self { device, progress: self.progress.clone(), pool: self.pool.clone() })
+        Ok(Self { device, progress: self.progress.clone(), pool: self.pool.clone(), side: None })
     }
 
     pub(crate) fn context(&self) -> Option<&Arc<Context>> {
@@ -114,6 +146,26 @@ impl Prover {
         self.context()?.free_bytes().ok()
     }
 
+    /// The card's memory that a key and its proofs could use now, and how much of that is this prover's working
+    /// memory already.
+    #[doc(hidden)]
+    pub fn room(&self) -> Option<(usize, usize)> {
+        let Device::Card(card) = &self.device else { return None };
+        Some((card.room().ok()?, card.working_bytes()))
+    }
+
+    /// What the card has done lately, for this prover and its express one.
+    #[doc(hidden)]
+    pub fn recent_steps(&self) -> Vec<CardStep> {
+        self.context().map_or(Vec::new(), |context| context.recent.steps())
+    }
+
+    /// Waits while the CPU computes an MSM for the card, if synthesis is to give way to that.
+    #[doc(hidden)]
+    pub fn throttle(&self) {
+        self.side.iter().for_each(SideMsm::throttle);
+    }
+
     /// Frees the card's working memory, which otherwise stays at the size of the largest proof so far.
     /// It waits for the proofs under way.
     #[doc(hidden)]
@@ -129,15 +181,27 @@ impl Prover {
     }
 
     /// Reads a key in bellperson's format, such as one of Filecoin's `.params` files, onto the device.
-    /// Every point is checked to be on the curve.
+    /// Every point is checked to be on the curve. If a card has no room for a section, each proof reads it
+    /// from the file, which stays open.
     pub fn load_key(&self, path: &Path) -> Result<Key, Error> {
-        self.load_key_from(KeySource::File(path), &AtomicBool::new(false))
+        self.load_key_from(KeySource::File(path), 0, &AtomicBool::new(false))
     }
 
-    /// The same from either source. It gives up soon after another thread sets `stop`.
+    /// The same from either source, leaving `keep_free` bytes of a card for others. It gives up soon after
+    /// another thread sets `stop`.
     #[doc(hidden)]
-    pub fn load_key_from(&self, source: KeySource<'_>, stop: &AtomicBool) -> Result<Key, Error> {
-        key::read(self, source, stop)
+    pub fn load_key_from(
+        &self,
+        source: KeySource<'_>,
+        keep_free: usize,
+        stop: &AtomicBool,
+    ) -> Result<Key, Error> {
+        key::read(self, source, keep_free, stop)
+    }
+
+    /// Copies bellperson's parameters onto the device.
+    pub fn import_key(&self, parameters: &Parameters<Bls12>) -> Result<Key, Error> {
+        key::import(self, parameters)
     }
 
     /// Reads a key file into host memory, from where it loads at the speed of the card's bus.
@@ -149,7 +213,18 @@ impl Prover {
     /// Makes a key for `circuit` on the device. **It is insecure**: anyone who knows or guesses `seed`
     /// can forge proofs. The same seed gives the same key on every backend.
     pub fn development_key(&self, circuit: &CompiledCircuit, seed: u64) -> Result<Key, Error> {
-        key::generate(self, circuit, seed)
+        self.development_key_leaving(0, circuit, seed)
+    }
+
+    /// The same, leaving `keep_free` bytes of a card for others.
+    #[doc(hidden)]
+    pub fn development_key_leaving(
+        &self,
+        keep_free: usize,
+        circuit: &CompiledCircuit,
+        seed: u64,
+    ) -> Result<Key, Error> {
+        key::generate(self, circuit, seed, keep_free)
     }
 
     /// The first half of the assignment route: runs `circuit` into buffers from the pool.
@@ -164,8 +239,7 @@ impl Prover {
         assignment: &Assignment,
         blinding: &Blinding,
     ) -> Result<(Proof<Bls12>, Timings), Error> {
-        key.check(assignment.shape, &assignment.densities)?;
-        self.prove_source(key, Source::Assigned(assignment), blinding)
+        Ok(self.prove_batch(key, &[(Source::Assigned(assignment), blinding)])?.remove(0))
     }
 
     /// The first half of the compiled route: puts the matrices on the device, once for all proofs.
@@ -184,24 +258,40 @@ impl Prover {
         witness: &Witness,
         blinding: &Blinding,
     ) -> Result<(Proof<Bls12>, Timings), Error> {
-        key.check_circuit(&circuit.compiled)?;
-        circuit.compiled.check_size(witness)?;
-        self.prove_source(key, Source::Compiled(circuit, witness), blinding)
+        Ok(self.prove_batch(key, &[(Source::Compiled(circuit, witness), blinding)])?.remove(0))
     }
 
-    fn prove_source(
+    /// Proofs of one circuit. On a card they share their passes over the key, as far as its memory allows.
+    #[doc(hidden)]
+    pub fn prove_batch(
         &self,
         key: &Key,
-        source: Source<'_>,
-        blinding: &Blinding,
-    ) -> Result<(Proof<Bls12>, Timings), Error> {
-        let mut timings = Timings::default();
-        let sums = match &self.device {
-            Device::Cpu(cpu) => cpu.sums(key, source, &self.progress, &mut timings)?,
-            Device::Card(card) => card.sums(key, source, &mut timings)?,
-        };
-        let proof = timed(&mut timings.assembly, || assemble(key.verifying_key(), &sums, blinding));
-        Ok((proof, timings))
+        batch: &[(Source<'_>, &Blinding)],
+    ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
+        let sources = Vec::from_iter(batch.iter().map(|(source, _)| *source));
+        sources.iter().try_for_each(|source| source.check(key))?;
+        let mut timings = vec![Timings::default(); batch.len()];
+        let sums = match (&self.device, &self.side) {
+            (Device::Cpu(cpu), _) => {
+                let each = sources.iter().zip(&mut timings);
+                each.map(|(&source, timings)| cpu.sums(key, source, &self.progress, timings))
+                    .collect()
+            }
+            (Device::Card(card), None) => card.sums(key, &sources, true, &mut timings),
+            (Device::Card(card), Some(side)) => {
+                side.beside(key, &sources, &mut timings, |timings| {
+                    card.sums(key, &sources, false, timings)
+                })
+            }
+        }?;
+        let proofs =
+            sums.iter().zip(batch).zip(timings).map(|((sums, (_, blinding)), mut timings)| {
+                (
+                    timed(&mut timings.assembly, || assemble(key.verifying_key(), sums, blinding)),
+                    timings,
+                )
+            });
+        Ok(proofs.collect())
     }
 }
 

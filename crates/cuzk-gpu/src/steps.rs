@@ -28,10 +28,19 @@ pub fn multiples<G: Curve>(
     scalars: impl Fn(Range<usize>, &mut [Scalar]) + Sync,
 ) -> Result<Points<G>, Error> {
     let advance = prover.progress.step(name, count);
-    let table = cpu::Table::new(count);
+    from_table(prover, &cpu::Table::new(count), count, &scalars, &advance)
+}
+
+pub(crate) fn from_table<G: Curve>(
+    prover: &Prover,
+    table: &cpu::Table<G>,
+    count: usize,
+    scalars: &(dyn Fn(Range<usize>, &mut [Scalar]) + Sync),
+    advance: &(dyn Fn(usize) + Sync),
+) -> Result<Points<G>, Error> {
     Ok(Points(match &prover.device {
-        Device::Cpu(_) => Place::Host(table.multiples(count, &scalars, &advance)),
-        Device::Card(card) => Place::Card(card.multiples(&table, count, &scalars, &advance)?),
+        Device::Cpu(_) => Place::Host(table.multiples(count, scalars, advance)),
+        Device::Card(card) => Place::Card(card.multiples(table, count, scalars, advance)?),
     }))
 }
 

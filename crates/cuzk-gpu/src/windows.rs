@@ -17,8 +17,10 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    /// Describes a lone bucket to the `gather` kernel.
-    pub(crate) const ONE_BUCKET: Self = Self { count: 1, bits: 1, wide: 0 };
+    /// One window with a bucket for each pattern of `bits` bits.
+    pub(crate) fn for_patterns(bits: usize) -> Self {
+        Self { count: 1, bits: bits as u32 + 1, wide: 0 }
+    }
 
     fn new(count: u32) -> Self {
         Self { count, bits: SCALAR_BITS / count, wide: SCALAR_BITS % count }

@@ -2,6 +2,7 @@
 
 mod msm;
 mod ntt;
+mod side;
 mod table;
 
 use blstrs::Scalar;
@@ -19,6 +20,7 @@ use crate::{Error, Key, Progress, Timings};
 pub(crate) use msm::msm;
 use msm::witness_msm;
 pub(crate) use ntt::{Roots, quotient};
+pub(crate) use side::SideMsm;
 pub(crate) use table::Table;
 
 #[derive(Default)]
@@ -57,16 +59,16 @@ impl Cpu {
     ) -> Result<Sums, Error> {
         let (n, witness) = (key.domain(), source.witness());
         let (mut a, mut b) = (vec![Scalar::ZERO; n], vec![Scalar::ZERO; n]);
-        let densities = timed(&mut timings.matrices, || match source {
+        let densities = source.densities();
+        timed(&mut timings.matrices, || match source {
             Source::Assigned(assignment) => {
                 a[..assignment.shape.rows].copy_from_slice(assignment.a());
                 b[..assignment.shape.rows].copy_from_slice(assignment.b());
-                Ok::<_, Error>(&assignment.densities)
+                Ok(())
             }
             Source::Compiled(circuit, _) => {
                 circuit.compiled.evaluate(Matrix::A, witness, &mut a)?;
-                circuit.compiled.evaluate(Matrix::B, witness, &mut b)?;
-                Ok(circuit.compiled.densities())
+                circuit.compiled.evaluate(Matrix::B, witness, &mut b)
             }
         })?;
 

@@ -1,35 +1,42 @@
 //! The dual-worker interlock: two staging slots, and one lock that covers the kernels only.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use blstrs::Scalar;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::context::Context;
+use super::cuts::Cuts;
+use super::laps::Laps;
 use super::memory::{Arena, Buffer, Reusable, Span};
-use super::msm::{Msm, Pairing};
+use super::msm::{Msm, Scalars};
 use super::ntt::Roots;
+use super::plan::{Needs, Plan};
 use super::proof::{Staged, Work};
+use super::sort::Pairing;
 use super::stream::Stream;
 use crate::assembly::Sums;
 use crate::curve::Curve;
 use crate::prover::Source;
 use crate::timings::timed;
-use crate::{Error, Key, Options, Timings};
+use crate::{Error, Key, Options, Pool, Timings};
 
 pub(crate) struct Card {
     context: Arc<Context>,
     slots: [Mutex<Slot>; 2],
     compute: Mutex<Compute>,
-    /// The shared memory's size in bytes and the largest domain so far, readable without the lock.
-    reserved: [AtomicUsize; 2],
+    /// The most that any plan has taken, readable without the lock.
+    reserved: Mutex<Needs>,
+    /// Pinned memory for what comes from a file, and for what does not fit the card.
+    pub(crate) staging: Pool,
     is_express: bool,
 }
 
 /// The second slot is a luxury, and leaves this much of the card for an express prover.
 const SPARE_BYTES: usize = 1 << 30;
+/// The driver rounds each of a plan's three allocations up to 2 MiB.
+const ROUNDING_BYTES: usize = 6 << 20;
 
 /// What one worker needs while the other computes.
 struct Slot {
@@ -62,7 +69,8 @@ impl Card {
         Ok(Self {
             slots: [slot()?, slot()?],
             compute: Mutex::new(compute),
-            reserved: Default::default(),
+            reserved: Mutex::default(),
+            staging: Pool::new(Some(context.clone()), None, &Default::default()),
             context,
             is_express,
         })
@@ -72,53 +80,106 @@ impl Card {
         &self.context
     }
 
-    /// The caller has checked that `source` fits `key`, and that a witness fits its circuit.
+    /// The memory that a key and its proofs could use now.
+    pub(crate) fn room(&self) -> Result<usize, Error> {
+        Ok(self.context.available_bytes()? + self.working_bytes())
+    }
+
+    pub(crate) fn working_bytes(&self) -> usize {
+        self.reserved.lock().bytes()
+    }
+
+    /// The caller has checked that each source fits `key`, and that a witness fits its circuit. Without
+    /// `with_b_g2`, that sum is left as zero.
     pub(crate) fn sums(
         &self,
         key: &Key,
-        source: Source<'_>,
-        timings: &mut Timings,
-    ) -> Result<Sums, Error> {
-        let (context, mut measure) = (&self.context, Arena::measuring());
-        let _precedence = self.is_express.then(|| context.precedence.claim());
-        let sizes = Staged::new(context, &mut measure, key, source)?;
-        let shared_bytes = Work::new(context, Arena::measuring(), key, &sizes)?.bytes;
-        self.reserve(shared_bytes, key.domain())?;
+        sources: &[Source<'_>],
+        with_b_g2: bool,
+        timings: &mut [Timings],
+    ) -> Result<Vec<Sums>, Error> {
+        let _precedence = self.is_express.then(|| self.context.precedence.claim());
+        let mut sums = Vec::new();
+        while sums.len() < sources.len() {
+            let (rest, timings) = (&sources[sums.len()..], &mut timings[sums.len()..]);
+            let cuts = Cuts::new(rest);
+            let ideal = Plan::ideal(key, rest, &cuts, with_b_g2);
+            sums.extend(match self.run(ideal, key.room, timings) {
+                // Other keys or programs have taken memory since this key was loaded.
+                Err(Error::CardMemory { .. }) => {
+                    self.free_working_memory();
+                    self.run(
+                        ideal,
+                        key.room.min(self.room()?.saturating_sub(ROUNDING_BYTES)),
+                        timings,
+                    )
+                }
+                other => other,
+            }?);
+        }
+        Ok(sums)
+    }
 
-        let mut slot = timed(&mut timings.lock_wait, || self.take_slot(measure.used()))?;
+    /// Proves as many of a plan's sources as fit `room`.
+    fn run(
+        &self,
+        ideal: Plan<'_>,
+        room: usize,
+        timings: &mut [Timings],
+    ) -> Result<Vec<Sums>, Error> {
+        let (context, (plan, needs)) = (&self.context, ideal.within(&self.context, room)?);
+        let (timings, mut all) = (&mut timings[..plan.sources.len()], Timings::default());
+        self.reserve(needs, room)?;
+
+        let mut slot = timed(&mut all.lock_wait, || self.take_slot(needs.slot_bytes))?;
         let Slot { copies, memory } = &mut *slot;
-        let staged =
-            Staged::new(context, &mut memory.arena(context, measure.used())?, key, source)?;
-        timed(&mut timings.upload, || staged.upload(copies, source))?;
+        let staged = Staged::new(context, &mut memory.arena(context, needs.slot_bytes)?, &plan)?;
+        let early = context
+            .tuning
+            .upload_inside_lock
+            .then(|| timed(&mut all.lock_wait, || self.compute.lock()));
+        timed(&mut all.upload, || staged.upload(copies))?;
 
-        let mut compute = timed(&mut timings.lock_wait, || self.compute.lock());
+        let mut compute =
+            early.unwrap_or_else(|| timed(&mut all.lock_wait, || self.compute.lock()));
         let Compute { kernels, memory, roots } = &mut *compute;
-        let work = Work::new(context, memory.arena(context, shared_bytes)?, key, &staged)?;
-        // SAFETY: `staged` is uploaded, and the caller has checked the source.
-        let windows = unsafe {
-            work.run(kernels, &roots.transforms(kernels, key.domain())?, &staged, timings)
-        };
+        let work = Work::new(context, &mut memory.arena(context, needs.shared_bytes)?, &staged)?;
+        let (ntt, laps) = (roots.transforms(kernels, needs.roots)?, Laps::new(kernels));
+        // SAFETY: `staged` is uploaded, and the caller of `sums` has checked the sources.
+        let laps = unsafe { work.run(self, &laps, &ntt, &staged) }.and_then(|()| laps.stop());
         // After a failed launch, earlier kernels may still be using the slot.
-        let windows = kernels.wait().and(windows)?;
+        let laps = kernels.wait().and(laps)?;
+        drop(work);
         MutexGuard::unlock_fair(compute);
 
-        timed(&mut timings.assembly, || staged.sums(copies, windows))
+        let sums = timed(&mut all.assembly, || staged.sums(copies))?;
+        laps.add_to(timings, &context.recent)?;
+        for own in timings {
+            own.lock_wait += all.lock_wait / sums.len() as u32;
+            own.upload += all.upload / sums.len() as u32;
+            own.assembly += all.assembly / sums.len() as u32;
+        }
+        Ok(sums)
     }
 
     /// Grows the shared memory before a slot's, since a proof can do without the second slot.
-    fn reserve(&self, bytes: usize, domain: usize) -> Result<(), Error> {
-        let wanted = || self.reserved.iter().zip([bytes, domain]);
-        if wanted().all(|(reserved, size)| reserved.load(Ordering::Relaxed) >= size) {
+    fn reserve(&self, needs: Needs, room: usize) -> Result<(), Error> {
+        let held = *self.reserved.lock();
+        if held.max(needs) == held {
             return Ok(());
+        } else if held.max(needs).bytes() > room {
+            self.free_working_memory();
         }
-        let mut spare = self.slots[1].lock();
-        spare.memory = Reusable::default();
-        let Compute { kernels, memory, roots } = &mut *self.compute.lock();
-        memory.arena(&self.context, bytes)?;
-        roots.transforms(kernels, domain)?;
-        for (reserved, size) in wanted() {
-            reserved.fetch_max(size, Ordering::Relaxed);
+        let held = *self.reserved.lock();
+        if needs.shared_bytes > held.shared_bytes || needs.roots > held.roots {
+            let mut spare = self.slots[1].lock();
+            spare.memory = Reusable::default();
+            let Compute { kernels, memory, roots } = &mut *self.compute.lock();
+            memory.arena(&self.context, needs.shared_bytes)?;
+            roots.transforms(kernels, needs.roots)?;
         }
+        let mut reserved = self.reserved.lock();
+        *reserved = reserved.max(needs);
         Ok(())
     }
 
@@ -129,7 +190,8 @@ impl Card {
         }
         let mut compute = self.compute.lock();
         (compute.memory, compute.roots) = Default::default();
-        self.reserved.iter().for_each(|reserved| reserved.store(0, Ordering::Relaxed));
+        *self.reserved.lock() = Needs::default();
+        self.staging.shrink_idle_to(0);
     }
 
     /// A slot with `bytes` of memory. Where the card has room for one only, workers take turns with it.
@@ -140,7 +202,8 @@ impl Card {
             None => {
                 let mut second = self.slots[1].lock();
                 let growth = bytes.saturating_sub(second.memory.len());
-                let has_room = growth == 0 || growth + SPARE_BYTES <= self.context.free_bytes()?;
+                let has_room =
+                    growth == 0 || growth + SPARE_BYTES <= self.context.available_bytes()?;
                 if has_room && grow(&mut second).is_ok() {
                     return Ok(second);
                 }
@@ -166,14 +229,16 @@ impl Card {
         let (points, scalars) = (points.first(count), Buffer::from_slice(context, scalars)?);
         let Compute { kernels, memory, .. } = &mut *self.compute.lock();
         let mut measure = Arena::measuring();
-        let windows = Msm::<G>::new(context, &mut measure, count, count)?.windows();
+        let windows = Msm::<G>::new(context, &mut measure, count, count)?.windows;
         let out = Buffer::new(context, windows.partial_sums())?;
         kernels.fill(out.span(), 0)?;
         let msm = Msm::new(context, &mut memory.arena(context, measure.used())?, count, count)?;
         let mut time = Duration::ZERO;
         let sum = timed(&mut time, || {
             // SAFETY: `first` has checked that there is a point for each scalar.
-            unsafe { msm.run(kernels, points, scalars.span(), Pairing::InOrder, out.span()) }?;
+            unsafe {
+                msm.run(kernels, points, Scalars::all(scalars.span(), Pairing::InOrder), out.span())
+            }?;
             kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
         })?;
         Ok((sum, time))
@@ -197,7 +262,7 @@ impl Card {
     ) -> Result<Duration, Error> {
         let on_card = Buffer::from_slice(&self.context, values)?;
         let Compute { kernels, roots, .. } = &mut *self.compute.lock();
-        let ntt = roots.transforms(kernels, values.len())?;
+        let ntt = roots.transforms(kernels, Roots::needed(values.len(), false))?;
         let start = kernels.mark()?;
         queue(&ntt, on_card.span())?;
         let time = kernels.mark()?.since(&start)?;

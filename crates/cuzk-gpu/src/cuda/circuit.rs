@@ -85,7 +85,7 @@ impl CardCircuit {
         a.iter().chain(&b).chain(&shared).map(|span| span.len()).sum()
     }
 
-    pub(super) fn context(&self) -> &Arc<Context> {
+    pub(crate) fn context(&self) -> &Arc<Context> {
         self.tiles.context()
     }
 
@@ -93,7 +93,7 @@ impl CardCircuit {
         Masks::new(self.masks.span())
     }
 
-    /// Queues the products of A and of B with `witness`, padded with zeros.
+    /// Queues the product of A or B with `witness`, padded with zeros.
     ///
     /// # Safety
     ///
@@ -101,30 +101,24 @@ impl CardCircuit {
     pub(super) unsafe fn evaluate(
         &self,
         stream: &Stream,
+        matrix: Matrix,
         witness: &CardWitness<'_>,
-        outs: [Span<'_, Scalar>; 2],
+        out: Span<'_, Scalar>,
     ) -> Result<(), Error> {
-        for (matrix, out) in self.matrices.iter().zip(outs) {
-            stream.fill(out.skip(self.rows), 0)?;
-            let matrix = MatrixArguments {
-                tiles: self.tiles.span().address(),
-                rows: matrix.rows.span().address(),
-                terms: matrix.terms.span().address(),
-                imports: self.imports.span().address(),
-                coefficients: self.coefficients.span().address(),
-            };
-            let grid = Grid::covering(self.tiles.span().len() * BLOCK, BLOCK);
-            // SAFETY: there is a tile for each block, `skip` has checked that every row fits `out`, and
-            // each slot leads to a column of the circuit, which the caller says the witness has.
-            unsafe {
-                stream.launch(
-                    "r1cs_product",
-                    grid,
-                    arguments![matrix, witness.arguments(), out.address()],
-                )
-            }?;
-        }
-        Ok(())
+        stream.fill(out.skip(self.rows), 0)?;
+        let matrix = &self.matrices[matrix as usize];
+        let matrix = MatrixArguments {
+            tiles: self.tiles.span().address(),
+            rows: matrix.rows.span().address(),
+            terms: matrix.terms.span().address(),
+            imports: self.imports.span().address(),
+            coefficients: self.coefficients.span().address(),
+        };
+        let grid = Grid::covering(self.tiles.span().len() * BLOCK, BLOCK);
+        let arguments = arguments![matrix, witness.arguments(0), out.address()];
+        // SAFETY: there is a tile for each block, `skip` has checked that every row fits `out`, and each
+        // slot leads to a column of the circuit, which the caller says the witness has.
+        unsafe { stream.launch("r1cs_product", grid, arguments) }
     }
 }
 

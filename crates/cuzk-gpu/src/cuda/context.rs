@@ -3,15 +3,20 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use parking_lot::Mutex;
 
+use super::laps::Recent;
 use super::precedence::Precedence;
 use super::{compile, driver};
+use crate::tuning::Tuning;
 use crate::{CardInfo, Error, Options};
+
+/// What CUDA itself takes of a card for a process, with a margin for the rounding of allocations.
+pub const CONTEXT_BYTES: usize = 640 << 20;
 
 /// Names what was being done when the driver failed.
 pub(super) trait Doing<T> {
@@ -53,6 +58,10 @@ pub(crate) struct Context {
     pub(crate) info: CardInfo,
     pub(super) precedence: Precedence,
     pub(super) pinning_refused: AtomicBool,
+    pub(crate) tuning: Tuning,
+    pub(crate) recent: Recent,
+    /// What the limit leaves for further buffers.
+    allowance: AtomicUsize,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -80,6 +89,13 @@ impl Context {
             info,
             precedence: Precedence::default(),
             pinning_refused: AtomicBool::new(false),
+            tuning: options.tuning.clone(),
+            recent: Recent::default(),
+            allowance: options
+                .vram_limit
+                .unwrap_or(usize::MAX)
+                .saturating_sub(CONTEXT_BYTES)
+                .into(),
         };
         this.module = this.load_kernels(options)?;
         Ok(this)
@@ -144,9 +160,36 @@ impl Context {
         let blocks = unsafe {
             result::occupancy::max_active_block_per_multiprocessor(function, block as i32, 0)
         };
-        let processors =
-            driver::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        Ok(blocks.doing("size a launch")?.max(1) as usize * block * processors)
+        Ok(blocks.doing("size a launch")?.max(1) as usize * block * self.processors()?)
+    }
+
+    pub(super) fn processors(&self) -> Result<usize, Error> {
+        driver::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    }
+
+    /// The bytes that the memory can move for each multiprocessor in one of its cycles.
+    pub(super) fn bytes_per_cycle(&self) -> Result<usize, Error> {
+        let of = |attribute| driver::attribute(self.device, attribute);
+        // The memory moves data on both edges of its clock.
+        let bandwidth = of(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
+            * of(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+            / 4;
+        Ok(bandwidth / (self.processors()? * of(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?).max(1))
+    }
+
+    /// Counts `bytes` against the limit, if they are within it.
+    pub(super) fn charge(&self, bytes: usize) -> bool {
+        let take = |allowance: usize| allowance.checked_sub(bytes);
+        self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        self.allowance.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// What is free and within the limit.
+    pub(crate) fn available_bytes(&self) -> Result<usize, Error> {
+        Ok(self.free_bytes()?.min(self.allowance.load(Ordering::Relaxed)))
     }
 
     pub(crate) fn free_bytes(&self) -> Result<usize, Error> {

@@ -5,19 +5,19 @@ use std::ops::Range;
 use blstrs::Scalar;
 use rayon::prelude::*;
 
+use super::buckets::{Buckets, kernel};
 use super::card::Card;
+use super::feed::{TRANSFER, decode};
 use super::host::HostBuffer;
 use super::memory::{Arena, Buffer, Reusable, Span};
-use super::msm::{Buckets, kernel};
 use super::stream::{BLOCK, CURVE_BLOCK, Grid, Stream, arguments};
 use crate::Error;
 use crate::cpu::Table;
 use crate::curve::Curve;
-use crate::key::Section;
-use crate::threads::in_parallel;
+use crate::key::{Advance, Section};
 
-/// Bytes that pass through pinned memory at a time. It is a whole number of points of either group.
-const TRANSFER: usize = 192 << 16;
+/// A section that stays on the host is checked in pieces of this many bytes.
+const CHECKED: usize = 16 * TRANSFER;
 /// Multiples of the generator that are made at a time.
 const BATCH: usize = 1 << 22;
 /// Points that share one inversion.
@@ -27,46 +27,46 @@ impl Card {
     /// Uploads a section as it is in the file, and decodes and checks it on the card.
     pub(crate) fn read_points<G: Curve>(
         &self,
-        section: &Section<'_>,
-        advance: &(dyn Fn(usize) + Sync),
+        section: &Section,
+        advance: Advance<'_>,
     ) -> Result<Buffer<G>, Error> {
-        let context = self.context();
-        let points = Buffer::<G>::new(context, section.count)?;
-        let bytes = points.span().bytes();
-        in_parallel((0..bytes.len()).step_by(TRANSFER), |offsets| {
-            let (stream, in_memory) = (Stream::new(context)?, section.in_memory());
-            let staged = if in_memory.is_some() { 0 } else { TRANSFER.min(bytes.len()) };
-            let mut staging = HostBuffer::new(Some(context), staged)?;
-            for offset in offsets {
-                let len = TRANSFER.min(bytes.len() - offset);
-                section.check_wanted()?;
-                let piece = match in_memory {
-                    Some(whole) => &whole[offset..offset + len],
-                    None => {
-                        section.read_at(offset, &mut staging[..len]).map(|()| &staging[..len])?
-                    }
-                };
-                stream.upload(bytes.skip(offset), piece)?;
-                advance(len);
-            }
-            Ok(())
-        })?;
+        let points = Buffer::new(self.context(), section.count)?;
+        self.read_into(points.span(), section, 0, advance)?;
+        Ok(points)
+    }
 
-        let (stream, first_bad) =
-            (Stream::new(context)?, Buffer::from_slice(context, &[u32::MAX])?);
-        let arguments =
-            arguments![bytes.address(), section.count as u32, first_bad.span().address()];
-        // SAFETY: there are `count` points and one index.
-        unsafe {
-            stream.launch(
-                &kernel::<G>("decode"),
-                Grid::covering(section.count, CURVE_BLOCK),
-                arguments,
+    /// The same without keeping the points.
+    pub(crate) fn check_points<G: Curve>(
+        &self,
+        section: &Section,
+        advance: Advance<'_>,
+    ) -> Result<(), Error> {
+        let piece = (CHECKED / size_of::<G>()).min(section.count.div_ceil(4)).max(1);
+        let points = Buffer::<G>::new(self.context(), piece)?;
+        (0..section.count).step_by(piece).try_for_each(|first| {
+            self.read_into(
+                points.span().first(piece.min(section.count - first)),
+                section,
+                first,
+                advance,
             )
-        }?;
+        })
+    }
+
+    fn read_into<G: Curve>(
+        &self,
+        points: Span<'_, G>,
+        section: &Section,
+        first: usize,
+        advance: Advance<'_>,
+    ) -> Result<(), Error> {
+        self.upload_section(section, first * size_of::<G>(), points.bytes(), advance)?;
+        let (stream, first_bad) =
+            (Stream::new(self.context())?, Buffer::from_slice(self.context(), &[u32::MAX])?);
+        decode(&stream, points, Some(first_bad.span()))?;
         match stream.fetch(first_bad.span())?[0] {
-            u32::MAX => Ok(points),
-            index => Err(section.bad_point(index as usize)),
+            u32::MAX => Ok(()),
+            index => Err(section.bad_point(first + index as usize)),
         }
     }
 
@@ -83,17 +83,19 @@ impl Card {
         let table = Buffer::from_slice(context, &table.entries)?;
         let mut staging = HostBuffer::<Scalar>::new(Some(context), batch)?;
         let mut memory = Reusable::default();
+        let entries = batch * windows.count as usize;
         let lay_out = |arena: &mut _| {
-            let buckets = Buckets::<G>::new(context, arena, batch * windows.count as usize, batch)?;
-            Ok::<(_, Span<'_, Scalar>, Span<'_, u32>), Error>((
+            let buckets = Buckets::<G>::new(context, arena, entries, batch, 0)?;
+            Ok::<(_, Span<'_, Scalar>, [Span<'_, u32>; 2]), Error>((
                 buckets,
                 arena.take(batch),
-                arena.take(batch),
+                [arena.take(entries), arena.take(batch)],
             ))
         };
         let mut measure = Arena::measuring();
         lay_out(&mut measure)?;
-        let (buckets, values, ends) = lay_out(&mut memory.arena(context, measure.used())?)?;
+        let (buckets, values, [entries, ends]) =
+            lay_out(&mut memory.arena(context, measure.used())?)?;
 
         for first in (0..count).step_by(BATCH) {
             let len = BATCH.min(count - first);
@@ -107,7 +109,7 @@ impl Card {
                 values.address(),
                 len as u32,
                 windows,
-                buckets.entries.address(),
+                entries.address(),
                 ends.address()
             ];
             let grid = Grid::covering(len.div_ceil(POINTS_PER_INVERSION), CURVE_BLOCK);
@@ -115,7 +117,7 @@ impl Card {
             // `out`. The table has an entry for every digit of every window.
             unsafe {
                 stream.launch("key_list_multiples", Grid::covering(len, BLOCK), listing)?;
-                buckets.sum(&stream, table.span(), ends.first(len))?;
+                buckets.sum(&stream, table.span(), entries, ends.first(len))?;
                 stream.launch(
                     &kernel::<G>("normalize"),
                     grid,

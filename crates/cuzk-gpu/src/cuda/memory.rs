@@ -23,6 +23,13 @@ pub(crate) struct Span<'a, T> {
     owner: PhantomData<&'a [T]>,
 }
 
+impl<'a> Span<'a, u8> {
+    /// The first `len` items that these bytes hold.
+    pub(super) fn items<T>(self, len: usize) -> Span<'a, T> {
+        Span { address: self.first(len * size_of::<T>()).address, len, owner: PhantomData }
+    }
+}
+
 impl<T> Clone for Span<'_, T> {
     fn clone(&self) -> Self {
         *self
@@ -71,10 +78,15 @@ impl<T> Buffer<T> {
     pub(super) fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
         context.bind()?;
         let needed = len * size_of::<T>();
-        // SAFETY: the host never dereferences the address. The driver refuses a size of zero.
-        let address = match unsafe { result::malloc_sync(needed.max(1)) } {
+        let allocate = || match context.charge(needed) {
+            // SAFETY: the host never dereferences the address. The driver refuses a size of zero.
+            true => unsafe { result::malloc_sync(needed.max(1)) }
+                .inspect_err(|_| context.refund(needed)),
+            false => Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)),
+        };
+        let address = match allocate() {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                return Err(Error::CardMemory { needed, available: context.free_bytes()? });
+                return Err(Error::CardMemory { needed, available: context.available_bytes()? });
             }
             other => other.doing("allocate memory")?,
         };
@@ -106,6 +118,7 @@ impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         // SAFETY: the address is ours, and the driver waits for kernels that may still use it.
         self.context.release(|| unsafe { result::free_sync(self.address) });
+        self.context.refund(self.len * size_of::<T>());
     }
 }
 
@@ -147,6 +160,11 @@ impl<'a> Arena<'a> {
 
     pub(super) fn used(&self) -> usize {
         self.used
+    }
+
+    /// Goes on after whatever a copy has handed out.
+    pub(super) fn cover(&mut self, copy: Self) {
+        self.used = self.used.max(copy.used);
     }
 
     pub(super) fn take<T>(&mut self, len: usize) -> Span<'a, T> {

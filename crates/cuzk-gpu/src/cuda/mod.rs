@@ -1,28 +1,40 @@
 //! The card: typed wrappers for the driver and the kernels, and the prover that is made of them.
 
+mod buckets;
 mod card;
 mod circuit;
 mod compile;
 mod context;
+mod cuts;
 mod driver;
+mod feed;
 mod host;
 mod keys;
+mod laps;
 mod memory;
 mod msm;
 mod ntt;
 mod nvrtc;
+mod plan;
 mod precedence;
 mod proof;
+mod queries;
+mod results;
+mod rows;
 mod scan;
+mod sort;
 mod stream;
 mod witness;
 
 pub(crate) use card::Card;
 pub(crate) use circuit::CardCircuit;
 pub use compile::compile_kernels;
+pub use context::CONTEXT_BYTES;
 pub(crate) use context::Context;
 pub use driver::{CardInfo, cards, driver_version};
 pub(crate) use host::HostBuffer;
 pub(crate) use keys::write_points;
+pub use laps::CardStep;
 pub(crate) use memory::{Buffer, Span};
 pub use nvrtc::nvrtc_version;
+pub use plan::LARGEST_BATCH;

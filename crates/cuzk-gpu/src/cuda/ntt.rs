@@ -6,23 +6,22 @@ use ff::Field;
 use super::memory::{Address, Buffer, Span};
 use super::stream::{BLOCK, Grid, Stream, arguments};
 use crate::Error;
-use crate::domain::{quotient_scales, root_of_unity};
+use crate::domain::{quotient_scales, reverse, root_of_unity};
 
-const LOG_TILE: u32 = 10;
-/// A strided pass leaves one bit of its tile to columns, so that it reads 64 bytes at a time.
-const STRIDED_STAGES: u32 = LOG_TILE - 1;
+const LOG_TILE: u32 = 9;
+/// A table may lack all but an eighth of the `n` roots. The kernel then multiplies to get the others.
+const FAR_ROOTS: usize = 8;
 
 /// Shorter transforms take about a millisecond, and are not worth a pause.
 const PAUSE_FROM: usize = 1 << 23;
 
-const INVERSE: u32 = 1;
-const PRODUCT: u32 = 2;
-const COSET: u32 = 4;
-const QUOTIENT: u32 = 8;
+const PRODUCT: u32 = 1;
+const COSET: u32 = 2;
+const QUOTIENT: u32 = 4;
 
 #[repr(C, align(16))]
 struct NttPass {
-    g: Scalar,
+    far_roots: [Scalar; FAR_ROOTS],
     scale: Scalar,
     minuend_scale: Scalar,
     out: Address,
@@ -30,6 +29,7 @@ struct NttPass {
     factor: Address,
     minuend: Address,
     roots: Address,
+    log_roots: u32,
     log_n: u32,
     low: u32,
     stages: u32,
@@ -41,35 +41,36 @@ type Vector<'a> = Span<'a, Scalar>;
 /// One transform, and what is fused into its first and last pass.
 #[derive(Clone, Copy)]
 struct Transform<'a> {
-    kernel: &'static str,
-    flags: u32,
+    /// Whether it goes from bit-reversed order back to natural, onto the coset.
+    onto_coset: bool,
     input: Vector<'a>,
     out: Vector<'a>,
     factor: Option<Vector<'a>>,
     minuend: Option<Vector<'a>>,
 }
 
-const TO_REVERSED: &str = "ntt_split";
-const FROM_REVERSED: &str = "ntt_merge";
-
 impl<'a> Transform<'a> {
-    fn in_place(kernel: &'static str, flags: u32, values: Vector<'a>) -> Self {
-        Self { kernel, flags, input: values, out: values, factor: None, minuend: None }
+    fn in_place(values: Vector<'a>) -> Self {
+        Self { onto_coset: false, input: values, out: values, factor: None, minuend: None }
     }
 }
 
-/// The table of roots, which grows to serve the largest domain so far.
+/// The table of roots, which grows to the largest length asked of it.
 #[derive(Default)]
 pub(super) struct Roots(Option<Buffer<Scalar>>);
 
 impl Roots {
-    /// Transforms of up to `n` values, on `stream`.
+    /// The length of the table for `n` values. A short one costs 3% of the transforms' time.
+    pub(super) fn needed(n: usize, is_short: bool) -> usize {
+        (n / if is_short { FAR_ROOTS } else { 2 }).max(1)
+    }
+
+    /// Transforms on `stream`, with a table of at least `len` roots.
     pub(super) fn transforms<'a>(
         &'a mut self,
         stream: &'a Stream,
-        n: usize,
+        len: usize,
     ) -> Result<Ntt<'a>, Error> {
-        let len = (n / 2).max(1);
         let table = match self.0.take().filter(|table| table.span().len() >= len) {
             Some(table) => table,
             None => build_table(stream, len)?,
@@ -100,7 +101,7 @@ pub(super) struct Ntt<'a> {
 impl Ntt<'_> {
     /// The forward transform in place, from natural to bit-reversed order.
     pub(super) fn forward(&self, values: Vector<'_>) -> Result<(), Error> {
-        self.run(Transform::in_place(TO_REVERSED, 0, values))
+        self.run(Transform::in_place(values))
     }
 
     /// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::domain`] derives them.
@@ -111,49 +112,79 @@ impl Ntt<'_> {
         b: Vector<'_>,
         c: Vector<'_>,
     ) -> Result<(), Error> {
-        let inverse = |values| Transform::in_place(TO_REVERSED, INVERSE, values);
-        self.run(Transform { input: a, factor: Some(b), ..inverse(c) })?;
-        for values in [a, b] {
-            self.run(inverse(values))?;
-            self.run(Transform::in_place(FROM_REVERSED, COSET, values))?;
-        }
-        self.run(Transform { factor: Some(b), minuend: Some(c), ..inverse(a) })
+        self.run(Transform { input: a, factor: Some(b), ..Transform::in_place(c) })?;
+        self.shift(a)?;
+        self.shift(b)?;
+        self.divide(a, Some(b), c)
+    }
+
+    /// From a polynomial's values on the domain to `-n` times those on a coset, in an order of their own.
+    pub(super) fn shift(&self, values: Vector<'_>) -> Result<(), Error> {
+        self.forward(values)?;
+        self.run(Transform { onto_coset: true, ..Transform::in_place(values) })
+    }
+
+    /// Replaces the shifted `a`, times any `factor`, by H. `c` is the transform of the products on the domain.
+    pub(super) fn divide(
+        &self,
+        a: Vector<'_>,
+        factor: Option<Vector<'_>>,
+        c: Vector<'_>,
+    ) -> Result<(), Error> {
+        self.run(Transform { factor, minuend: Some(c), ..Transform::in_place(a) })
+    }
+
+    /// Fills `out` with the products of `a` and `b`. It may be one of them.
+    pub(super) fn multiply(
+        &self,
+        a: Vector<'_>,
+        b: Vector<'_>,
+        out: Vector<'_>,
+    ) -> Result<(), Error> {
+        let [a, b] = [a, b].map(|vector| vector.first(out.len()).address());
+        let arguments = arguments![a, b, out.len() as u32, out.address()];
+        // SAFETY: `first` has checked the lengths.
+        unsafe { self.stream.launch("ntt_multiply", Grid::covering(out.len(), BLOCK), arguments) }
     }
 
     fn run(&self, transform: Transform<'_>) -> Result<(), Error> {
         let n = transform.out.len();
-        assert!(n.is_power_of_two() && n / 2 <= self.roots.len());
+        assert!(n.is_power_of_two() && n <= FAR_ROOTS * self.roots.len());
+        let (log_n, log_roots) = (n.ilog2(), self.roots.len().ilog2());
         let address =
             |vector: Option<Vector<'_>>| vector.map_or(0, |vector| vector.first(n).address());
-        let (minuend_scale, scale) = quotient_scales(n.ilog2());
-        let mut passes = passes(n.ilog2());
-        if transform.kernel == TO_REVERSED {
+        let (minuend_scale, scale) = quotient_scales(log_n);
+        let (g, far_bits) = (root_of_unity(log_n + 1), log_n.saturating_sub(log_roots));
+        let far_roots = std::array::from_fn(|k| g.pow_vartime([reverse(k, far_bits) as u64]));
+        let (mut passes, mut kernel) = (passes(log_n), "ntt_merge");
+        if !transform.onto_coset {
             passes.reverse();
+            kernel = "ntt_split";
         }
-        let g = root_of_unity(n.ilog2() + 1);
         for (index, &(low, stages)) in passes.iter().enumerate() {
             let (first, last) = (index == 0, index + 1 == passes.len());
             let flag = |flag, on: bool| if on { flag } else { 0 };
             let pass = NttPass {
-                g,
-                scale,
+                far_roots,
+                scale: -scale,
                 minuend_scale,
                 out: transform.out.address(),
                 input: address(Some(if first { transform.input } else { transform.out })),
                 factor: address(transform.factor),
                 minuend: address(transform.minuend),
                 roots: self.roots.address(),
-                log_n: n.ilog2(),
+                log_roots,
+                log_n,
                 low,
                 stages,
-                flags: transform.flags & (INVERSE | flag(COSET, first))
+                flags: flag(COSET, first && transform.onto_coset)
                     | flag(PRODUCT, first && transform.factor.is_some())
                     | flag(QUOTIENT, last && transform.minuend.is_some()),
             };
-            let grid = Grid::covering(n.div_ceil(1 << LOG_TILE) * BLOCK, BLOCK);
+            let grid = Grid::covering(n.div_ceil(4), n.min(1 << LOG_TILE).div_ceil(4));
             // SAFETY: each vector that a flag selects has `n` values, the blocks' tiles cover exactly
-            // those, and the table has `n / 2` roots.
-            unsafe { self.stream.launch(transform.kernel, grid, arguments![pass]) }?;
+            // those, and the table and the far roots reach root `n - 1`.
+            unsafe { self.stream.launch(kernel, grid, arguments![pass]) }?;
         }
         if n >= PAUSE_FROM { self.stream.pause() } else { Ok(()) }
     }
@@ -163,7 +194,7 @@ impl Ntt<'_> {
 fn passes(log_n: u32) -> Vec<(u32, u32)> {
     let mut low = log_n.min(LOG_TILE);
     let mut passes = vec![(0, low)];
-    for remaining in (1..=(log_n - low).div_ceil(STRIDED_STAGES)).rev() {
+    for remaining in (1..=(log_n - low).div_ceil(LOG_TILE)).rev() {
         let stages = (log_n - low).div_ceil(remaining);
         passes.push((low, stages));
         low += stages;

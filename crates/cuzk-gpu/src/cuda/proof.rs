@@ -1,193 +1,154 @@
-//! One proof on the card: what is staged outside the lock, and what is computed under it.
+//! One batch of proofs on the card: what is staged outside the lock, and what is computed under it.
 
 use std::sync::Arc;
 
-use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
-use group::Group;
+use blstrs::{G1Affine, G2Affine};
 
-use super::circuit::CardCircuit;
+use super::card::Card;
 use super::context::Context;
-use super::memory::{Arena, Span};
-use super::msm::{Msm, Pairing};
+use super::laps::{Laps, Stage};
+use super::memory::Arena;
 use super::ntt::Ntt;
+use super::plan::Plan;
+use super::queries::Queries;
+use super::results::Results;
+use super::rows::{Rows, Vector, upload_rows};
 use super::stream::Stream;
-use super::witness::{CardWitness, Masks, WitnessMsm};
+use super::witness::{CardWitness, Masks};
+use crate::Error;
 use crate::assembly::Sums;
 use crate::prover::Source;
-use crate::windows::Windows;
-use crate::{Error, Key, Timings};
 
-/// Room for the partial sums of one MSM, with any windows, and for a sum of ones.
-const SUMS_PER_MSM: usize = 384;
-
-type Vector<'a> = Span<'a, Scalar>;
-
-enum Rows<'a> {
-    Uploaded([Vector<'a>; 2]),
-    Evaluated(&'a CardCircuit),
+/// A worker's own memory: its inputs and its results. In a tight plan the inputs come later.
+pub(super) struct Staged<'a> {
+    plan: Plan<'a>,
+    pub(super) masks: Masks<'a>,
+    pub(super) witnesses: Vec<CardWitness<'a>>,
+    /// For each source, A and B if they are uploaded.
+    pub(super) rows: Vec<Option<[Vector<'a>; 2]>>,
+    pub(super) g1: Results<'a, G1Affine>,
+    pub(super) g2: Results<'a, G2Affine>,
 }
 
-/// A worker's own memory: its inputs and its results.
-pub(super) struct Staged<'a> {
-    witness: CardWitness<'a>,
-    masks: Masks<'a>,
-    rows: Rows<'a>,
-    /// H, L, A and B.
-    g1_sums: Span<'a, G1Projective>,
-    g2_sums: Span<'a, G2Projective>,
+fn witnesses<'a>(arena: &mut Arena<'a>, plan: &Plan<'_>, are_here: bool) -> Vec<CardWitness<'a>> {
+    let sources = plan.sources.iter().filter(|_| are_here);
+    sources.map(|source| CardWitness::new(arena, source.witness())).collect()
+}
+
+fn upload_witnesses(
+    stream: &Stream,
+    plan: &Plan<'_>,
+    witnesses: &[CardWitness<'_>],
+) -> Result<(), Error> {
+    witnesses
+        .iter()
+        .zip(plan.sources)
+        .try_for_each(|(to, source)| to.upload(stream, source.witness()))
 }
 
 impl<'a> Staged<'a> {
     pub(super) fn new(
         context: &Arc<Context>,
         arena: &mut Arena<'a>,
-        key: &Key,
-        source: Source<'a>,
+        plan: &Plan<'a>,
     ) -> Result<Self, Error> {
-        let (masks, rows) = match source {
-            Source::Assigned(assignment) => (
-                Masks::new(arena.take(Masks::words(&assignment.densities))),
-                Rows::Uploaded([arena.take(key.domain()), arena.take(key.domain())]),
-            ),
-            Source::Compiled(circuit, _) => {
-                let circuit = circuit
-                    .on_card
-                    .as_ref()
-                    .filter(|circuit| Arc::ptr_eq(circuit.context(), context));
-                let circuit = circuit.ok_or(Error::ForeignHandle)?;
-                (circuit.masks(), Rows::Evaluated(circuit))
+        let (n, count) = (plan.key.domain(), plan.sources.len());
+        let masks = match plan.sources[0] {
+            Source::Assigned(assignment) => {
+                Masks::new(arena.take(Masks::words(&assignment.densities)))
             }
+            Source::Compiled(circuit, _) => circuit.on(context)?.masks(),
         };
+        let are_uploaded =
+            |source: &Source<'_>| matches!(source, Source::Assigned(_)) && !plan.is_tight;
+        let rows = plan
+            .sources
+            .iter()
+            .map(|source| are_uploaded(source).then(|| [arena.take(n), arena.take(n)]));
+        // In each piece, a query has an MSM for each proof and one for all their ones.
+        let for_query = plan.pieces * (count + 1);
         Ok(Self {
-            witness: CardWitness::new(arena, source.witness()),
+            plan: *plan,
             masks,
-            rows,
-            g1_sums: arena.take(4 * SUMS_PER_MSM),
-            g2_sums: arena.take(SUMS_PER_MSM),
+            rows: rows.collect(),
+            witnesses: witnesses(arena, plan, !plan.is_tight),
+            g1: Results::new(arena, 4 * for_query),
+            g2: Results::new(arena, for_query),
         })
     }
 
-    pub(super) fn upload(&self, stream: &Stream, source: Source<'_>) -> Result<(), Error> {
-        // The sums are fetched whole, and no MSM fills all of its room.
-        stream.fill(self.g1_sums, 0)?;
-        stream.fill(self.g2_sums, 0)?;
-        if let (Source::Assigned(assignment), Rows::Uploaded(vectors)) = (source, &self.rows) {
+    pub(super) fn upload(&self, stream: &Stream) -> Result<(), Error> {
+        self.g1.clear(stream)?;
+        self.g2.clear(stream)?;
+        if let Source::Assigned(assignment) = self.plan.sources[0] {
             self.masks.upload(stream, &assignment.densities)?;
-            for (vector, rows) in vectors.iter().zip([assignment.a(), assignment.b()]) {
-                stream.fill(vector.skip(rows.len()), 0)?;
-                stream.upload(*vector, rows)?;
+        }
+        for (source, rows) in self.plan.sources.iter().zip(&self.rows) {
+            if let (Source::Assigned(assignment), Some(rows)) = (source, rows) {
+                upload_rows(stream, assignment, *rows)?;
             }
         }
-        self.witness.upload(stream, source.witness())
+        upload_witnesses(stream, &self.plan, &self.witnesses)?;
+        stream.wait()
     }
 
-    /// Fetches what [`Work::run`] left, and finishes the five MSMs.
-    pub(super) fn sums(&self, stream: &Stream, windows: [Windows; 5]) -> Result<Sums, Error> {
-        fn with_ones<P: Group>(windows: Windows, sums: &[P]) -> P {
-            sums[0] + windows.combine(&sums[1..])
-        }
-        let (g1, g2) = (stream.fetch(self.g1_sums)?, stream.fetch(self.g2_sums)?);
-        let [l, a, b_g1] = [1, 2, 3].map(|msm| with_ones(windows[msm], &g1[msm * SUMS_PER_MSM..]));
-        Ok(Sums { h: windows[0].combine(&g1), l, a, b_g1, b_g2: with_ones(windows[4], &g2) })
+    /// Fetches what [`Work::run`] left, and finishes each proof's five MSMs.
+    pub(super) fn sums(&self, stream: &Stream) -> Result<Vec<Sums>, Error> {
+        let count = self.plan.sources.len();
+        let both = self.g1.totals(stream, count)?.into_iter().zip(self.g2.totals(stream, count)?);
+        Ok(both.map(|([h, l, a, b_g1], [.., b_g2])| Sums { h, l, a, b_g1, b_g2 }).collect())
     }
 }
 
 /// The memory that the workers share. Each step reuses what the steps before it no longer need.
 pub(super) struct Work<'a> {
-    vectors: [Vector<'a>; 3],
-    h_points: Span<'a, G1Affine>,
-    h: Msm<'a, G1Affine>,
-    /// L, A and B.
-    g1: [WitnessMsm<'a, G1Affine>; 3],
-    g2: WitnessMsm<'a, G2Affine>,
-    /// How far into the arena any step reaches.
-    pub(super) bytes: usize,
+    /// Those of a tight plan.
+    witnesses: Vec<CardWitness<'a>>,
+    queries: Queries<'a>,
+    rows: Vec<Rows<'a>>,
 }
 
 impl<'a> Work<'a> {
     pub(super) fn new(
-        context: &Arc<Context>,
-        arena: Arena<'a>,
-        key: &'a Key,
+        context: &Context,
+        arena: &mut Arena<'a>,
         staged: &Staged<'a>,
     ) -> Result<Self, Error> {
-        let (n, mut for_h) = (key.domain(), arena);
-        let a = match staged.rows {
-            Rows::Uploaded([a, _]) => a,
-            Rows::Evaluated(_) => for_h.take(n),
-        };
-        let mut for_quotient = for_h;
-        let b = match staged.rows {
-            Rows::Uploaded([_, b]) => b,
-            Rows::Evaluated(_) => for_quotient.take(n),
-        };
-        let vectors = [a, b, for_quotient.take(n)];
-        let h = Msm::new(context, &mut for_h, n - 1, n - 1)?;
-
-        let g1 = |points: &'a crate::points::Points<_>| {
-            WitnessMsm::new(context, arena, &staged.witness, points.on_card(context)?)
-        };
-        let g1 = [g1(&key.l)?, g1(&key.a)?, g1(&key.b_g1)?];
-        let (g2, g2_bytes) =
-            WitnessMsm::new(context, arena, &staged.witness, key.b_g2.on_card(context)?)?;
-        let bytes = g1
-            .iter()
-            .fold(for_h.used().max(for_quotient.used()).max(g2_bytes), |most, msm| most.max(msm.1));
-        Ok(Self {
-            vectors,
-            h_points: key.h.on_card(context)?,
-            h,
-            g1: g1.map(|msm| msm.0),
-            g2,
-            bytes,
-        })
+        let (plan, start) = (&staged.plan, *arena);
+        let witnesses = witnesses(arena, plan, plan.is_tight);
+        let queries = Queries::new(context, arena, plan)?;
+        let rows = (0..plan.sources.len()).map(|owner| {
+            let mut own = start;
+            Rows::new(context, &mut own, plan, staged, owner).inspect(|_| arena.cover(own))
+        });
+        Ok(Self { witnesses, queries, rows: rows.collect::<Result<_, _>>()? })
     }
 
-    /// Runs every kernel of the proof, without letting the card run dry. Returns the windows of H, L, A, and B
-    /// in G1 and G2.
+    /// Queues every kernel of the batch, without letting the card run dry.
     ///
     /// # Safety
     ///
-    /// `staged` must be the one given to `new`, and be uploaded. Its source must fit the key, and a
+    /// `staged` must be the one given to `new`, and be uploaded. Its sources must fit the key, and a
     /// witness must fit its circuit.
     pub(super) unsafe fn run(
         &self,
-        stream: &Stream,
+        card: &Card,
+        laps: &Laps<'_>,
         ntt: &Ntt<'_>,
         staged: &Staged<'_>,
-        timings: &mut Timings,
-    ) -> Result<[Windows; 5], Error> {
-        let Staged { witness, masks, .. } = staged;
-        let [a, b, c] = self.vectors;
-        let start = stream.mark()?;
-        witness.rank(stream)?;
-        if let Rows::Evaluated(circuit) = staged.rows {
-            // SAFETY: the witness is ranked, and the caller vouches for its size.
-            unsafe { circuit.evaluate(stream, witness, [a, b]) }?;
+    ) -> Result<(), Error> {
+        let mut witnesses = &staged.witnesses[..];
+        if staged.plan.is_tight {
+            witnesses = &self.witnesses;
+            laps.begin(Stage::Upload, None)?;
+            upload_witnesses(laps.stream, &staged.plan, witnesses)?;
         }
-        let evaluated = stream.mark()?;
-        ntt.quotient(a, b, c)?;
-        let divided = stream.mark()?;
-
-        let g1_sums = |msm: usize| staged.g1_sums.skip(msm * SUMS_PER_MSM).first(SUMS_PER_MSM);
-        let (h, order) = (a.first(a.len() - 1), Pairing::Reversed(a.len().ilog2()));
-        // SAFETY: the key has n - 1 points for H, and only n - 1 itself reverses to n - 1.
-        unsafe { self.h.run(stream, self.h_points, h, order, g1_sums(0)) }?;
-        let h_summed = stream.mark()?;
-
-        // SAFETY: the source fits the key, so each query has as many points as its mask has bits.
+        laps.begin(Stage::Preparation, None)?;
+        witnesses.iter().try_for_each(|witness| witness.rank(laps.stream))?;
+        // SAFETY: the witnesses are ranked, and the caller vouches for the rest.
         unsafe {
-            for (index, (msm, mask)) in self.g1.iter().zip([masks.l, masks.a, masks.b]).enumerate()
-            {
-                msm.run(stream, witness, mask, g1_sums(index + 1))?;
-            }
-            self.g2.run(stream, witness, masks.b, staged.g2_sums)?;
+            self.queries.run(card, laps, staged, witnesses)?;
+            self.rows.iter().try_for_each(|rows| rows.run(card, laps, ntt, staged))
         }
-        timings.witness_msms = stream.mark()?.since(&h_summed)?;
-        timings.h_msm = h_summed.since(&divided)?;
-        timings.quotient = divided.since(&evaluated)?;
-        timings.matrices = evaluated.since(&start)?;
-        let [l, a, b] = self.g1.each_ref().map(WitnessMsm::windows);
-        Ok([self.h.windows(), l, a, b, self.g2.windows()])
     }
 }

@@ -24,17 +24,18 @@ impl<'a> Counts<'a> {
         Self { values: self.values.first(len), ..self }
     }
 
-    /// Replaces each count by the sum of those before it.
-    pub(super) fn scan(self, stream: &Stream) -> Result<(), Error> {
+    /// Replaces each count by the sum of those before it, each rounded up to a multiple of `unit`.
+    pub(super) fn scan(self, stream: &Stream, unit: u32) -> Result<(), Error> {
         let (len, tiles) = (self.values.len(), self.values.len().div_ceil(TILE));
         let totals = Self { values: self.totals.first(tiles), totals: self.totals.skip(tiles) };
-        let arguments = arguments![self.values.address(), len as u32, totals.values.address()];
+        let (values, count, sums) = (self.values.address(), len as u32, totals.values.address());
+        let arguments = arguments![values, count, sums, unit];
         // SAFETY: there are `len` values, and a total for each block.
         unsafe { stream.launch("scan_tiles", Grid::covering(tiles * BLOCK, BLOCK), arguments) }?;
         if tiles > 1 {
-            totals.scan(stream)?;
-            // SAFETY: the same arguments, with the same bounds.
-            unsafe { stream.launch("scan_add", Grid::covering(len, BLOCK), arguments) }?;
+            totals.scan(stream, 1)?;
+            // SAFETY: the first three arguments again, with the same bounds.
+            unsafe { stream.launch("scan_add", Grid::covering(len, BLOCK), &arguments[..3]) }?;
         }
         Ok(())
     }

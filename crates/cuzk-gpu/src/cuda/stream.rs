@@ -32,9 +32,9 @@ impl Grid {
         Self { blocks: [threads.div_ceil(block), 1, 1], block }
     }
 
-    /// The same again for each `y` and `z`.
-    pub(super) fn times(self, y: usize, z: usize) -> Self {
-        Self { blocks: [self.blocks[0], y, z], ..self }
+    /// The same again for each `y`.
+    pub(super) fn times(self, y: usize) -> Self {
+        Self { blocks: [self.blocks[0], y, 1], ..self }
     }
 }
 
@@ -82,6 +82,10 @@ impl Stream {
             self.context.precedence.give_way();
         }
         Ok(())
+    }
+
+    pub(super) fn is_express(&self) -> bool {
+        self.is_express
     }
 
     pub(super) fn context(&self) -> &Arc<Context> {
@@ -193,8 +197,11 @@ pub(super) struct Event {
     event: CUevent,
 }
 
+// SAFETY: as for a stream.
+unsafe impl Send for Event {}
+
 impl Event {
-    fn wait(&self) -> Result<(), Error> {
+    pub(super) fn wait(&self) -> Result<(), Error> {
         // SAFETY: the event is live.
         unsafe { result::event::synchronize(self.event) }.doing("finish its work")
     }

@@ -1,23 +1,19 @@
-//! The packed witness on the card, and the MSMs over it. `cuda/witness.cuh` explains the columns.
+//! The packed witness on the card. `cuda/witness.cuh` explains the columns.
 
 use blstrs::Scalar;
 use cuzk_synth::{Bits, Densities, Witness};
 
-use super::context::Context;
 use super::memory::{Address, Arena, Span};
-use super::msm::{Buckets, Msm, Pairing};
 use super::scan::Counts;
 use super::stream::{BLOCK, Grid, Stream, arguments};
 use crate::Error;
-use crate::curve::Curve;
-use crate::windows::Windows;
 
 /// The column of the first aux variable.
 pub(super) fn first_aux_column(inputs: usize) -> usize {
     inputs.next_multiple_of(64)
 }
 
-fn column_words(inputs: usize, aux: usize) -> usize {
+pub(super) fn column_words(inputs: usize, aux: usize) -> usize {
     (first_aux_column(inputs) + aux).div_ceil(64)
 }
 
@@ -31,24 +27,22 @@ fn upload_columns(
     stream.upload(to.skip(inputs.words().len()), aux.words())
 }
 
-/// Sets `places[i]` to the number of bits that `a` and `b` share before word `i`, for `i` up to and
-/// including the number of words.
-fn count_shared(
+/// Sets `ranks[i]` to the number of bits set before word `i`, up to and including the number of words.
+pub(super) fn rank(
     stream: &Stream,
-    a: Span<'_, u64>,
-    b: Span<'_, u64>,
-    places: Counts<'_>,
-) -> Result<(), Error> {
-    let (words, places) = (a.len(), places.first(a.len() + 1));
-    let arguments =
-        arguments![a.address(), b.first(words).address(), words as u32, places.values.address()];
-    // SAFETY: `first` has checked the lengths.
-    unsafe { stream.launch("witness_count", Grid::covering(words + 1, BLOCK), arguments) }?;
-    places.scan(stream)
+    words: Span<'_, u64>,
+    ranks: Counts<'_>,
+) -> Result<RankedArguments, Error> {
+    let (count, ranks) = (words.len(), ranks.first(words.len() + 1));
+    let arguments = arguments![words.address(), count as u32, ranks.values.address()];
+    // SAFETY: `first` has checked the length.
+    unsafe { stream.launch("witness_count", Grid::covering(count + 1, BLOCK), arguments) }?;
+    ranks.scan(stream, 1)?;
+    Ok(RankedArguments { words: words.address(), ranks: ranks.values.address() })
 }
 
 #[repr(C)]
-struct RankedArguments {
+pub(super) struct RankedArguments {
     words: Address,
     ranks: Address,
 }
@@ -89,11 +83,11 @@ impl<'a> Masks<'a> {
 }
 
 pub(super) struct CardWitness<'a> {
-    ones: Span<'a, u64>,
+    pub(super) ones: Span<'a, u64>,
     wide: Span<'a, u64>,
     wide_ranks: Counts<'a>,
     /// The inputs, and then the wide aux variables.
-    elements: Span<'a, Scalar>,
+    pub(super) elements: Span<'a, Scalar>,
 }
 
 impl<'a> CardWitness<'a> {
@@ -117,103 +111,18 @@ impl<'a> CardWitness<'a> {
 
     /// Queues what every other use of the witness needs first.
     pub(super) fn rank(&self, stream: &Stream) -> Result<(), Error> {
-        count_shared(stream, self.wide, self.wide, self.wide_ranks)
+        rank(stream, self.wide, self.wide_ranks).map(drop)
     }
 
-    pub(super) fn arguments(&self) -> WitnessArguments {
+    /// The columns from word `first_word` on.
+    pub(super) fn arguments(&self, first_word: usize) -> WitnessArguments {
         WitnessArguments {
-            ones: self.ones.address(),
+            ones: self.ones.skip(first_word).address(),
             wide: RankedArguments {
-                words: self.wide.address(),
-                ranks: self.wide_ranks.values.address(),
+                words: self.wide.skip(first_word).address(),
+                ranks: self.wide_ranks.values.skip(first_word).address(),
             },
             elements: self.elements.address(),
-        }
-    }
-}
-
-/// The working memory of one query's MSM, split three ways: zeros are skipped, ones are summed as a
-/// single bucket, and the wide variables go through Pippenger's method.
-pub(super) struct WitnessMsm<'a, G> {
-    points: Span<'a, G>,
-    mask_ranks: Counts<'a>,
-    places: Counts<'a>,
-    ones: Buckets<'a, G>,
-    wide_points: Span<'a, u32>,
-    wide: Msm<'a, G>,
-}
-
-impl<'a, G: Curve> WitnessMsm<'a, G> {
-    /// Also returns how far into the arena it reaches.
-    pub(super) fn new(
-        context: &Context,
-        mut arena: Arena<'a>,
-        witness: &CardWitness<'_>,
-        points: Span<'a, G>,
-    ) -> Result<(Self, usize), Error> {
-        let (words, elements) = (witness.ones.len(), witness.elements.len());
-        let mask_ranks = Counts::new(&mut arena, words + 1);
-        // The ones are done with before the wide variables start, so they share their memory.
-        let mut for_ones = arena;
-        let this = Self {
-            points,
-            mask_ranks,
-            places: Counts::new(&mut for_ones, words + 1),
-            ones: Buckets::new(context, &mut for_ones, points.len().min(64 * words - elements), 1)?,
-            wide_points: arena.take(elements),
-            wide: Msm::new(context, &mut arena, elements, elements.min(points.len()))?,
-        };
-        Ok((this, arena.used().max(for_ones.used())))
-    }
-
-    pub(super) fn windows(&self) -> Windows {
-        self.wide.windows()
-    }
-
-    /// Queues the MSM. Its value is `out[0]` plus [`Windows::combine`] of the rest.
-    ///
-    /// # Safety
-    ///
-    /// `witness` must be ranked, and be the one given to `new`. `mask` must have a bit set for each point.
-    pub(super) unsafe fn run(
-        &self,
-        stream: &Stream,
-        witness: &CardWitness<'_>,
-        mask: Span<'_, u64>,
-        out: Span<'_, G::Curve>,
-    ) -> Result<(), Error> {
-        let words = witness.ones.len();
-        let (grid, columns) = (Grid::covering(64 * words, BLOCK), 64 * words as u32);
-        count_shared(stream, mask.first(words), mask, self.mask_ranks)?;
-        count_shared(stream, witness.ones, mask, self.places)?;
-        let (values, places) = (witness.arguments(), self.places.values);
-        let mask =
-            RankedArguments { words: mask.address(), ranks: self.mask_ranks.values.address() };
-        // SAFETY: a column's rank in the mask is the index of a point. No wide column is among the ones,
-        // so those fit their entries, and the last place is their count. There is an element for each
-        // wide column, and no two of them get the same point.
-        unsafe {
-            let entries = self.ones.entries.address();
-            stream.launch(
-                "witness_list_ones",
-                grid,
-                arguments![values, mask, places.address(), columns, entries],
-            )?;
-            self.ones.sum(stream, self.points, places.skip(words))?;
-            self.ones.gather_first(stream, out)?;
-
-            stream.launch(
-                "witness_match_wide",
-                grid,
-                arguments![values, mask, columns, self.wide_points.address()],
-            )?;
-            self.wide.run(
-                stream,
-                self.points,
-                witness.elements,
-                Pairing::Listed(self.wide_points),
-                out.skip(1),
-            )
         }
     }
 }

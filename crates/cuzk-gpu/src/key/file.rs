@@ -5,7 +5,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bellperson::groth16::VerifyingKey;
@@ -13,7 +14,8 @@ use blstrs::{Bls12, G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
-use super::{Key, KeySource};
+use super::{Footprint, Key, KeySource};
+use crate::cuda::HostBuffer;
 use crate::curve::Curve;
 use crate::points::{Place, Points};
 use crate::prover::Device;
@@ -23,42 +25,46 @@ const HEADER_LEN: u64 = 864;
 /// Points that a CPU thread decodes or encodes at a time.
 const CHUNK: usize = 1 << 14;
 
-pub(super) struct KeyFile<'a> {
-    path: &'a Path,
-    content: Content<'a>,
+/// Counts bytes as done, and fails if the rest is no longer wanted.
+pub(crate) type Advance<'a> = &'a (dyn Fn(usize) -> Result<(), Error> + Sync);
+
+pub(super) struct KeyFile {
+    path: PathBuf,
+    content: Content,
     pub(super) len: u64,
-    stop: Option<&'a AtomicBool>,
 }
 
-enum Content<'a> {
+enum Content {
+    /// It is read and not mapped, so that a file that shrinks or a server that goes away is an error and
+    /// not a signal.
     OnDisk(File),
-    InMemory(&'a [u8]),
+    InMemory(Arc<HostBuffer<u8>>),
 }
 
 /// Where a section's points are in a file that is long enough to hold them.
-pub(crate) struct Section<'a> {
-    file: &'a KeyFile<'a>,
+pub(crate) struct Section {
+    file: Arc<KeyFile>,
     name: &'static str,
     start: u64,
     end: u64,
     pub(crate) count: usize,
 }
 
+/// Leaves `keep_free` bytes of a card for others.
 pub(crate) fn read(
     prover: &Prover,
     source: KeySource<'_>,
+    keep_free: usize,
     stop: &AtomicBool,
 ) -> Result<Key, Error> {
-    let mut file = match source {
+    let file = Arc::new(match source {
         KeySource::File(path) => KeyFile::open(path)?,
         KeySource::Image(image) => KeyFile {
-            path: &image.path,
-            content: Content::InMemory(&image.bytes),
+            path: image.path.clone(),
+            content: Content::InMemory(image.bytes.clone()),
             len: image.bytes.len() as u64,
-            stop: None,
         },
-    };
-    file.stop = Some(stop);
+    });
     let ic = file.section::<G1Affine>("ic", HEADER_LEN)?;
     let h = file.section::<G1Affine>("h", ic.end)?;
     let l = file.section::<G1Affine>("l", h.end)?;
@@ -68,24 +74,30 @@ pub(crate) fn read(
     if !(h.count + 1).is_power_of_two() || b_g1.count != b_g2.count {
         return Err(file.damaged("its sections' lengths do not agree".into()));
     }
-    let advance = prover.progress.step("loading the key", (b_g2.end - ic.end) as usize - 5 * 4);
-    Ok(Key {
-        vk: file.verifying_key(ic.end)?,
-        h: h.load(prover, &advance)?,
-        l: l.load(prover, &advance)?,
-        a: a.load(prover, &advance)?,
-        b_g1: b_g1.load(prover, &advance)?,
-        b_g2: b_g2.load(prover, &advance)?,
-    })
+    let vk = file.verifying_key(ic.end)?;
+    let footprint = Footprint::new([h.count, l.count, a.count, b_g1.count]);
+    let (stays, room) = footprint.place(prover, keep_free)?;
+    let count = prover.progress.step("loading the key", footprint.points());
+    let advance = |bytes| {
+        count(bytes);
+        if stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+    };
+    let g1 = [
+        h.load(prover, stays[0], &advance)?,
+        l.load(prover, stays[1], &advance)?,
+        a.load(prover, stays[2], &advance)?,
+        b_g1.load(prover, stays[3], &advance)?,
+    ];
+    Ok(Key::new(vk, g1, b_g2.load(prover, stays[4], &advance)?, room))
 }
 
-impl<'a> KeyFile<'a> {
-    pub(super) fn open(path: &'a Path) -> Result<Self, Error> {
+impl KeyFile {
+    pub(super) fn open(path: &Path) -> Result<Self, Error> {
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
         let problem = match opened {
             Ok((0, _)) => KeyProblem::Empty,
             Ok((len, file)) => {
-                return Ok(Self { path, content: Content::OnDisk(file), len, stop: None });
+                return Ok(Self { path: path.into(), content: Content::OnDisk(file), len });
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
             Err(error) => KeyProblem::Unreadable(error),
@@ -94,7 +106,7 @@ impl<'a> KeyFile<'a> {
     }
 
     fn error(&self, problem: KeyProblem) -> Error {
-        Error::KeyFile { path: self.path.into(), problem }
+        Error::KeyFile { path: self.path.clone(), problem }
     }
 
     fn damaged(&self, cause: String) -> Error {
@@ -112,7 +124,7 @@ impl<'a> KeyFile<'a> {
         Ok(())
     }
 
-    fn section<G>(&'a self, name: &'static str, offset: u64) -> Result<Section<'a>, Error> {
+    fn section<G>(self: &Arc<Self>, name: &'static str, offset: u64) -> Result<Section, Error> {
         let within_file = |needed: u64| match needed <= self.len {
             true => Ok(needed),
             false => {
@@ -123,7 +135,7 @@ impl<'a> KeyFile<'a> {
         self.read_at(offset, &mut count)?;
         let count = u32::from_be_bytes(count) as usize;
         let end = within_file(start + (count * size_of::<G>()) as u64)?;
-        Ok(Section { file: self, name, start, end, count })
+        Ok(Section { file: self.clone(), name, start, end, count })
     }
 
     fn verifying_key(&self, len: u64) -> Result<VerifyingKey<Bls12>, Error> {
@@ -139,7 +151,12 @@ impl<'a> KeyFile<'a> {
     }
 }
 
-impl Section<'_> {
+impl Section {
+    /// In bytes.
+    pub(crate) fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
     /// Fills `out` from `offset` bytes into the section's points.
     pub(crate) fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
         self.file.read_at(self.start + offset as u64, out)
@@ -147,29 +164,36 @@ impl Section<'_> {
 
     /// The section's points, unless they are on a disk.
     pub(crate) fn in_memory(&self) -> Option<&[u8]> {
-        match self.file.content {
+        match &self.file.content {
             Content::InMemory(bytes) => Some(&bytes[self.start as usize..self.end as usize]),
             Content::OnDisk(_) => None,
         }
-    }
-
-    pub(crate) fn check_wanted(&self) -> Result<(), Error> {
-        let is_stopped = self.file.stop.is_some_and(|stop| stop.load(Ordering::Relaxed));
-        if is_stopped { Err(Error::Stopped) } else { Ok(()) }
     }
 
     pub(crate) fn bad_point(&self, index: usize) -> Error {
         self.file.damaged(format!("point {index} of its {} section is not on the curve", self.name))
     }
 
+    /// Checks every point, and puts them on the device if the section `stays` there.
     fn load<G: Curve>(
-        &self,
+        self,
         prover: &Prover,
-        advance: &(dyn Fn(usize) + Sync),
+        stays: bool,
+        advance: Advance<'_>,
     ) -> Result<Points<G>, Error> {
-        if let Device::Card(card) = &prover.device {
-            return Ok(Points(Place::Card(card.read_points(self, advance)?)));
-        }
+        let Device::Card(card) = &prover.device else {
+            return Ok(Points(Place::Host(self.decode(advance)?)));
+        };
+        let place = match stays {
+            true => card.read_points(&self, advance).map(Place::Card),
+            false => card.check_points::<G>(&self, advance).map(|()| Place::Streamed(self)),
+        };
+        card.staging.shrink_idle_to(0);
+        place.map(Points)
+    }
+
+    /// The points, by the CPU.
+    pub(crate) fn decode<G: Curve>(&self, advance: Advance<'_>) -> Result<Vec<G>, Error> {
         let mut points = Vec::new();
         points.try_reserve_exact(self.count).map_err(|_| {
             self.file.error(KeyProblem::Unreadable(io::ErrorKind::OutOfMemory.into()))
@@ -177,21 +201,19 @@ impl Section<'_> {
         points.par_extend(rayon::iter::repeat_n(G::identity(), self.count));
         points.par_chunks_mut(CHUNK).enumerate().try_for_each(|(chunk, points)| {
             let (first, mut bytes) = (chunk * CHUNK, vec![0; size_of_val(points)]);
-            self.check_wanted()?;
             self.read_at(first * size_of::<G>(), &mut bytes)?;
             for (index, encoded) in bytes.chunks(size_of::<G>()).enumerate() {
                 points[index] = G::decode(encoded).ok_or_else(|| self.bad_point(first + index))?;
             }
-            advance(bytes.len());
-            Ok::<(), Error>(())
+            advance(bytes.len())
         })?;
-        Ok(Points(Place::Host(points)))
+        Ok(points)
     }
 }
 
-/// The bytes that [`write`] writes.
-pub(super) fn length(key: &Key) -> usize {
-    HEADER_LEN as usize + 6 * 4 + size_of_val(&key.vk.ic[..]) + key.size_in_bytes()
+/// The length of a key's file.
+pub(super) fn length(vk: &VerifyingKey<Bls12>, footprint: Footprint) -> usize {
+    HEADER_LEN as usize + 6 * 4 + size_of_val(&vk.ic[..]) + footprint.points()
 }
 
 pub(super) fn write(key: &Key, writer: &mut dyn Write) -> Result<(), Error> {
@@ -204,9 +226,27 @@ pub(super) fn write(key: &Key, writer: &mut dyn Write) -> Result<(), Error> {
 }
 
 fn write_section<G: Curve>(points: &Points<G>, writer: &mut dyn Write) -> Result<(), Error> {
+    write_count(points.len(), writer)?;
+    write_points(points, writer)
+}
+
+pub(super) fn write_count(count: usize, writer: &mut dyn Write) -> Result<(), Error> {
+    writer.write_all(&(count as u32).to_be_bytes()).map_err(Error::Write)
+}
+
+pub(super) fn write_points<G: Curve>(
+    points: &Points<G>,
+    writer: &mut dyn Write,
+) -> Result<(), Error> {
     let mut emit = |bytes: &[u8]| writer.write_all(bytes).map_err(Error::Write);
-    emit(&(points.len() as u32).to_be_bytes())?;
     match &points.0 {
+        Place::Streamed(section) => {
+            let mut bytes = vec![0; CHUNK * size_of::<G>()];
+            (0..section.len()).step_by(bytes.len()).try_for_each(|start| {
+                bytes.truncate(section.len() - start);
+                section.read_at(start, &mut bytes).and_then(|()| emit(&bytes))
+            })
+        }
         Place::Card(points) => crate::cuda::write_points(points, &mut emit),
         Place::Host(points) => points.chunks(CHUNK).try_for_each(|points| {
             let mut bytes = vec![0; size_of_val(points)];

@@ -1,6 +1,9 @@
 //! Development keys: the setup of Groth (2016), section 3.2, with a trapdoor that comes from a seed.
 
+use std::io::Write;
 use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{G1Affine, G2Affine, Scalar};
@@ -11,16 +14,21 @@ use group::prime::PrimeCurveAffine;
 use rand::SeedableRng;
 use rayon::prelude::*;
 
-use super::Key;
+use super::{Footprint, Key, KeyImage, KeySource, file};
+use crate::cpu::Table;
+use crate::curve::Curve;
 use crate::domain::{fill_powers, inverse_power_of_two, root_of_unity};
-use crate::steps::multiples;
+use crate::steps::{from_table, multiples};
 use crate::{Error, Prover};
 
 pub(crate) fn generate(
     prover: &Prover,
     circuit: &CompiledCircuit,
     seed: u64,
+    keep_free: usize,
 ) -> Result<Key, Error> {
+    let footprint = Footprint::of(circuit);
+    let (stays, room) = footprint.place(prover, keep_free)?;
     let mut rng = rand_chacha::ChaCha20Rng::seed_from_u64(seed);
     let [tau, alpha, beta, gamma, delta] = std::array::from_fn(|_| Scalar::random(&mut rng));
     // A random scalar is not zero.
@@ -50,21 +58,60 @@ pub(crate) fn generate(
     };
     let g1 = |k: &Scalar| (G1Affine::generator() * k).to_affine();
     let g2 = |k: &Scalar| (G2Affine::generator() * k).to_affine();
-    Ok(Key {
-        vk: VerifyingKey {
-            alpha_g1: g1(&alpha),
-            beta_g1: g1(&beta),
-            beta_g2: g2(&beta),
-            gamma_g2: g2(&gamma),
-            delta_g1: g1(&delta),
-            delta_g2: g2(&delta),
-            ic: ic.par_iter().map(g1).collect(),
+    let vk = VerifyingKey {
+        alpha_g1: g1(&alpha),
+        beta_g1: g1(&beta),
+        beta_g2: g2(&beta),
+        gamma_g2: g2(&gamma),
+        delta_g1: g1(&delta),
+        delta_g2: g2(&delta),
+        ic: ic.par_iter().map(g1).collect(),
+    };
+    let [in_l, in_a, in_b] = [l, &u, &v].map(copy_from);
+    let g1: [Logs<'_>; 4] = [
+        ("key: H", shape.domain() - 1, &h),
+        ("key: L", l.len(), &in_l),
+        ("key: A", u.len(), &in_a),
+        ("key: B in G1", v.len(), &in_b),
+    ];
+    let g2: Logs<'_> = ("key: B in G2", v.len(), &in_b);
+    if stays == [true; 5] {
+        let [h, l, a, b] = g1.map(|(name, count, logs)| multiples(prover, name, count, logs));
+        return Ok(Key::new(vk, [h?, l?, a?, b?], multiples(prover, g2.0, g2.1, g2.2)?, room));
+    }
+    let image = KeyImage::written(
+        prover,
+        Path::new("(development key)"),
+        file::length(&vk, footprint),
+        |out| {
+            vk.write(&mut *out).map_err(Error::Write)?;
+            g1.into_iter().try_for_each(|logs| write_multiples::<G1Affine>(prover, logs, out))?;
+            write_multiples::<G2Affine>(prover, g2, out)
         },
-        h: multiples(prover, "key: H", shape.domain() - 1, h)?,
-        l: multiples(prover, "key: L", l.len(), copy_from(l))?,
-        a: multiples(prover, "key: A", u.len(), copy_from(&u))?,
-        b_g1: multiples(prover, "key: B in G1", v.len(), copy_from(&v))?,
-        b_g2: multiples(prover, "key: B in G2", v.len(), copy_from(&v))?,
+    )?;
+    file::read(prover, KeySource::Image(&image), keep_free, &AtomicBool::new(false))
+}
+
+/// A section's name, its length, and what writes the logarithms of a range of its points.
+type Logs<'a> = (&'a str, usize, &'a (dyn Fn(Range<usize>, &mut [Scalar]) + Sync));
+
+/// Writes a section that the device has no room for, a piece at a time.
+fn write_multiples<G: Curve>(
+    prover: &Prover,
+    (name, count, logs): Logs<'_>,
+    out: &mut dyn Write,
+) -> Result<(), Error> {
+    let (advance, table, piece) =
+        (prover.progress.step(name, count), Table::<G>::new(count), count.div_ceil(32));
+    file::write_count(count, out)?;
+    (0..count).step_by(piece.max(1)).try_for_each(|first| {
+        let logs = |range: Range<usize>, out: &mut [Scalar]| {
+            logs(first + range.start..first + range.end, out)
+        };
+        file::write_points(
+            &from_table(prover, &table, piece.min(count - first), &logs, &advance)?,
+            out,
+        )
     })
 }
 

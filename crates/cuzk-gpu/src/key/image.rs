@@ -1,7 +1,9 @@
 //! A key file's bytes in host memory.
 
 use std::fmt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Key;
 use super::file::KeyFile;
@@ -12,10 +14,11 @@ use crate::{Error, Prover};
 /// Bytes that a thread reads at a time.
 const READ: usize = 16 << 20;
 
-/// A key file in host memory, pinned if the prover that read it has a card. Any prover can load it.
+/// A key file in host memory, pinned if the prover that read it has a card. Any prover can load it,
+/// and a key that streams from it keeps its memory.
 pub struct KeyImage {
     pub(super) path: PathBuf,
-    pub(super) bytes: HostBuffer<u8>,
+    pub(super) bytes: Arc<HostBuffer<u8>>,
 }
 
 impl KeyImage {
@@ -30,15 +33,27 @@ impl KeyImage {
             }
             Ok(())
         })?;
-        Ok(Self { path: path.into(), bytes })
+        Ok(Self { path: path.into(), bytes: bytes.into() })
+    }
+
+    /// The `len` bytes that `write` writes.
+    pub(super) fn written(
+        prover: &Prover,
+        path: &Path,
+        len: usize,
+        write: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut bytes = HostBuffer::new(prover.context(), len)?;
+        write(&mut &mut bytes[..])?;
+        Ok(Self { path: path.into(), bytes: bytes.into() })
     }
 
     /// For benchmarks: what the file at `path` would hold if `key` were written there.
     #[doc(hidden)]
     pub fn of(prover: &Prover, key: &Key, path: &Path) -> Result<Self, Error> {
-        let mut bytes = HostBuffer::new(prover.context(), super::file::length(key))?;
-        key.write(&mut bytes[..])?;
-        Ok(Self { path: path.into(), bytes })
+        Self::written(prover, path, super::file::length(&key.vk, key.footprint()), |out| {
+            key.write(out)
+        })
     }
 }
 

@@ -1,21 +1,27 @@
 mod file;
 mod generate;
 mod image;
+mod import;
+mod residency;
 
 use std::fmt;
 use std::io::Write;
+use std::sync::OnceLock;
 
-use bellperson::groth16::VerifyingKey;
+use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_synth::{CompiledCircuit, Densities, Shape};
 
 use crate::Error;
 use crate::points::Points;
-pub(crate) use file::{Section, read};
+pub(crate) use file::{Advance, Section, read};
 pub(crate) use generate::generate;
 pub use image::{KeyImage, KeySource};
+pub(crate) use import::import;
+pub use residency::Footprint;
 
-/// A proving key, resident on the device of the prover that loaded it.
+/// A proving key, on the device of the prover that loaded it. The sections that a card has no room for stay
+/// on the host.
 pub struct Key {
     vk: VerifyingKey<Bls12>,
     pub(crate) h: Points<G1Affine>,
@@ -23,9 +29,34 @@ pub struct Key {
     pub(crate) a: Points<G1Affine>,
     pub(crate) b_g1: Points<G1Affine>,
     pub(crate) b_g2: Points<G2Affine>,
+    /// The working memory that its proofs may take of a card.
+    pub(crate) room: usize,
+    /// Made when first needed, like the next.
+    pub(crate) verifier: OnceLock<PreparedVerifyingKey<Bls12>>,
+    pub(crate) b_g2_on_host: OnceLock<Vec<G2Affine>>,
 }
 
 impl Key {
+    fn new(
+        vk: VerifyingKey<Bls12>,
+        g1: [Points<G1Affine>; 4],
+        b_g2: Points<G2Affine>,
+        room: usize,
+    ) -> Self {
+        let ([h, l, a, b_g1], (verifier, b_g2_on_host)) = (g1, Default::default());
+        Self { vk, h, l, a, b_g1, b_g2, room, verifier, b_g2_on_host }
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        Footprint::new([&self.h, &self.l, &self.a, &self.b_g1].map(Points::len))
+    }
+
+    /// The bytes that come from the host in each pass over it.
+    #[doc(hidden)]
+    pub fn streamed_bytes(&self) -> usize {
+        self.footprint().points() - self.size_in_bytes()
+    }
+
     /// The part that verifiers need.
     pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
         &self.vk
@@ -38,8 +69,8 @@ impl Key {
 
     /// The memory that the points take on the device.
     pub fn size_in_bytes(&self) -> usize {
-        let g1 = self.h.len() + self.l.len() + self.a.len() + self.b_g1.len();
-        g1 * size_of::<G1Affine>() + self.b_g2.len() * size_of::<G2Affine>()
+        let g1 = [&self.h, &self.l, &self.a, &self.b_g1].map(Points::resident_bytes);
+        g1.iter().sum::<usize>() + self.b_g2.resident_bytes()
     }
 
     /// Writes the key as [`bellperson::groth16::Parameters::write`] does.

@@ -84,3 +84,23 @@ impl Circuit<Scalar> for Random {
         Ok(())
     }
 }
+
+/// One circuit with a witness for each seed: products of zeros, ones and other values.
+#[derive(Clone)]
+pub struct Mixed(pub u64);
+
+impl Circuit<Scalar> for Mixed {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let rng = &mut ChaCha8Rng::seed_from_u64(self.0);
+        for row in 0..100 {
+            let [a, b] = [(); 2].map(|()| {
+                AllocatedNum::alloc(cs.namespace(|| "factor"), || Ok(often_special(rng)))
+            });
+            let product = a?.mul(cs.namespace(|| "product"), &b?)?;
+            if row % 40 == 0 {
+                product.inputize(cs.namespace(|| "input"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -83,8 +83,9 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
     fs::write(&file, bytes_of(&key)).unwrap();
     let images = [prover.read_key_image(file.path()), KeyImage::of(prover, &key, file.path())];
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
-    let load =
-        |image: &KeyImage, stop: bool| prover.load_key_from(KeySource::Image(image), &stop.into());
+    let load = |image: &KeyImage, stop: bool| {
+        prover.load_key_from(KeySource::Image(image), 0, &stop.into())
+    };
     for image in images.map(Result::unwrap) {
         assert!(bytes_of(&load(&image, false).unwrap()) == bytes_of(&key));
         assert!(matches!(load(&image, true), Err(Error::Stopped)));

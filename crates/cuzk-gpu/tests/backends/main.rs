@@ -2,7 +2,9 @@
 
 mod circuits;
 mod keys;
+mod plans;
 mod proofs;
+mod stand_in;
 mod steps;
 
 use std::path::PathBuf;
@@ -13,12 +15,17 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 fn open(backend: Backend) -> Prover {
+    open_with(backend, |_| ())
+}
+
+fn open_with(backend: Backend, change: impl FnOnce(&mut Options)) -> Prover {
     // Tests run in parallel, and the first to open the card fills the cache for the others.
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     let mut options = Options::default();
     options.backend = backend;
     options.cache_dir = Some(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("state/kernels"));
+    change(&mut options);
     Prover::open(options).unwrap()
 }
 
@@ -55,6 +62,8 @@ on_both_backends!(
     proofs::random_proofs_equal_bellpersons,
     proofs::concurrent_workers_get_their_own_proofs,
     proofs::a_key_for_another_circuit_is_refused,
+    stand_in::proofs_equal_bellpersons_and_mistakes_are_named,
+    stand_in::msms_and_transforms_take_natural_order_and_check_their_lengths,
     keys::development_key_equals_the_stock_generators,
     keys::each_kind_of_bad_file_has_its_own_error,
     keys::a_key_loads_from_host_memory_unless_it_is_stopped,
@@ -64,7 +73,11 @@ on_both_backends!(
 #[test]
 #[ignore = "needs an NVIDIA GPU, and is too large for the emulator"]
 fn large_steps_match_the_cpu_twin() {
-    steps::large_steps_match(&open(Backend::Gpu(0)), &open(Backend::Cpu));
+    for affine in [false, true] {
+        let card =
+            open_with(Backend::Gpu(0), |options| options.tuning.affine_buckets = Some(affine));
+        steps::large_steps_match(&card, &open(Backend::Cpu));
+    }
 }
 
 /// Other tests would take memory from the same card.

@@ -1,0 +1,42 @@
+//! The prover's techniques, as switches for benchmarks. The default of each is the measured winner.
+
+/// No switch changes a proof. Each is read in one place.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// What the [`Pool`](crate::Pool) hands out.
+    pub memory: HostMemory,
+    /// Whether a buffer that is not reused is freed by the thread that drops it, and not by one background thread.
+    pub free_inline: bool,
+    /// Whether a worker takes the card's lock before it uploads.
+    pub upload_inside_lock: bool,
+    /// Whether the host waits for each group of an MSM's windows, and not once after a batch's last kernel.
+    pub sync_each_batch: bool,
+    /// Whether zeros and ones go through Pippenger's method like any other variable.
+    pub plain_witness_msms: bool,
+    /// Whether buckets start with batched affine additions. By default it depends on the card and the size.
+    pub affine_buckets: Option<bool>,
+    /// Whether B's MSM in G2 runs on the CPU, outside the card's lock.
+    pub b_g2_on_cpu: bool,
+    /// The threads for that. 0 is one for each core.
+    pub gpu_threads: usize,
+    /// Whether synthesis gives way to it.
+    pub throttle_synthesis: bool,
+    /// Whether every section of a key streams, as on a small card.
+    pub stream_keys: bool,
+    /// The fewest pieces that each section is cut into.
+    pub fewest_pieces: usize,
+    /// Whether the quotient has two vectors on the card even where three fit.
+    pub two_vectors: bool,
+}
+
+/// Where a proof's large host buffers come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HostMemory {
+    /// They are pinned once, and reused.
+    #[default]
+    Pooled,
+    /// They are fresh, and not pinned.
+    Pageable,
+    /// They are fresh, and pinned for one proof.
+    Registered,
+}
