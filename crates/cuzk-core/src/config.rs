@@ -1,3 +1,4 @@
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 /// How to start an [`Engine`](crate::Engine). Start from the default and set fields.
@@ -32,6 +33,23 @@ pub struct Config {
     /// How long a device stays out of service after three faults in a row; ten minutes by default. The
     /// last device in service stays in.
     pub rest: Duration,
+    /// How long the background lane holds a batch that is not full, for jobs that are yet to come. By default
+    /// it does not. See [`Device::batch_size`](crate::Device::batch_size).
+    pub max_batch_wait: Duration,
+    /// For benchmarks.
+    #[doc(hidden)]
+    pub tuning: Tuning,
+}
+
+/// The scheduler's techniques, as switches. Each is off by default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// Synthesis and the devices take turns.
+    pub no_overlap: bool,
+    /// No partition goes to a device until all of its job's are synthesised.
+    pub whole_proofs: bool,
+    /// The most partitions in flight in a lane. It replaces the lookahead.
+    pub in_flight: Option<NonZeroUsize>,
 }
 
 impl Default for Config {
@@ -47,6 +65,8 @@ impl Default for Config {
             eviction_min_idle: Duration::from_secs(300),
             memory_wait: Duration::from_secs(60),
             rest: Duration::from_secs(600),
+            max_batch_wait: Duration::ZERO,
+            tuning: Tuning::default(),
         }
     }
 }

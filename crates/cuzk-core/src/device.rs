@@ -24,7 +24,7 @@ pub trait Device<J: Job>: Send + Sync + 'static {
     }
 
     /// How long a call to `prove` may take before the device counts as hung. Loading or unloading a key
-    /// may take 15 times as long. By default there is no limit.
+    /// may take 15 times as long, and a batch as long as its partitions would. By default there is no limit.
     fn patience(&self) -> Option<Duration> {
         None
     }
@@ -43,6 +43,20 @@ pub trait Device<J: Job>: Send + Sync + 'static {
 
     /// Proves one partition. The job's key is loaded.
     fn prove(&self, job: &J, work: &J::Work) -> Result<J::Output, Fault<J::Error>>;
+
+    /// The most partitions that [`prove_batch`](Self::prove_batch) should get. It is asked after each load
+    /// of the key.
+    fn batch_size(&self, key: J::Key) -> usize {
+        let _ = key;
+        1
+    }
+
+    /// Proves two or more partitions with one key, of any jobs in one lane, and returns their outputs in
+    /// order. After `None` or a panic each is proved alone, so that an error falls on its own job.
+    fn prove_batch(&self, batch: &[(&J, &J::Work)]) -> Option<Vec<J::Output>> {
+        let _ = batch;
+        None
+    }
 }
 
 /// A device's error, by what should follow.
@@ -111,6 +125,8 @@ pub struct KeySizes {
     pub device: u64,
     /// Of that room while it proves. Keys on one device share their working memory.
     pub working: u64,
+    /// If it is not 0, a device with this much room can prove with the key alone, by streaming the rest.
+    pub least: u64,
     /// On the host, from its first load until it is closed.
     pub host: u64,
     /// On the host, for a copy. If it is 0, none is made.

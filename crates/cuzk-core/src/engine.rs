@@ -187,14 +187,14 @@ impl<J: Job> Shared<J> {
                 continue;
             };
             let start = Instant::now();
-            let span = task.span(start).map(|span| state.timeline.begin(span));
+            let spans = Vec::from_iter(
+                task.spans(start).into_iter().map(|span| state.timeline.begin(span)),
+            );
             state.busy += 1;
             let event = MutexGuard::unlocked(&mut state, || task.run(&self.resources));
             state.busy -= 1;
             let end = Instant::now();
-            if let Some(span) = span {
-                state.timeline.end(span, end);
-            }
+            spans.into_iter().for_each(|span| state.timeline.end(span, end));
             state.scheduler.complete(event, end - start, end);
             self.dispatch(&mut state);
         }

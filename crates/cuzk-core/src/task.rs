@@ -13,6 +13,9 @@ use crate::{
 
 pub(crate) type Failed<J> = Failure<<J as Job>::Error>;
 pub(crate) type Outcome<J> = Result<Finished<<J as Job>::Output>, Failed<J>>;
+pub(crate) type OnDevice<J, T> = Result<T, Fault<Failed<J>>>;
+/// What a device has made of a partition.
+pub(crate) type Attempt<J> = (FlightId, <J as Job>::Work, OnDevice<J, <J as Job>::Output>);
 
 /// Names a partition for as long as it holds memory.
 pub(crate) type FlightId = u64;
@@ -68,7 +71,7 @@ pub(crate) enum Task<J: Job> {
     Discard(J::Key),
     Close(J::Key),
     Synthesize(Part<J>),
-    Prove(Part<J>, J::Work, usize),
+    Prove(Vec<(Part<J>, J::Work)>, usize),
     Verify(Part<J>, J::Work, J::Output),
     Free(FlightId, J::Work),
     Reply(Arc<Admitted<J>>, mpsc::Sender<Outcome<J>>, Outcome<J>),
@@ -78,12 +81,13 @@ pub(crate) enum Event<J: Job> {
     Checked(JobId, Lane, Result<Plan, Failed<J>>),
     Opened(JobId, J::Key, Result<KeySizes, Failed<J>>),
     Fetched(J::Key, Result<(), Failed<J>>),
-    Loaded(JobId, J::Key, usize, Result<(), Fault<Failed<J>>>),
+    /// With the size of the key's batches there.
+    Loaded(JobId, J::Key, usize, OnDevice<J, usize>),
     Unloaded(J::Key, usize),
     Discarded(J::Key),
     Closed(J::Key),
     Synthesized(FlightId, Result<J::Work, Failed<J>>),
-    Proved(FlightId, J::Work, usize, Result<J::Output, Fault<Failed<J>>>),
+    Proved(Vec<Attempt<J>>, usize),
     /// With the output, if it is valid.
     Verified(FlightId, J::Work, Result<Option<J::Output>, Failed<J>>),
     Freed(FlightId),
@@ -105,8 +109,10 @@ impl<J: Job> Task<J> {
             }
             Self::Fetch(of) => Event::Fetched(of.terms.key, guarded(|| store.fetch(of.terms.key))),
             Self::Load(of, device, stop) => {
-                let result = on_device(|| devices[device].load(of.terms.key, &stop));
-                Event::Loaded(of.id, of.terms.key, device, result)
+                let (key, own) = (of.terms.key, &devices[device]);
+                let result =
+                    on_device(|| own.load(key, &stop).map(|()| own.batch_size(key).max(1)));
+                Event::Loaded(of.id, key, device, result)
             }
             Self::Unload(key, device) => {
                 cleanup(|| devices[device].unload(key));
@@ -123,10 +129,7 @@ impl<J: Job> Task<J> {
             Self::Synthesize(part) => {
                 Event::Synthesized(part.flight, guarded(|| part.of.job.synthesize(part.partition)))
             }
-            Self::Prove(part, work, device) => {
-                let result = on_device(|| devices[device].prove(&part.of.job, &work));
-                Event::Proved(part.flight, work, device, result)
-            }
+            Self::Prove(batch, device) => Event::Proved(prove(&*devices[device], batch), device),
             Self::Verify(part, work, output) => {
                 let valid = guarded(|| part.of.job.verify(part.partition, &work, &output));
                 Event::Verified(part.flight, work, valid.map(|valid| valid.then_some(output)))
@@ -144,23 +147,39 @@ impl<J: Job> Task<J> {
         }
     }
 
-    /// The task on a timeline, unless it only cleans up.
-    pub(crate) fn span(&self, start: Instant) -> Option<Span<J::Key>> {
-        let (stage, of, partition, device) = match self {
-            Self::Check(of) => (Stage::Check, of, None, None),
-            Self::Open(of) => (Stage::Open, of, None, None),
-            Self::Fetch(of) => (Stage::Fetch, of, None, None),
-            Self::Load(of, device, _) => (Stage::Load, of, None, Some(*device)),
-            Self::Synthesize(part) => (Stage::Synthesize, &part.of, Some(part.partition), None),
-            Self::Prove(part, _, device) => {
-                (Stage::Prove, &part.of, Some(part.partition), Some(*device))
-            }
-            Self::Verify(part, ..) => (Stage::Verify, &part.of, Some(part.partition), None),
-            _ => return None,
+    /// The task on a timeline: a span for each partition of a batch, and none if it only cleans up.
+    pub(crate) fn spans(&self, start: Instant) -> Vec<Span<J::Key>> {
+        let span = |stage, of: &Admitted<J>, partition, device| {
+            let (label, key) = (of.terms.label.clone(), of.terms.key);
+            Span { stage, job: of.id, label, key, partition, device, start, end: None }
         };
-        let (label, key) = (of.terms.label.clone(), of.terms.key);
-        Some(Span { stage, job: of.id, label, key, partition, device, start, end: None })
+        let of_part =
+            |stage, part: &Part<J>, device| span(stage, &part.of, Some(part.partition), device);
+        match self {
+            Self::Check(of) => vec![span(Stage::Check, of, None, None)],
+            Self::Open(of) => vec![span(Stage::Open, of, None, None)],
+            Self::Fetch(of) => vec![span(Stage::Fetch, of, None, None)],
+            Self::Load(of, device, _) => vec![span(Stage::Load, of, None, Some(*device))],
+            Self::Synthesize(part) => vec![of_part(Stage::Synthesize, part, None)],
+            Self::Prove(batch, device) => {
+                batch.iter().map(|(part, _)| of_part(Stage::Prove, part, Some(*device))).collect()
+            }
+            Self::Verify(part, ..) => vec![of_part(Stage::Verify, part, None)],
+            _ => Vec::new(),
+        }
     }
+}
+
+fn prove<J: Job>(device: &dyn Device<J>, batch: Vec<(Part<J>, J::Work)>) -> Vec<Attempt<J>> {
+    let all = Vec::from_iter(batch.iter().map(|(part, work)| (&part.of.job, work)));
+    let together = (all.len() > 1).then(|| caught(|| device.prove_batch(&all)).ok()?).flatten();
+    let mut outputs = together.filter(|outputs| outputs.len() == all.len()).into_iter().flatten();
+    let attempt = |(part, work): (Part<J>, J::Work)| {
+        let alone = || on_device(|| device.prove(&part.of.job, &work));
+        let result = outputs.next().map_or_else(alone, Ok);
+        (part.flight, work, result)
+    };
+    batch.into_iter().map(attempt).collect()
 }
 
 fn caught<T>(step: impl FnOnce() -> T) -> Result<T, String> {

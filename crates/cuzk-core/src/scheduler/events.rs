@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Scheduler;
 use super::state::{Check, Flight, HostCopy, KeyState, Placement, Step};
-use crate::task::{Event, Failed, FlightId, Task};
+use crate::task::{Attempt, Event, Failed, FlightId, OnDevice, Task};
 use crate::{Failure, Fault, Job, JobId, Plan};
 
 impl<J: Job> Scheduler<J> {
@@ -45,9 +45,9 @@ impl<J: Job> Scheduler<J> {
                 self.stations[device].keys.remove(&key);
             }
             Event::Synthesized(flight, result) => self.synthesized(flight, result, took),
-            Event::Proved(flight, work, device, result) => {
+            Event::Proved(attempts, device) => {
                 self.stations[device].calls -= 1;
-                self.proved(flight, work, result, now);
+                attempts.into_iter().for_each(|attempt| self.proved(attempt, now));
             }
             Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),
             Event::Freed(flight) => drop(self.flights.remove(&flight)),
@@ -82,7 +82,7 @@ impl<J: Job> Scheduler<J> {
         id: JobId,
         key: J::Key,
         device: usize,
-        result: Result<(), Fault<Failed<J>>>,
+        result: OnDevice<J, usize>,
         now: Instant,
     ) {
         let station = &mut self.stations[device];
@@ -90,8 +90,8 @@ impl<J: Job> Scheduler<J> {
         // A lost device has no placements.
         let Some(Placement::Loading { stop, .. }) = station.keys.remove(&key) else { return };
         match result {
-            Ok(()) => {
-                station.keys.insert(key, Placement::Loaded);
+            Ok(batch_size) => {
+                station.keys.insert(key, Placement::Loaded { batch_size });
                 for entry in self.jobs.values_mut().filter(|entry| entry.key() == key) {
                     entry.times.key_wait +=
                         entry.keyless.take().map_or(Duration::ZERO, |t| now - t);
@@ -125,13 +125,7 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    fn proved(
-        &mut self,
-        flight: FlightId,
-        work: J::Work,
-        result: Result<J::Output, Fault<Failed<J>>>,
-        now: Instant,
-    ) {
+    fn proved(&mut self, (flight, work, result): Attempt<J>, now: Instant) {
         let Flight { job, partition, step: Step::Proving { device, .. }, .. } =
             self.flights[&flight]
         else {

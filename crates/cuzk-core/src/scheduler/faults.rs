@@ -20,7 +20,8 @@ impl<J: Job> Scheduler<J> {
     /// The room that a job's key needs, or 0 until that is known.
     fn room_needed(&self, entry: &Entry<J>) -> u64 {
         let sizes = self.keys.get(&entry.key()).map(KeyState::sizes).unwrap_or_default();
-        sizes.device.saturating_add(sizes.working)
+        let whole = sizes.device.saturating_add(sizes.working);
+        if sizes.least > 0 { whole.min(sizes.least) } else { whole }
     }
 
     /// Whether a device is at a job's disposal, whatever its size.
@@ -83,15 +84,19 @@ impl<J: Job> Scheduler<J> {
 
     fn exceeded_patience(&self, index: usize, now: Instant) -> Option<Duration> {
         let (station, patience) = (&self.stations[index], self.stations[index].patience?);
+        // Any call may have to wait for another worker's batch.
+        let largest =
+            station.keys.keys().filter_map(|key| station.batch_size(key)).max().unwrap_or(1);
+        let for_batch = patience.saturating_mul(largest.try_into().unwrap_or(u32::MAX));
         let proofs = self.flights.values().filter_map(|flight| match flight.step {
-            Step::Proving { device, since } if device == index => Some((since, patience)),
+            Step::Proving { device, since, .. } if device == index => Some((since, for_batch)),
             _ => None,
         });
         let moves = station.keys.values().filter_map(|placement| match *placement {
             Placement::Loading { since, .. } | Placement::Unloading { since } => {
                 Some((since, patience.saturating_mul(LOAD_PATIENCE)))
             }
-            Placement::Loaded => None,
+            Placement::Loaded { .. } => None,
         });
         proofs.chain(moves).find(|&(since, limit)| now - since > limit).map(|(_, limit)| limit)
     }

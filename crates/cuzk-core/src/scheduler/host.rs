@@ -93,13 +93,28 @@ impl<J: Job> Scheduler<J> {
         if entry.waiting.is_empty() {
             return false;
         }
-        let (takers, threads) = (self.takers(entry).count(), self.config.synthesis_threads);
-        let in_lane = || self.flights.values().filter(|flight| flight.lane == entry.lane());
+        let (tuning, threads) = (self.config.tuning, self.config.synthesis_threads);
+        let in_lane = || {
+            let flights = self.flights.values().filter(|flight| flight.lane == entry.lane());
+            flights.filter(|flight| !matches!(flight.step, Step::Stranded))
+        };
         let running = in_lane().filter(|flight| matches!(flight.step, Step::Synthesizing));
         let ahead = in_lane().filter(|flight| {
             flight.awaits_device() && flight.key == entry.key() && front.contains(&flight.job)
         });
-        takers > 0 && running.count() < threads && ahead.count() < threads + takers - 1
+        let batch_size =
+            |device: usize| self.stations[device].batch_size(&entry.key()).unwrap_or(1);
+        let wanted: usize = self.takers(entry).map(batch_size).sum();
+        let has_place = match tuning.in_flight {
+            _ if tuning.whole_proofs && entry.started.is_some() => true,
+            Some(most) => in_lane().count() < most.get(),
+            None => ahead.count() + 1 < threads + wanted,
+        };
+        let is_proving = |flight: &Flight<J>| matches!(flight.step, Step::Proving { .. });
+        wanted > 0
+            && running.count() < threads
+            && has_place
+            && !(tuning.no_overlap && self.flights.values().any(is_proving))
     }
 
     fn synthesize(&mut self, job: JobId, bytes: u64, reserved: bool, now: Instant) {
@@ -108,7 +123,7 @@ impl<J: Job> Scheduler<J> {
         entry.started.get_or_insert(now);
         let (key, lane, step) = (entry.key(), entry.lane(), Step::Synthesizing);
         self.last_flight += 1;
-        let flight = Flight { job, key, lane, partition, bytes, reserved, step };
+        let flight = Flight { job, key, lane, partition, bytes, reserved, step, begun: now };
         self.flights.insert(self.last_flight, flight);
         if let Some(part) = self.part(self.last_flight) {
             self.start(Task::Synthesize(part));

@@ -3,6 +3,7 @@
 //! It has no threads and no clock, and calls no job or device. Each call to [`Scheduler::poll`] works out
 //! afresh what should happen and returns tasks; what comes of them goes to [`Scheduler::complete`].
 
+mod batches;
 mod copies;
 mod events;
 mod faults;
@@ -147,10 +148,13 @@ impl<J: Job> Scheduler<J> {
             let order = self.order(|key| self.is_placed(key));
             for device in 0..self.stations.len() {
                 self.move_keys(device, &order, now);
-                self.start_proofs(device, &order, now);
             }
             self.close_doomed_keys();
             self.serve_on_host(&order, now);
+            // Last, since a batch waits for the syntheses that have just begun.
+            for device in 0..self.stations.len() {
+                self.start_proofs(device, &order, now);
+            }
         }
         std::mem::take(&mut self.tasks)
     }

@@ -1,4 +1,4 @@
-//! Which keys each device has, and which partitions it proves.
+//! Which keys each device has.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{Entry, Fate, HostCopy, KeyState, Placement, Station, Step};
+use super::state::{Entry, Fate, HostCopy, Placement, Station};
 use crate::task::Task;
-use crate::{Job, JobId, Lane};
+use crate::{Job, JobId};
 
 impl<J: Job> Scheduler<J> {
     pub(super) fn is_placed(&self, key: J::Key) -> bool {
@@ -63,7 +63,7 @@ impl<J: Job> Scheduler<J> {
         self.stations[device].keep = keep;
     }
 
-    fn unplaced_partitions(&self, entry: &Entry<J>) -> usize {
+    pub(super) fn unplaced_partitions(&self, entry: &Entry<J>) -> usize {
         let in_flight = self.flights.values().filter(|flight| flight.job == entry.of.id);
         entry.waiting.len() + in_flight.filter(|flight| flight.awaits_device()).count()
     }
@@ -110,12 +110,12 @@ impl<J: Job> Scheduler<J> {
             let station = &mut self.stations[device];
             match &station.keys[&key] {
                 Placement::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
-                Placement::Loaded if !in_use => {
+                Placement::Loaded { .. } if !in_use => {
                     station.keys.insert(key, Placement::Unloading { since: now });
                     station.calls += 1;
                     self.start(Task::Unload(key, device));
                 }
-                Placement::Loaded | Placement::Unloading { .. } => {}
+                Placement::Loaded { .. } | Placement::Unloading { .. } => {}
             }
         }
 
@@ -130,46 +130,18 @@ impl<J: Job> Scheduler<J> {
             {
                 let (station, stop) = (&mut self.stations[device], Arc::<AtomicBool>::default());
                 station.keys.insert(key, Placement::Loading { since: now, stop: stop.clone() });
-                station.working = station.working.max(self.keys[&key].sizes().working);
+                let sizes = self.keys[&key].sizes();
+                station.working = station
+                    .working
+                    .max(sizes.working.min(station.room.saturating_sub(sizes.device)));
                 station.calls += 1;
                 self.start(Task::Load(of, device, stop));
             }
         }
     }
 
-    /// Fills a device's free slots with the most urgent of the ready partitions.
-    pub(super) fn start_proofs(&mut self, device: usize, order: &[JobId], now: Instant) {
-        let station = &self.stations[device];
-        let mut free = station.workers;
-        for flight in self.flights.values().filter(|flight| flight.is_on(device)) {
-            free[usize::from(flight.lane == Lane::Express)] -= 1;
-        }
-        let mut chosen = Vec::new();
-        for entry in order.iter().filter_map(|id| self.jobs.get(id)) {
-            let free = &mut free[usize::from(entry.lane() == Lane::Express)];
-            if *free > 0 && station.has_loaded(entry.key()) && self.may_call(entry, device, now) {
-                let ready = self.flights.iter().filter(|(_, flight)| {
-                    flight.job == entry.of.id && matches!(flight.step, Step::Ready(_))
-                });
-                let before = chosen.len();
-                chosen.extend(ready.filter_map(|(&flight, _)| self.part(flight)).take(*free));
-                *free -= chosen.len() - before;
-            }
-        }
-        for part in chosen {
-            let flight = self.flights.get_mut(&part.flight);
-            let step = Step::Proving { device, since: now };
-            let Some(work) = flight.and_then(|flight| flight.take_work(step)) else { continue };
-            self.keys.entry(part.of.terms.key).and_modify(|state: &mut KeyState| {
-                (state.priority, state.last_used) = (part.of.terms.priority, now);
-            });
-            self.stations[device].calls += 1;
-            self.start(Task::Prove(part, work, device));
-        }
-    }
-
     /// Whether a device may load or prove for a job now.
-    fn may_call(&self, entry: &Entry<J>, device: usize, now: Instant) -> bool {
+    pub(super) fn may_call(&self, entry: &Entry<J>, device: usize, now: Instant) -> bool {
         let shortage = entry.trouble.short_on.get(&device);
         entry.plan().is_some()
             && self.stations[device].keep.contains(&entry.key())

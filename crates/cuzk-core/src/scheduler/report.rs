@@ -30,7 +30,7 @@ impl<J: Job> Scheduler<J> {
         let station = &self.stations[index];
         let mut running =
             Vec::from_iter(self.flights.values().filter_map(|flight| match flight.step {
-                Step::Proving { device, since } if device == index => Some((since, flight.job)),
+                Step::Proving { device, since, .. } if device == index => Some((since, flight.job)),
                 _ => None,
             }));
         running.sort();

@@ -84,6 +84,8 @@ pub(super) struct Flight<J: Job> {
     /// Whether its memory is from the express budget.
     pub(super) reserved: bool,
     pub(super) step: Step<J::Work>,
+    /// When its synthesis began.
+    pub(super) begun: Instant,
 }
 
 pub(super) enum Step<W> {
@@ -92,6 +94,8 @@ pub(super) enum Step<W> {
     Proving {
         device: usize,
         since: Instant,
+        /// Whether it is the first of its batch, which stands for the call.
+        leads: bool,
     },
     Verifying {
         device: usize,
@@ -213,7 +217,7 @@ pub(super) enum Service {
 
 pub(super) enum Placement {
     Loading { since: Instant, stop: Arc<AtomicBool> },
-    Loaded,
+    Loaded { batch_size: usize },
     Unloading { since: Instant },
 }
 
@@ -227,11 +231,19 @@ impl<K: Ord> Station<K> {
     }
 
     pub(super) fn has_loaded(&self, key: K) -> bool {
-        matches!(self.keys.get(&key), Some(Placement::Loaded))
+        self.batch_size(&key).is_some()
+    }
+
+    /// That of a loaded key.
+    pub(super) fn batch_size(&self, key: &K) -> Option<usize> {
+        match self.keys.get(key)? {
+            Placement::Loaded { batch_size } => Some(*batch_size),
+            Placement::Loading { .. } | Placement::Unloading { .. } => None,
+        }
     }
 
     /// Whether the key is loaded or loading.
     pub(super) fn holds(&self, key: K) -> bool {
-        matches!(self.keys.get(&key), Some(Placement::Loaded | Placement::Loading { .. }))
+        matches!(self.keys.get(&key), Some(Placement::Loaded { .. } | Placement::Loading { .. }))
     }
 }

@@ -1,5 +1,6 @@
 //! The engine with its threads, on devices that wrap the CPU prover.
 
+mod batches;
 mod faults;
 mod flow;
 mod rig;

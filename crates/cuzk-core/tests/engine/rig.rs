@@ -65,6 +65,8 @@ type Script = dyn Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync;
 pub struct Shared {
     script: Box<Script>,
     log: Mutex<Vec<Step>>,
+    /// For each batch of two or more, its partitions' labels in a row.
+    pub batches: Mutex<Vec<String>>,
     pub bytes: AtomicU64,
     pub peak_bytes: AtomicU64,
 }
@@ -128,7 +130,7 @@ impl Job for Squares {
     }
 }
 
-struct Fake(Arc<Shared>, usize, Option<Duration>);
+struct Fake(Arc<Shared>, usize, Option<Duration>, usize);
 
 impl Device<Squares> for Fake {
     fn workers(&self) -> usize {
@@ -151,6 +153,15 @@ impl Device<Squares> for Fake {
         let is_sound = self.0.step(Stage::Prove, &job.1.label, work.1, self.1)?;
         let proof = CPU.0.prove(&CPU.1, &work.2, &Blinding::random()).unwrap().0;
         Ok(if is_sound { proof } else { Proof { c: -proof.c, ..proof } })
+    }
+
+    fn batch_size(&self, _: u8) -> usize {
+        self.3
+    }
+
+    fn prove_batch(&self, batch: &[(&Squares, &Work)]) -> Option<Vec<Proof<Bls12>>> {
+        self.0.batches.lock().push(batch.iter().map(|(job, _)| &*job.1.label).collect());
+        batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
     }
 }
 
@@ -177,12 +188,13 @@ pub struct Setup {
     pub devices: usize,
     /// That of the first device.
     pub patience: Option<Duration>,
+    pub batch_size: usize,
 }
 
 pub fn setup(devices: usize, budget: u64) -> Setup {
     let mut config = Config::default();
     config.budget = budget;
-    Setup { config, devices, patience: None }
+    Setup { config, devices, patience: None, batch_size: 1 }
 }
 
 impl Setup {
@@ -190,11 +202,12 @@ impl Setup {
         self,
         script: impl Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync + 'static,
     ) -> Rig {
-        let (log, bytes, peak_bytes) = Default::default();
-        let shared = Arc::new(Shared { script: Box::new(script), log, bytes, peak_bytes });
+        let (log, batches, bytes, peak_bytes) = Default::default();
+        let shared = Arc::new(Shared { script: Box::new(script), log, batches, bytes, peak_bytes });
         let patience = |index| self.patience.filter(|_| index == 0);
         let device = |index| {
-            Arc::new(Fake(shared.clone(), index, patience(index))) as Arc<dyn Device<Squares>>
+            Arc::new(Fake(shared.clone(), index, patience(index), self.batch_size))
+                as Arc<dyn Device<Squares>>
         };
         let devices = (0..self.devices).map(device).collect();
         Rig { engine: Engine::start(self.config, shared.clone(), devices).unwrap(), shared }

@@ -3,6 +3,7 @@
 mod world;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Scheduler;
 use crate::task::{Event, Outcome, Resources, Task};
-use crate::{Config, Device, Failure, Health, JobId, Memory, Plan, Priority, Terms};
+use crate::{Config, Device, Failure, Health, JobId, Memory, Plan, Priority, Terms, Tuning};
 use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, Shared, World};
 
 /// A task takes effect at one random time, and is reported at a later one.
@@ -35,7 +36,7 @@ struct Simulation {
     scheduler: Scheduler<FakeJob>,
     now: Instant,
     pending: BTreeMap<(Instant, u64), Pending>,
-    /// The device whose proofs do not return for ten minutes.
+    /// The device whose proofs do not return for a quarter of an hour.
     hung: Option<usize>,
     accepted: Vec<Accepted>,
 }
@@ -47,6 +48,12 @@ impl Simulation {
             express_budget: 4,
             request_budget: 200,
             max_jobs: 20,
+            max_batch_wait: Duration::from_secs(seed % 2),
+            tuning: Tuning {
+                no_overlap: seed == 2,
+                whole_proofs: seed == 3,
+                in_flight: NonZeroUsize::new(6).filter(|_| seed == 4),
+            },
             ..Config::default()
         };
         let (open, charged, copied, loaded, lost, violations) = Default::default();
@@ -86,7 +93,7 @@ impl Simulation {
     fn poll(&mut self) {
         for task in self.scheduler.poll(self.now) {
             let hangs = matches!(task, Task::Prove(.., device) if Some(device) == self.hung);
-            self.delay(Pending::Task(task), Duration::from_secs(if hangs { 600 } else { 0 }));
+            self.delay(Pending::Task(task), Duration::from_secs(if hangs { 900 } else { 0 }));
         }
         let (memory, mut world) = (self.scheduler.memory(), self.world.lock());
         assert!(memory.requests <= world.config.request_budget);

@@ -12,13 +12,13 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{Config, Device, Fault, Job, KeySizes, KeyStore, Plan, Terms};
 
-/// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, and key 4 fits none.
+/// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, key 3 streams on the smallest, and key 4 fits none.
 pub(super) const KEYS: [KeySizes; 5] = [
-    KeySizes { device: 0, working: 0, host: 0, copy: 0 },
-    KeySizes { device: 44, working: 15, host: 3, copy: 44 },
-    KeySizes { device: 57, working: 19, host: 5, copy: 57 },
-    KeySizes { device: 32, working: 15, host: 40, copy: 32 },
-    KeySizes { device: 200, working: 1, host: 1, copy: 0 },
+    KeySizes { device: 0, working: 0, least: 0, host: 0, copy: 0 },
+    KeySizes { device: 44, working: 15, least: 0, host: 3, copy: 44 },
+    KeySizes { device: 57, working: 19, least: 0, host: 5, copy: 57 },
+    KeySizes { device: 50, working: 15, least: 10, host: 40, copy: 32 },
+    KeySizes { device: 200, working: 1, least: 0, host: 1, copy: 0 },
 ];
 pub(super) const ROOMS: [u64; 4] = [80, 80, 100, 60];
 
@@ -143,7 +143,10 @@ impl Device<FakeJob> for FakeDevice {
         let sizes = world.loaded[self.1].iter().map(|&key| KEYS[key]);
         let (keys, working) =
             sizes.fold((0, 0), |sum, key| (sum.0 + key.device, key.working.max(sum.1)));
-        world.require(keys + working <= self.room(), "keys fit their device");
+        let streams = KEYS[key].least > 0
+            && world.loaded[self.1].iter().all(|&other| other == key || other == 0);
+        let streams = streams || (key == 0 && world.loaded[self.1].len() == 2);
+        world.require(streams || keys + working <= self.room(), "keys fit their device");
         world.charged.insert(key);
         world.check_budget();
         Ok(())
@@ -168,6 +171,20 @@ impl Device<FakeJob> for FakeDevice {
         // The last device is flaky enough to be rested.
         let is_corrupt = world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
         Ok((job.number, work.partition + usize::from(is_corrupt)))
+    }
+
+    fn batch_size(&self, key: usize) -> usize {
+        [1, 1 + self.1, 1, 3, 1][key]
+    }
+
+    fn prove_batch(&self, batch: &[(&FakeJob, &Work)]) -> Option<Vec<(usize, usize)>> {
+        let class = |job: &FakeJob| (job.terms.key, job.terms.lane());
+        let is_alike = batch.iter().all(|(job, _)| class(job) == class(batch[0].0));
+        let fits = batch.len() <= self.batch_size(batch[0].0.terms.key);
+        self.0
+            .lock()
+            .require(is_alike && fits, "a batch has one key and lane, and at most its size");
+        batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
     }
 }
 

@@ -1,0 +1,104 @@
+//! Which partitions a device proves next, and which of them together.
+
+use std::time::Instant;
+
+use super::Scheduler;
+use super::state::{Entry, Flight, Step};
+use crate::task::{FlightId, Task};
+use crate::{Job, JobId, Lane};
+
+impl<J: Job> Scheduler<J> {
+    /// Fills a device's free slots with the most urgent of the ready partitions.
+    pub(super) fn start_proofs(&mut self, device: usize, order: &[JobId], now: Instant) {
+        let is_synthesizing = |flight: &Flight<J>| matches!(flight.step, Step::Synthesizing);
+        if self.config.tuning.no_overlap && self.flights.values().any(is_synthesizing) {
+            return;
+        }
+        for rank in 0..order.len() {
+            while let Some(batch) = self.next_batch(device, &order[rank..], now) {
+                self.start_batch(device, &batch, now);
+            }
+        }
+    }
+
+    /// The batch to start now with a partition of the first of `jobs`. Those behind it fill it up.
+    fn next_batch(&self, device: usize, jobs: &[JobId], now: Instant) -> Option<Vec<FlightId>> {
+        let first =
+            self.jobs.get(&jobs[0]).filter(|first| self.has_free_slot(device, first.lane()))?;
+        self.ready(first).next().filter(|_| self.may_call(first, device, now))?;
+        let mates =
+            Vec::from_iter(jobs.iter().filter_map(|id| self.jobs.get(id)).filter(|entry| {
+                (entry.key(), entry.lane()) == (first.key(), first.lane())
+                    && self.may_call(entry, device, now)
+            }));
+        let size = self.share(device, &mates, now)?;
+        let batch = Vec::from_iter(mates.iter().flat_map(|entry| self.ready(entry)).take(size));
+
+        let is_growing = mates.iter().any(|entry| self.is_synthesizing(entry));
+        // Partitions that are not under way lack memory, and would not come however long it waited.
+        let awaits_jobs = mates.iter().all(|entry| entry.waiting.is_empty())
+            && batch
+                .iter()
+                .all(|flight| now - self.flights[flight].begun < self.config.max_batch_wait);
+        let waits =
+            first.lane() == Lane::Background && batch.len() < size && (is_growing || awaits_jobs);
+        (!waits).then_some(batch)
+    }
+
+    /// The size of a full batch of these jobs for a device, or `None` if it is not to take one. Idle devices
+    /// get batches first, and divide what there is.
+    fn share(&self, device: usize, jobs: &[&Entry<J>], now: Instant) -> Option<usize> {
+        let (key, size) = (jobs[0].key(), self.stations[device].batch_size(&jobs[0].key())?);
+        let is_idle = |&other: &usize| {
+            self.stations[other].has_loaded(key)
+                && self.may_call(jobs[0], other, now)
+                && !self.flights.values().any(|flight| flight.is_on(other))
+        };
+        let partitions = || jobs.iter().map(|entry| self.unplaced_partitions(entry)).sum::<usize>();
+        match (0..self.stations.len()).filter(is_idle).count() {
+            idle if size == 1 || idle == 0 => Some(size),
+            1 => is_idle(&device).then_some(size),
+            idle => is_idle(&device).then(|| size.min(partitions().div_ceil(idle))),
+        }
+    }
+
+    fn has_free_slot(&self, device: usize, lane: Lane) -> bool {
+        let is_express = lane == Lane::Express;
+        let calls = self.flights.values().filter(|flight| {
+            matches!(flight.step, Step::Proving { device: on, leads: true, .. } if on == device)
+                && (flight.lane == Lane::Express) == is_express
+        });
+        calls.count() < self.stations[device].workers[usize::from(is_express)]
+    }
+
+    fn is_synthesizing(&self, entry: &Entry<J>) -> bool {
+        let mut flights = self.flights.values();
+        flights.any(|flight| flight.job == entry.of.id && matches!(flight.step, Step::Synthesizing))
+    }
+
+    /// A job's partitions that may go to a device.
+    fn ready(&self, entry: &Entry<J>) -> impl Iterator<Item = FlightId> {
+        let is_held = self.config.tuning.whole_proofs && self.is_synthesizing(entry);
+        self.flights.iter().filter_map(move |(&id, flight)| {
+            (!is_held && flight.job == entry.of.id && matches!(flight.step, Step::Ready(_)))
+                .then_some(id)
+        })
+    }
+
+    fn start_batch(&mut self, device: usize, flights: &[FlightId], now: Instant) {
+        let batch = Vec::from_iter(flights.iter().filter_map(|&flight| {
+            let (part, leads) = (self.part(flight)?, flight == flights[0]);
+            let work = self.flights.get_mut(&flight)?.take_work(Step::Proving {
+                device,
+                since: now,
+                leads,
+            })?;
+            Some((part, work))
+        }));
+        if let Some(state) = self.keys.get_mut(&batch[0].0.of.terms.key) {
+            (state.priority, state.last_used) = (batch[0].0.of.terms.priority, now);
+        }
+        self.stations[device].calls += 1;
+        self.start(Task::Prove(batch, device));
+    }
+}

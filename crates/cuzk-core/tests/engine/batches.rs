@@ -1,0 +1,97 @@
+//! Partitions that share a call to a device.
+
+use std::time::Duration;
+
+use cuzk_core::{Failure, Fault, Priority, Stage};
+
+use crate::rig::{BYTES, Gate, Rig, Setup, assert_proved, eventually, setup};
+
+/// Batches of four, which wait for longer than any test.
+fn patient(devices: usize, budget: u64) -> Setup {
+    let mut setup = setup(devices, budget);
+    (setup.batch_size, setup.config.max_batch_wait) = (4, Duration::from_secs(3600));
+    setup
+}
+
+fn batches(rig: &Rig) -> Vec<String> {
+    rig.shared.batches.lock().clone()
+}
+
+#[test]
+fn a_batch_waits_for_other_jobs_and_an_urgent_job_never_does() {
+    let rig = patient(1, u64::MAX).start(|_| Ok(true));
+    let first = rig.submit("a", 3);
+    eventually(|| rig.steps(Stage::Synthesize).len() == 3);
+    assert_proved(rig.submit_with("post", 0, Priority::High, 1), 1);
+    assert_eq!(rig.jobs_at(Stage::Prove), ["post"]);
+    assert_proved(rig.submit("b", 5), 5);
+    assert_proved(first, 3);
+    assert_eq!(batches(&rig), ["aaab", "bbbb"]);
+}
+
+#[test]
+fn a_batch_goes_when_its_wait_is_over_or_memory_allows_no_more() {
+    let mut brief = patient(1, u64::MAX);
+    brief.config.max_batch_wait = Duration::from_millis(100);
+    let rig = brief.start(|_| Ok(true));
+    assert_proved(rig.submit("a", 3), 3);
+    assert_eq!(batches(&rig), ["aaa"]);
+
+    let rig = patient(1, 2 * BYTES).start(|_| Ok(true));
+    let _long = rig.submit("a", 100);
+    eventually(|| batches(&rig).first().is_some_and(|batch| batch == "aa"));
+}
+
+#[test]
+fn a_bad_job_fails_alone() {
+    for panics in [false, true] {
+        let rig = patient(1, u64::MAX).start(move |step| match step.is(Stage::Prove, "x") {
+            true if panics => std::panic::resume_unwind(Box::new("a panic")),
+            true => Err(Fault::Job("bad".into())),
+            false => Ok(true),
+        });
+        let [good, bad, other] =
+            [("a", 2), ("x", 1), ("b", 1)].map(|(job, count)| rig.submit(job, count));
+        assert!(matches!(bad.wait(), Err(Failure::Job(_) | Failure::Panicked(_))));
+        assert_proved(good, 2);
+        assert_proved(other, 1);
+        assert_eq!((batches(&rig), rig.faults()), (vec!["aaxb".into()], vec![0]));
+    }
+}
+
+#[test]
+fn idle_devices_divide_a_proof() {
+    let ((gate, held), mut setup) = (Gate::pair(), patient(2, u64::MAX));
+    setup.config.max_batch_wait = Duration::ZERO;
+    let rig = setup.start(move |step| held.hold_if(step.stage == Stage::Synthesize));
+    let ticket = rig.submit("a", 4);
+    eventually(|| rig.engine.status().keys.first().is_some_and(|key| key.devices.len() == 2));
+    gate.open();
+    assert_proved(ticket, 4);
+    assert_eq!(batches(&rig)[0], "aa");
+}
+
+#[test]
+fn the_switches_order_synthesis_and_proofs() {
+    let order = |change: fn(&mut cuzk_core::Tuning)| {
+        let mut setup = setup(1, u64::MAX);
+        change(&mut setup.config.tuning);
+        let rig = setup.start(|_| Ok(true));
+        assert_proved(rig.submit("a", 6), 6);
+        let of = |stage| {
+            Vec::from_iter(rig.engine.timeline().into_iter().filter(|span| span.stage == stage))
+        };
+        (of(Stage::Synthesize), of(Stage::Prove))
+    };
+    let (made, proved) = order(|tuning| tuning.whole_proofs = true);
+    assert!(made.iter().all(|span| span.end.unwrap() <= proved[0].start));
+    for (made, proved) in [
+        order(|tuning| tuning.no_overlap = true),
+        order(|tuning| tuning.in_flight = 1.try_into().ok()),
+    ] {
+        assert!(made.iter().all(|a| {
+            proved.iter().all(|b| a.end.unwrap() <= b.start || b.end.unwrap() <= a.start)
+        }));
+        assert!(proved[0].start < made[5].start);
+    }
+}
