@@ -4,12 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use cuzk_filecoin::cli::ProverFlags;
+use cuzk_filecoin::cli::{ProverFlags, Shell};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::{CircuitId, Kind, SectorSize};
 use cuzk_rpc::Address;
 
 use crate::load::Load;
+use crate::switches::{Sweep, Switch};
 
 /// The seed of development keys, unless another is given.
 pub(crate) const KEY_SEED: u64 = 0;
@@ -31,6 +32,12 @@ pub(crate) struct Cli {
     /// Make insecure keys as they are needed, and keep the small ones in the state directory
     #[arg(long, global = true, conflicts_with = "params")]
     pub(crate) dev_keys: bool,
+    /// Switch a technique, such as vram_limit=16GiB; an unknown key lists them all
+    #[arg(long, global = true, value_name = "KEY=VALUE", conflicts_with = "addr")]
+    pub(crate) set: Vec<Switch>,
+    /// Write the run's last steps to FILE.json, for Perfetto, and to FILE.html
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "addr")]
+    pub(crate) timeline: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -70,6 +77,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         options: Batch,
     },
+    /// Runs two or more settings in turn, and says whether and where they differ
+    Ab {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        options: Ab,
+    },
     /// Runs several loads at once, and reports each one's latency and the memory in use
     Stress(Stress),
     /// Times one step
@@ -84,6 +98,34 @@ pub(crate) enum Command {
         /// Such as porep-32g
         circuit: CircuitId,
     },
+    /// Prints a script that completes the commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Ab {
+    /// The switches of the arm that the others are compared with
+    #[arg(long, num_args = 1.., value_name = "KEY=VALUE")]
+    pub(crate) a: Vec<Switch>,
+    /// Those of the second arm
+    #[arg(long, num_args = 1.., value_name = "KEY=VALUE")]
+    pub(crate) b: Vec<Switch>,
+    /// An arm for each value, with the first arm's other switches
+    #[arg(long, num_args = 1.., value_name = "KEY=VALUE,...")]
+    pub(crate) sweep: Vec<Sweep>,
+    /// How often each arm runs
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(2..))]
+    pub(crate) rounds: u16,
+    #[command(flatten)]
+    pub(crate) batch: Batch,
+    /// With the next, makes this the process of one run
+    #[arg(long, hide = true)]
+    pub(crate) arm: Option<usize>,
+    #[arg(long, hide = true)]
+    pub(crate) inputs: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use crate::args::Simulation;
 use crate::report::Report;
-use crate::stress::joined;
+use crate::usage::joined;
 
 const CIRCUIT: CircuitId = CircuitId { kind: Kind::PoRep, size: SectorSize::GiB32 };
 const PARTITIONS: usize = 10;

@@ -1,6 +1,8 @@
 //! Benchmarks, test inputs and development keys for cuzk.
 
+mod ab;
 mod args;
+mod arm;
 mod files;
 mod fleet;
 mod load;
@@ -10,19 +12,26 @@ mod prove;
 mod remote;
 mod report;
 mod source;
+mod statistics;
 mod stress;
+mod switches;
 mod target;
+mod timeline;
+mod usage;
+mod waterfall;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use cuzk_filecoin::Config;
+use cuzk_filecoin::cli::completions;
 use cuzk_filecoin::fixtures::configure_stock_crates;
 
 use args::{Cli, Command};
 use remote::Remote;
 use report::Report;
+use switches::Setup;
 use target::Target;
 
 /// The stock gadgets make many small allocations.
@@ -61,18 +70,51 @@ fn run(cli: &Cli) -> Result<Report> {
     let bars = progress::Bars::new();
     config.progress = bars.listener();
 
-    let target = || Target::open(config.clone(), cli.addr.as_ref());
+    let setup = Setup { config, is_stock: false }.with(&cli.set)?;
+    let config = &setup.config;
+    let proves_here = is_demo
+        || matches!(
+            cli.command,
+            Command::Single { .. } | Command::Batch { .. } | Command::Stress(_)
+        );
+    ensure!(
+        cli.timeline.is_none() || proves_here,
+        "--timeline is for demo, single, batch and stress"
+    );
+
+    let on_target = |command: &dyn Fn(&Target) -> Result<Report>| {
+        let target = Target::open(setup.clone(), cli.addr.as_ref())?;
+        let traced =
+            cli.timeline.as_ref().map(|path| target.service().map(|service| (service, path)));
+        let traced =
+            traced.map(|own| own.context("the stock prover has no timeline")).transpose()?;
+        let report = command(&target)?;
+        traced.map_or(Ok(()), |(service, path)| timeline::write(service, path)).map(|()| report)
+    };
     let daemon = || Remote::connect(&cli.addr.clone().unwrap_or_default());
     match &cli.command {
-        Command::Demo(input) => prove::single(&target()?, &bars, input, &Default::default()),
+        Command::Demo(input) => {
+            on_target(&|target| prove::single(target, &bars, input, &Default::default()))
+        }
         Command::Gen { input, out } => files::generate(&bars, input, out),
         Command::Keygen { circuit, seed, out } => {
-            files::keygen(&config, &bars, circuit.id(), *seed, out)
+            files::keygen(config, &bars, circuit.id(), *seed, out)
         }
-        Command::Single { input, options } => prove::single(&target()?, &bars, input, options),
-        Command::Batch { input, options } => prove::batch(&target()?, &bars, input, options),
-        Command::Micro(step) => micro::run(&config, step),
-        Command::Stress(options) => stress::run(&target()?, &bars, options),
+        Command::Single { input, options } => {
+            on_target(&|target| prove::single(target, &bars, input, options))
+        }
+        Command::Batch { input, options } => {
+            on_target(&|target| prove::batch(target, &bars, input, options))
+        }
+        Command::Ab { input, options } => {
+            ensure!(cli.addr.is_none(), "ab proves in processes of its own, and takes no --addr");
+            ab::run(setup.clone(), &bars, input, options)
+        }
+        Command::Micro(step) => micro::run(config, step),
+        Command::Stress(options) => on_target(&|target| stress::run(target, &bars, options)),
+        Command::Completions { shell } => {
+            Ok(Report::verbatim("script", &completions::<Cli>(*shell)))
+        }
         Command::Status => remote::status(&daemon()?),
         Command::Metrics => remote::metrics(&daemon()?),
         Command::Preload { circuit } => remote::preload(&daemon()?, *circuit),

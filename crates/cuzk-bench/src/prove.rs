@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use cuzk_filecoin::Request;
 use cuzk_filecoin::fixtures::stock_verify;
 
@@ -14,6 +14,7 @@ use crate::progress::Bars;
 use crate::report::Report;
 use crate::source;
 use crate::target::{Outcome, Target};
+use crate::usage::{Sample, idle_gaps, joined, peak_ram, peak_vram, sampled};
 
 pub(crate) fn single(
     target: &Target,
@@ -22,24 +23,62 @@ pub(crate) fn single(
     options: &Single,
 ) -> Result<Report> {
     let start = Instant::now();
-    let request = source::requests(target, bars, input, &options.file, 1)?.remove(0);
+    let request =
+        source::requests(target.first_seed(input.seed), bars, input, &options.file, 1)?.remove(0);
     let input_time = start.elapsed();
 
     bars.begin("checking the request and the circuit");
-    let outcome = target.prove(request.clone())?;
+    let (outcome, samples) = sampled(target, || target.prove(request.clone()))?;
     if let Some(path) = &options.out {
         fs::write(path, &outcome.proof)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    judge(bars, &request, &outcome)?;
+    judge(bars, &request, &outcome.proof)?;
 
     let mut report = heading(target, &request)?;
     report.time("input", input_time).time("request to proof", outcome.latency);
-    for (stage, time) in outcome.stages {
-        report.time(&format!("  {stage}"), time);
+    for (stage, time) in &outcome.stages {
+        report.time(&format!("  {stage}"), *time);
     }
+    report.partitions(&outcome.partitions);
     report.bytes("proof", outcome.proof.len());
-    Ok(footing(report, target))
+    Ok(footing(report, target, &samples))
+}
+
+/// One proof from cold, and then the timed ones.
+pub(crate) struct Sustained {
+    cold: Outcome,
+    pub(crate) timed: Vec<Outcome>,
+    start: Instant,
+    pub(crate) wall: Duration,
+    pub(crate) samples: Vec<Sample>,
+}
+
+impl Sustained {
+    pub(crate) fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        std::iter::once(&self.cold).chain(&self.timed)
+    }
+
+    pub(crate) fn busy_share(&self, target: &Target) -> Result<f64> {
+        let compute: Duration = self.timed.iter().map(|outcome| outcome.compute).sum();
+        Ok(compute.div_duration_f64(self.wall) / target.card_count()?.max(1) as f64)
+    }
+}
+
+/// The first of `requests` is the cold one.
+pub(crate) fn sustain(
+    target: &Target,
+    requests: &[Request],
+    concurrency: usize,
+) -> Result<Sustained> {
+    let (run, samples) = sampled(target, || {
+        let (cold, rest) = (target.prove(requests[0].clone())?, requests[1..].to_vec());
+        let (load, start) =
+            (Load::closed(requests[0].circuit()?, rest.len(), concurrency), Instant::now());
+        let timed = prove_all(target, &load, rest)?;
+        Ok(Sustained { cold, timed, start, wall: start.elapsed(), samples: Vec::new() })
+    })?;
+    Ok(Sustained { samples, ..run })
 }
 
 pub(crate) fn batch(
@@ -49,30 +88,31 @@ pub(crate) fn batch(
     options: &Batch,
 ) -> Result<Report> {
     let count = options.count.get();
-    let requests = source::requests(target, bars, input, &options.file, count + 1)?;
-
-    bars.begin("proving from cold");
-    let cold = target.prove(requests[0].clone())?;
-    judge(bars, &requests[0], &cold)?;
+    let requests =
+        source::requests(target.first_seed(input.seed), bars, input, &options.file, count + 1)?;
     bars.begin("proving");
-    let (timed, start) = (requests[1..].to_vec(), Instant::now());
-    let load = Load::closed(requests[0].circuit()?, count, options.concurrency.get());
-    let outcomes = prove_all(target, &load, timed)?;
-    let wall = start.elapsed();
-    requests[1..]
+    let run = sustain(target, &requests, options.concurrency.get())?;
+    requests
         .iter()
-        .zip(&outcomes)
-        .try_for_each(|(request, outcome)| judge(bars, request, outcome))?;
+        .zip(run.outcomes())
+        .try_for_each(|(request, outcome)| judge(bars, request, &outcome.proof))?;
 
     let mut report = heading(target, &requests[0])?;
     report.count("proofs", count).count("concurrency", options.concurrency.get());
-    report.time("cold start", cold.latency).time("sustained", wall / count as u32);
-    report.times("request to proof", outcomes.iter().map(|outcome| outcome.latency).collect());
-    report.stages("", &outcomes);
-    let compute: Duration = outcomes.iter().map(|outcome| outcome.compute).sum();
-    report
-        .share("device busy", compute.div_duration_f64(wall) / target.card_count()?.max(1) as f64);
-    Ok(footing(report, target))
+    report.time("cold start", run.cold.latency).time("sustained", run.wall / count as u32);
+    report.times("request to proof", run.timed.iter().map(|outcome| outcome.latency).collect());
+    report.stages("", &run.timed);
+    report.partitions(&Vec::from_iter(
+        run.timed.iter().flat_map(|outcome| outcome.partitions.clone()),
+    ));
+    report.share("device busy", run.busy_share(target)?);
+    if let Some(service) = target.service().filter(|service| !service.status().cards.is_empty()) {
+        let gaps = Vec::from_iter(
+            service.card_steps().iter().flat_map(|steps| idle_gaps(steps, run.start)),
+        );
+        report.count("idle gaps", gaps.len()).times("  idle gap", gaps);
+    }
+    Ok(footing(report, target, &run.samples))
 }
 
 /// The outcomes in the order of `requests`, which are sent as `load` says.
@@ -94,7 +134,7 @@ pub(crate) fn prove_all(
     let mut outcomes = Vec::new();
     thread::scope(|scope| {
         for caller in Vec::from_iter((0..callers).map(|_| scope.spawn(caller))) {
-            outcomes.extend(caller.join().map_err(|_| anyhow!("a caller's thread panicked"))??);
+            outcomes.extend(joined(caller)?);
         }
         anyhow::Ok(())
     })?;
@@ -102,9 +142,9 @@ pub(crate) fn prove_all(
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
 }
 
-pub(crate) fn judge(bars: &Bars, request: &Request, outcome: &Outcome) -> Result<()> {
+pub(crate) fn judge(bars: &Bars, request: &Request, proof: &[u8]) -> Result<()> {
     bars.begin("asking the stock verifier");
-    let valid = stock_verify(request, &outcome.proof)?;
+    let valid = stock_verify(request, proof)?;
     ensure!(
         valid,
         "the stock verifier REJECTS the proof; does its .vk belong to the prover's key?"
@@ -118,17 +158,11 @@ fn heading(target: &Target, request: &Request) -> Result<Report> {
     Ok(report)
 }
 
-pub(crate) fn footing(mut report: Report, target: &Target) -> Report {
-    if let (Target::Local(_), Some(peak)) = (target, own_memory("VmHWM")) {
-        report.bytes("peak RAM", peak);
+pub(crate) fn footing(mut report: Report, target: &Target, samples: &[Sample]) -> Report {
+    let ram = peak_ram().filter(|_| !matches!(target, Target::Daemon(_)));
+    for (label, peak) in [("peak RAM", ram), ("peak VRAM", peak_vram(samples))] {
+        peak.inspect(|&bytes| _ = report.bytes(label, bytes));
     }
     report.text("stock verifier", "accepted");
     report
-}
-
-/// One of the sizes in this process's status: `VmRSS` is its resident size, and `VmHWM` the peak of that.
-pub(crate) fn own_memory(name: &str) -> Option<usize> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    Some(value.trim().strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use cuzk_filecoin::internal::PartitionTimes;
 use serde_json::{Map, Value, json};
 
+use crate::statistics::Spread;
 use crate::target::Outcome;
 
 #[derive(Default)]
@@ -22,16 +24,29 @@ impl Report {
         Self { lines: vec![(String::new(), text.trim_end().into())], fields }
     }
 
-    /// Adds a line. Its JSON key is the label in snake case, and then `unit`.
-    pub(crate) fn add(&mut self, label: &str, unit: &str, text: String, value: Value) -> &mut Self {
-        let key: String = label
-            .trim()
-            .chars()
-            .map(|c| if c.is_alphanumeric() { c.to_ascii_lowercase() } else { '_' })
-            .collect();
-        self.fields.insert(key + unit, value);
+    /// An object that is printed as JSON in either form.
+    pub(crate) fn json(value: Value) -> Result<Self> {
+        Ok(Self {
+            lines: vec![(String::new(), value.to_string())],
+            fields: serde_json::from_value(value)?,
+        })
+    }
+
+    /// Adds a line, and nothing to the JSON.
+    pub(crate) fn line(&mut self, label: &str, text: String) -> &mut Self {
         self.lines.push((label.into(), text));
         self
+    }
+
+    /// The other way round.
+    pub(crate) fn field(&mut self, key: &str, value: Value) -> &mut Self {
+        self.fields.insert(key.into(), value);
+        self
+    }
+
+    /// Adds a line. Its JSON key is the label in snake case, and then `unit`.
+    pub(crate) fn add(&mut self, label: &str, unit: &str, text: String, value: Value) -> &mut Self {
+        self.field(&(snake_case(label) + unit), value).line(label, text)
     }
 
     pub(crate) fn text(&mut self, label: &str, text: impl ToString) -> &mut Self {
@@ -57,21 +72,13 @@ impl Report {
     }
 
     pub(crate) fn time(&mut self, label: &str, time: Duration) -> &mut Self {
-        self.add(label, "_seconds", show(time), time.as_secs_f64().into())
+        self.add(label, "_seconds", show(time.as_secs_f64()), time.as_secs_f64().into())
     }
 
     /// The median and the range of some times.
-    pub(crate) fn times(&mut self, label: &str, mut times: Vec<Duration>) -> &mut Self {
-        times.sort();
-        let (Some(&min), Some(&max)) = (times.first(), times.last()) else { return self };
-        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
-        let value = json!({"median": median.as_secs_f64(), "min": min.as_secs_f64(), "max": max.as_secs_f64()});
-        self.add(
-            label,
-            "_seconds",
-            format!("{} ({} to {})", show(median), show(min), show(max)),
-            value,
-        )
+    pub(crate) fn times(&mut self, label: &str, times: Vec<Duration>) -> &mut Self {
+        let Some(spread) = Spread::of(times.iter().map(Duration::as_secs_f64)) else { return self };
+        self.add(label, "_seconds", show_spread(spread), spread.into())
     }
 
     /// Each is the smallest time that this share of the times does not exceed.
@@ -79,7 +86,8 @@ impl Report {
         times.sort();
         let ranks = [("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)]
             .map(|(name, percent)| (name, times[(times.len() * percent).div_ceil(100) - 1]));
-        let text = ranks.map(|(name, time)| format!("{name} {}", show(time))).join(", ");
+        let text =
+            ranks.map(|(name, time)| format!("{name} {}", show(time.as_secs_f64()))).join(", ");
         let value = ranks.map(|(name, time)| (name, time.as_secs_f64()));
         self.add(label, "_seconds", text, Value::from_iter(value))
     }
@@ -90,6 +98,23 @@ impl Report {
             let times = outcomes.iter().map(|outcome| outcome.stages[index].1);
             self.times(&format!("  {}", format!("{name} {stage}").trim()), times.collect());
         }
+    }
+
+    /// The stages that partitions went through, and in JSON also each partition's.
+    pub(crate) fn partitions(&mut self, partitions: &[PartitionTimes]) {
+        let Some(first) = partitions.first() else { return };
+        for (index, (stage, _)) in first.stages().into_iter().enumerate() {
+            let times = Vec::from_iter(partitions.iter().map(|times| times.stages()[index].1));
+            if times.iter().any(|time| !time.is_zero()) {
+                self.times(&format!("partition {stage}"), times);
+            }
+        }
+        let seconds =
+            |(stage, time): (&str, Duration)| (snake_case(stage) + "_seconds", time.as_secs_f64());
+        self.field(
+            "partitions",
+            partitions.iter().map(|times| Value::from_iter(times.stages().map(seconds))).collect(),
+        );
     }
 
     pub(crate) fn print(self, as_json: bool) -> Result<()> {
@@ -103,10 +128,25 @@ impl Report {
     }
 }
 
-fn show(time: Duration) -> String {
-    match time.as_secs_f64() {
-        seconds if seconds < 1.0 => format!("{:.2} ms", 1000.0 * seconds),
-        seconds => format!("{seconds:.2} s"),
+fn snake_case(label: &str) -> String {
+    label
+        .trim()
+        .chars()
+        .map(|c| if c.is_alphanumeric() { c.to_ascii_lowercase() } else { '_' })
+        .collect()
+}
+
+pub(crate) fn show(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.2} ms", 1000.0 * seconds) } else { format!("{seconds:.2} s") }
+}
+
+pub(crate) fn show_spread(Spread { median, min, max }: Spread) -> String {
+    format!("{} ({} to {})", show(median), show(min), show(max))
+}
+
+impl From<Spread> for Value {
+    fn from(Spread { median, min, max }: Spread) -> Self {
+        json!({"median": median, "min": min, "max": max})
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where the requests of `single` and `batch` come from: a file, or a fixture.
+//! Where the requests of `single`, `batch` and `ab` come from: a file, or a fixture.
 
 use std::fs;
 
@@ -9,17 +9,15 @@ use cuzk_filecoin::{Kind, Request};
 use crate::args::{File, Input};
 use crate::files::build_request;
 use crate::progress::Bars;
-use crate::target::Target;
 
-/// `count` requests that a daemon takes for different ones.
+/// `count` requests that a daemon takes for different ones. `first` is the first one's seed.
 pub(crate) fn requests(
-    target: &Target,
+    first: u64,
     bars: &Bars,
     input: &Input,
     file: &File,
     count: usize,
 ) -> Result<Vec<Request>> {
-    let first = target.first_seed(input.seed);
     let seeds = (0..count as u64).map(|index| first.wrapping_add(index));
     let Some(path) = &file.input else {
         return seeds.map(|seed| build_request(bars, &input.fixture(seed))).collect();

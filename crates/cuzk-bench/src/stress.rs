@@ -3,18 +3,18 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use cuzk_filecoin::Request;
 use cuzk_filecoin::fixtures::Fixture;
 
 use crate::args::Stress;
 use crate::load::Load;
 use crate::progress::Bars;
-use crate::prove::{footing, judge, own_memory, prove_all};
+use crate::prove::{footing, judge, prove_all};
 use crate::report::Report;
 use crate::target::{Outcome, Target};
+use crate::usage::{joined, sampled};
 
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 /// Memory is reported as its peak in each of this many equal parts of the run.
 const PARTS: usize = 6;
 
@@ -33,24 +33,21 @@ pub(crate) fn run(target: &Target, bars: &Bars, options: &Stress) -> Result<Repo
     report.text("device", target.device()?).time("preparation", start.elapsed());
 
     bars.begin("proving");
-    let (copies, mut samples, start) = (requests.clone(), Vec::new(), Instant::now());
-    let results = thread::scope(|scope| {
-        let running = Vec::from_iter(loads.iter().zip(copies).map(|(load, requests)| {
-            scope.spawn(move || Ok((prove_all(target, load, requests)?, start.elapsed())))
-        }));
-        while samples.is_empty() || !running.iter().all(|load| load.is_finished()) {
-            let own = matches!(target, Target::Local(_)).then(|| own_memory("VmRSS")).flatten();
-            samples.push([own, target.card_bytes()?]);
-            thread::sleep(SAMPLE_INTERVAL);
-        }
-        running.into_iter().map(joined).collect::<Result<Vec<_>>>()
+    let (copies, start) = (requests.clone(), Instant::now());
+    let (results, samples) = sampled(target, || {
+        thread::scope(|scope| {
+            let running = Vec::from_iter(loads.iter().zip(copies).map(|(load, requests)| {
+                scope.spawn(move || Ok((prove_all(target, load, requests)?, start.elapsed())))
+            }));
+            running.into_iter().map(joined).collect::<Result<Vec<_>>>()
+        })
     })?;
 
     for (index, ((outcomes, ended), requests)) in results.iter().zip(&requests).enumerate() {
         requests
             .iter()
             .zip(outcomes)
-            .try_for_each(|(request, outcome)| judge(bars, request, outcome))?;
+            .try_for_each(|(request, outcome)| judge(bars, request, &outcome.proof))?;
         report_load(&mut report, loads, index, outcomes, *ended);
     }
     for (column, label) in ["RAM over the run", "VRAM over the run"].into_iter().enumerate() {
@@ -61,11 +58,7 @@ pub(crate) fn run(target: &Target, bars: &Bars, options: &Stress) -> Result<Repo
             report.byte_series(label, peaks);
         }
     }
-    Ok(footing(report, target))
-}
-
-pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().map_err(|_| anyhow!("a thread of the bench panicked"))?
+    Ok(footing(report, target, &samples))
 }
 
 /// Each load's requests. None are the same, or a daemon would prove them once.

@@ -1,8 +1,10 @@
-//! Where a benchmark's proofs are made: in this process, or by a daemon.
+//! Where a benchmark's proofs are made: in this process, by a daemon, or by the stock prover.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use cuzk_filecoin::fixtures::stock_prove;
+use cuzk_filecoin::internal::{PartitionTimes, key_path};
 use cuzk_filecoin::{CircuitId, Config, Request, Service};
 use cuzk_rpc::Address;
 use cuzk_rpc::proto::ProveRequest;
@@ -10,10 +12,12 @@ use cuzk_rpc::proto::await_proof_response::Status;
 
 use crate::remote::Remote;
 use crate::report::device_name;
+use crate::switches::Setup;
 
 pub(crate) enum Target {
     Local(Box<Service>),
     Daemon(Box<Remote>),
+    Stock(Box<Config>),
 }
 
 pub(crate) struct Outcome {
@@ -23,20 +27,27 @@ pub(crate) struct Outcome {
     /// How long the proof had the device.
     pub(crate) compute: Duration,
     pub(crate) stages: Vec<(&'static str, Duration)>,
+    /// Known in this process only.
+    pub(crate) partitions: Vec<PartitionTimes>,
 }
 
 impl Target {
-    pub(crate) fn open(config: Config, address: Option<&Address>) -> Result<Self> {
+    pub(crate) fn open(setup: Setup, address: Option<&Address>) -> Result<Self> {
         Ok(match address {
             Some(address) => Self::Daemon(Box::new(Remote::connect(address)?)),
-            None => Self::Local(Box::new(Service::start(config)?)),
+            None if setup.is_stock => Self::Stock(Box::new(setup.config)),
+            None => Self::Local(Box::new(Service::start(setup.config)?)),
         })
+    }
+
+    pub(crate) fn service(&self) -> Option<&Service> {
+        if let Self::Local(service) = self { Some(service) } else { None }
     }
 
     /// A daemon answers a request that it has proved before from memory, so there each run has new ones.
     pub(crate) fn first_seed(&self, chosen: Option<u64>) -> u64 {
         chosen.unwrap_or(match self {
-            Self::Local(_) => 0,
+            Self::Local(_) | Self::Stock(_) => 0,
             Self::Daemon(_) => {
                 SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
             }
@@ -54,6 +65,7 @@ impl Target {
             Self::Daemon(remote) => Vec::from_iter(remote.status()?.gpus.into_iter().map(|card| {
                 (card.name, card.vram_total_bytes.saturating_sub(card.vram_free_bytes))
             })),
+            Self::Stock(_) => Vec::new(),
         })
     }
 
@@ -72,6 +84,7 @@ impl Target {
         Ok(match self {
             Self::Local(_) => names.unwrap_or_else(|| device_name(None)),
             Self::Daemon(_) => format!("daemon on {}", names.as_deref().unwrap_or("the CPU")),
+            Self::Stock(_) => format!("bellperson on the {}", device_name(None)),
         })
     }
 
@@ -81,14 +94,28 @@ impl Target {
             Self::Daemon(remote) => {
                 circuits.iter().try_for_each(|&one| remote.preload(one).map(drop))
             }
+            // The stock prover would take many times as long to make a development key.
+            Self::Stock(config) => circuits.iter().try_for_each(|&circuit| {
+                let is_missing = config.development_seed.is_some()
+                    && !key_path(&config.params_dir, circuit)?.exists();
+                if is_missing {
+                    Service::start(Config::clone(config))?.preload(&[circuit])?;
+                }
+                Ok(())
+            }),
         }
     }
 
     pub(crate) fn prove(&self, request: Request) -> Result<Outcome> {
-        let start = Instant::now();
+        let (start, mut partitions) = (Instant::now(), Vec::new());
         let (proof, compute, stages) = match self {
+            Self::Stock(_) => {
+                self.preload(&[request.circuit()?])?;
+                (stock_prove(&request)?, Duration::ZERO, Vec::new())
+            }
             Self::Local(service) => {
                 let proved = service.prove(request)?;
+                partitions = proved.partitions;
                 (proved.proof, proved.times.device.compute(), proved.times.stages().into())
             }
             Self::Daemon(remote) => {
@@ -107,6 +134,6 @@ impl Target {
                 (result.proof, Duration::from_millis(result.gpu_compute_ms), stages.into())
             }
         };
-        Ok(Outcome { proof, latency: start.elapsed(), compute, stages })
+        Ok(Outcome { proof, latency: start.elapsed(), compute, stages, partitions })
     }
 }

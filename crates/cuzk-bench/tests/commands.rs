@@ -6,19 +6,22 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-fn run(dir: &Path, line: &str) -> Output {
+fn run_on(device: &str, dir: &Path, line: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-bench"));
-    command
-        .current_dir(dir)
-        .args(["--state-dir", "state", "--device", "cpu"])
-        .args(line.split(' '));
-    command.output().unwrap()
+    command.current_dir(dir).args(["--device", device]).args(line.split(' ')).output().unwrap()
+}
+
+fn run(dir: &Path, line: &str) -> Output {
+    run_on("cpu", dir, &format!("--state-dir state {line}"))
+}
+
+fn json_of(output: Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 fn report(dir: &Path, line: &str) -> Value {
-    let output = run(dir, &format!("{line} --json"));
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    json_of(run(dir, &format!("{line} --json")))
 }
 
 fn assert_fails(dir: &Path, line: &str, cause: &str) {
@@ -117,4 +120,66 @@ fn stress_reports_each_load() {
     assert!(stress["wpost_2k_2_latency_seconds"]["p99"].as_f64().unwrap() > 0.0);
     assert!(stress["ram_over_the_run_bytes"][0].as_u64().unwrap() > 1 << 20);
     assert_fails(dir.path(), "stress --load wpost-2k,rate=3", "`rate` is not one of");
+}
+
+#[test]
+fn ab_tells_arms_apart_and_takes_bellperson_as_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let line = "ab -t wpost --dev-keys --unsealed -c 1 --rounds 2 --a overlap=off vectors=growing --b prover=bellperson";
+    let ab = report(dir.path(), &format!("{line} --sweep route=assignment"));
+    let [a, stock, slow] = [0, 1, 2].map(|index| &ab["arms"][index]);
+    assert_eq!([&a["name"], &slow["name"]], ["A overlap=off vectors=growing", "route=assignment"]);
+    assert!(stock["device"].as_str().unwrap().starts_with("bellperson") && a["ratio"].is_null());
+    let bounds = ["low", "mean", "high"].map(|bound| slow["ratio"][bound].as_f64().unwrap());
+    assert!(bounds.is_sorted() && slow["peak_ram_bytes"].as_u64().unwrap() > 1 << 20);
+    assert_eq!([&ab["cuzk_proofs"], &ab["stock_verifier"]], ["identical", "accepted"]);
+
+    assert_fails(dir.path(), "ab --a memroy=pooled", "`memroy` is not one of prover, overlap");
+    assert_fails(dir.path(), "ab --sweep memory=pooled,pinned", "pooled, pageable, registered");
+    assert_fails(dir.path(), "ab -t wpost --unsealed --params none", "arm `A` failed");
+}
+
+/// Three Snaps at a time, so that batches form.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn gpu_every_switch_gives_the_same_proofs() {
+    let (dir, state) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_TARGET_TMPDIR"), "/state"));
+    let sweeps = [
+        "overlap=off dispatch=proof partitions_in_flight=1 route=assignment vectors=growing uploads=inside",
+        "memory=pageable,registered gpu_workers_per_device=1 msm_sync=each witness_msms=plain buckets=affine,xyzz",
+        "max_batch_size=1,3 max_batch_wait_ms=100 keys=pinned,file vram_limit=2GiB total_budget=8GiB",
+        "b_g2=cpu --b b_g2=cpu gpu_threads=2 throttle=on memory=pageable free=inline",
+    ];
+    std::thread::scope(|scope| {
+        for sweep in sweeps {
+            let line = format!(
+                "--state-dir {state} ab -t snap --dev-keys --unsealed -c 3 --rounds 2 --json --sweep {sweep}"
+            );
+            let dir = dir.path();
+            scope.spawn(move || {
+                assert_eq!(json_of(run_on("0", dir, &line))["cuzk_proofs"], "identical", "{sweep}")
+            });
+        }
+    });
+}
+
+#[test]
+fn a_timeline_has_a_row_for_each_partition_in_both_forms() {
+    let dir = tempfile::tempdir().unwrap();
+    let batch = report(
+        dir.path(),
+        "batch -t wpost --dev-keys --unsealed -c 1 --timeline run --set memory=pageable",
+    );
+    assert!(batch["partitions"][0]["h_msm_seconds"].as_f64().unwrap() > 0.0);
+    let [trace, page] =
+        ["run.json", "run.html"].map(|name| fs::read_to_string(dir.path().join(name)).unwrap());
+    let trace: Value = serde_json::from_str(&trace).unwrap();
+    let proofs =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "prove");
+    assert_eq!(proofs.filter(|event| event["dur"].as_u64().unwrap() > 0).count(), 2);
+    assert!(
+        page.contains("wpost-2k job 2, partition 0") && page.matches("<title>prove: ").count() == 2
+    );
+    assert_fails(dir.path(), "micro ntt --timeline run", "--timeline is for");
 }

@@ -6,13 +6,15 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use cuzk_filecoin::internal::{check_key_file, key_path};
+use cuzk_filecoin::internal::{RESERVED_BYTES, check_key_file, key_path};
 use cuzk_filecoin::{Budget, CircuitId, Config, Kind};
 use cuzk_gpu::Backend;
 use cuzk_gpu::internal::{driver_version, nvrtc_version};
 
 /// About what a 32 or 64 GiB proof needs beside its key, on the card and on the host.
 const LARGE_WORKING_BYTES: (u64, u64) = (16 << 30, 8 << 30);
+/// The least of a card with which it can prove, by streaming its key.
+const LARGE_LEAST_BYTES: u64 = (9 << 30) + RESERVED_BYTES - (192 << 20);
 /// A key above this size is for such proofs.
 const LARGE_KEY: u64 = 30 << 30;
 
@@ -59,7 +61,7 @@ impl Doctor<'_> {
         }
     }
 
-    /// Returns the memory of the largest card that works.
+    /// Returns the most memory that may be used of a card that works.
     fn devices(&mut self) -> Option<u64> {
         let backends = self.config.devices.backends().unwrap_or_else(|error| {
             self.fail(
@@ -104,7 +106,7 @@ impl Doctor<'_> {
             card.name, card.arch, card.uuid
         );
         say("ok", &format!("card {}", card.ordinal), text);
-        Some(total.as_u64())
+        Some(total.as_u64().min(self.config.vram_limit.unwrap_or(u64::MAX)))
     }
 
     /// Checks the keys that are there, and those that have to be.
@@ -127,10 +129,10 @@ impl Doctor<'_> {
             };
             match (check_key_file(&path, self.config), largest_card) {
                 (Err(error), _) => self.fail(topic, error, fetch),
-                (_, Some(room)) if bytes + on_card > room => self.fail(
+                (_, Some(room)) if bytes > LARGE_KEY && LARGE_LEAST_BYTES > room => self.fail(
                     topic,
-                    needs(bytes + on_card, "on a card", room),
-                    "Prove this kind on a larger card.",
+                    needs(LARGE_LEAST_BYTES, "on a card", room),
+                    "Raise gpus.vram_limit, or prove this kind on a larger card.",
                 ),
                 _ if on_host > budget => self.fail(
                     topic,
@@ -143,6 +145,14 @@ impl Doctor<'_> {
                 _ => {
                     say("ok", topic, format!("the key is Filecoin's, and has {}", ByteSize(bytes)))
                 }
+            }
+            if largest_card.is_some_and(|room| bytes + on_card > room) {
+                let source = if bytes + on_host + on_host < budget {
+                    "pinned memory"
+                } else {
+                    "its file, which is slower"
+                };
+                say("note", topic, format!("the key fits no card, and streams from {source}"));
             }
         }
         if checked == 0 {

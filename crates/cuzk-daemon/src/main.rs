@@ -4,12 +4,13 @@ mod config;
 mod doctor;
 mod logging;
 
+use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use cuzk_filecoin::cli::ProverFlags;
+use cuzk_filecoin::cli::{ProverFlags, Shell, completions};
 use cuzk_filecoin::{Config, Service};
 use cuzk_rpc::{Address, FleetConfig, Server, ServerConfig};
 use tokio::signal::unix::{SignalKind, signal};
@@ -55,6 +56,11 @@ enum Command {
     Doctor,
     /// Proves partitions for the fleet that --nats names
     Worker,
+    /// Prints a script that completes the commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
     /// Compiles the kernels into the state directory; it needs NVRTC but no card
     Kernels {
         /// The card's architecture, such as sm_90
@@ -96,6 +102,9 @@ fn run(cli: Cli) -> Result<()> {
 
     match cli.command {
         Some(Command::Doctor) => doctor::run(&config, &server.preload),
+        Some(Command::Completions { shell }) => {
+            Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
+        }
         Some(Command::Kernels { arch }) => {
             println!("{}", cuzk_gpu::compile_kernels(&arch, &config.kernel_dir())?.display());
             Ok(())

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+pub use clap_complete::Shell;
+
 use crate::{Config, Devices, Route};
 
 /// Each overrides a field of [`Config`].
@@ -35,4 +37,12 @@ impl ProverFlags {
         config.route = self.route.unwrap_or(config.route);
         config
     }
+}
+
+/// The script that completes a program's commands and flags in `shell`.
+pub fn completions<Cli: clap::CommandFactory>(shell: Shell) -> String {
+    let (mut command, mut script) = (Cli::command(), Vec::new());
+    let name = command.get_name().to_owned();
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    String::from_utf8_lossy(&script).into()
 }

@@ -1,18 +1,11 @@
 //! Filecoin's proofs on the cuzk engine: PoRep, SnapDeals, WindowPoSt and WinningPoSt.
 //!
-//! A [`Service`] takes a [`Request`] as Curio sends it, checks it, proves its partitions and verifies
-//! each of them:
+//! A [`Service`] stands in for `seal_commit_phase2`:
 //!
-//! ```no_run
-//! use cuzk_filecoin::{Config, Kind, Request, Service};
+#![doc = concat!("```no_run\n", include_str!("../examples/commit.rs"), "```")]
 //!
-//! let service = Service::start(Config::default())?;
-//! let mut request = Request::new(Kind::PoRep, 8); // StackedDrg32GiBV1_1
-//! (request.miner_id, request.sector_number) = (1000, 1);
-//! request.vanilla_proof = std::fs::read("c1.json")?;
-//! assert_eq!(service.prove(request)?.proof.len(), 1920);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! For any kind, [`Service::prove`] takes a [`Request`] as Curio sends it. Every request is checked, and every
+//! partition verified.
 
 mod aggregate;
 mod circuit;
@@ -43,7 +36,9 @@ pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status,
 #[doc(hidden)]
 pub mod internal {
     pub use crate::keys::{check_key_file, compiled_circuit, key_path, write_development_keys};
-    pub use crate::service::{Fleet, Front, Order, Proving};
+    pub use crate::service::{
+        Fleet, Front, Order, PartitionTimes, Proving, RESERVED_BYTES, Tuning,
+    };
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;
 }

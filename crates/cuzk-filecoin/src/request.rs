@@ -35,6 +35,8 @@ pub struct Request {
     pub comm_r_new: Vec<u8>,
     /// Snap: the commitment to the new data.
     pub comm_d_new: Vec<u8>,
+    /// In place of `miner_id`, since the Filecoin crates take any 32 bytes.
+    pub(crate) prover_id: Option<[u8; 32]>,
 }
 
 impl Request {
@@ -55,6 +57,7 @@ impl Request {
             comm_r_old: Vec::new(),
             comm_r_new: Vec::new(),
             comm_d_new: Vec::new(),
+            prover_id: None,
         }
     }
 
@@ -83,7 +86,7 @@ impl Request {
             *byte = (rest & 0x7f) as u8 | if rest > 0x7f { 0x80 } else { 0 };
             rest >>= 7;
         }
-        id
+        self.prover_id.unwrap_or(id)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The gRPC protocol that Curio speaks to its prover: the messages, a server and a client. Behind
 //! the server stands a service, or a fleet of workers.
+//!
+#![doc = concat!("```no_run\n", include_str!("../examples/serve.rs"), "```")]
 
 mod address;
 mod client;

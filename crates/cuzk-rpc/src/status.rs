@@ -39,7 +39,7 @@ fn tier(key: &Key) -> Tier {
 
 /// On the CPU a key is host memory.
 pub(crate) fn key_bytes(key: &Key) -> u64 {
-    if key.sizes.copy > 0 { key.sizes.copy } else { key.sizes.host }
+    if key.sizes.copy > 0 { key.sizes.copy } else { key.sizes.host.max(key.sizes.device) }
 }
 
 /// What a key takes on all devices and on the host.

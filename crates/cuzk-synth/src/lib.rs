@@ -4,28 +4,7 @@
 //! buffers that the caller supplies. [`CompiledCircuit`] records the constraint matrices once, and
 //! after that each proof needs only a [`Witness`]:
 //!
-//! ```
-//! use bellperson::{Circuit, ConstraintSystem, SynthesisError, gadgets::num::AllocatedNum};
-//! use blstrs::Scalar;
-//! use cuzk_synth::{CompiledCircuit, Witness};
-//!
-//! struct Square(Option<Scalar>);
-//!
-//! impl Circuit<Scalar> for Square {
-//!     fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-//!         let root = || self.0.ok_or(SynthesisError::AssignmentMissing);
-//!         let root = AllocatedNum::alloc(cs.namespace(|| "root"), root)?;
-//!         root.square(cs.namespace(|| "square"))?.inputize(cs.namespace(|| "input"))
-//!     }
-//! }
-//!
-//! let compiled = CompiledCircuit::record(Square(None))?;
-//! let mut witness = Witness::new();
-//! witness.generate(Square(Some(Scalar::from(7))))?;
-//! compiled.check(&witness)?;
-//! assert_eq!(witness.inputs()[1], Scalar::from(49));
-//! # Ok::<(), cuzk_synth::Error>(())
-//! ```
+#![doc = concat!("```\n", include_str!("../examples/rows.rs"), "```")]
 
 mod assignment;
 mod bits;

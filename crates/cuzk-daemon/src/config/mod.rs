@@ -73,11 +73,14 @@ table!(Gpus {
     gpu_workers_per_device: NonZeroUsize,
     hang_timeout: Text<Duration>,
     memory_wait: Text<Duration>,
+    vram_limit: Text<SizeOrAuto>,
 } unneeded { gpu_threads });
 table!(Scheduler {
     sort_by_type: bool,
     max_jobs: NonZeroUsize,
-} unneeded { max_batch_size, max_batch_wait_ms });
+    max_batch_size: usize,
+    max_batch_wait_ms: u64,
+});
 table!(Synthesis { threads: u16, route: Text<Route> } unneeded { partition_workers });
 table!(Pipeline {} unneeded {
     enabled,
@@ -157,15 +160,8 @@ impl ConfigFile {
 
     /// The keys that are set and have no effect.
     pub(crate) fn unneeded_keys(&self) -> Vec<String> {
-        let Self { memory, gpus, scheduler, synthesis, pipeline, .. } = self;
-        [
-            memory.unneeded(),
-            gpus.unneeded(),
-            scheduler.unneeded(),
-            synthesis.unneeded(),
-            pipeline.unneeded(),
-        ]
-        .concat()
+        let Self { memory, gpus, synthesis, pipeline, .. } = self;
+        [memory.unneeded(), gpus.unneeded(), synthesis.unneeded(), pipeline.unneeded()].concat()
     }
 
     pub(crate) fn logging(&self) -> (Option<Level>, Format) {
@@ -186,6 +182,12 @@ impl ConfigFile {
         set(&mut config.workers_per_device, gpus.gpu_workers_per_device);
         set(&mut config.hang_timeout, inner(&gpus.hang_timeout));
         set(&mut config.scheduler.memory_wait, inner(&gpus.memory_wait));
+        config.vram_limit = inner(&gpus.vram_limit).and_then(|limit| limit.0);
+        config.max_batch_size = scheduler.max_batch_size.and_then(NonZeroUsize::new);
+        set(
+            &mut config.scheduler.max_batch_wait,
+            scheduler.max_batch_wait_ms.map(std::time::Duration::from_millis),
+        );
         set(&mut config.scheduler.group_by_key, scheduler.sort_by_type);
         set(&mut config.scheduler.max_jobs, scheduler.max_jobs);
         set(&mut config.threads, synthesis.threads);

@@ -50,19 +50,26 @@ fn each_key_of_curios_daemon_keeps_its_meaning_or_is_reported_as_unneeded() {
         (service.scheduler.eviction_min_idle.as_secs(), service.scheduler.group_by_key),
         (120, false)
     );
+    assert_eq!(
+        (service.max_batch_size, service.scheduler.max_batch_wait.as_secs()),
+        (NonZeroUsize::new(1), 10)
+    );
     assert_eq!(file.logging().1, Format::Json);
     let unneeded = file.unneeded_keys();
     assert_eq!(
-        (unneeded.len(), &*unneeded[2], &*unneeded[11]),
-        (12, "gpus.gpu_threads", "pipeline.max_gpu_queue_depth")
+        (unneeded.len(), &*unneeded[2], &*unneeded[9]),
+        (10, "gpus.gpu_threads", "pipeline.max_gpu_queue_depth")
     );
 }
 
 #[test]
 fn sizes_have_their_values() {
     for (size, bytes) in [("1TiB", 1 << 40), ("200G", 200_000_000_000), ("1.5 GiB", 3 << 29)] {
-        let file = ConfigFile::parse(&format!("memory.total_budget = '{size}'")).unwrap();
-        assert_eq!(file.service().memory_budget, Some(bytes));
+        let file = ConfigFile::parse(&format!(
+            "memory.total_budget = '{size}'\ngpus.vram_limit = '{size}'"
+        ))
+        .unwrap();
+        assert_eq!([file.service().memory_budget, file.service().vram_limit], [Some(bytes); 2]);
     }
 }
 

@@ -64,6 +64,20 @@ fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free()
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
+fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
+    // The first 1536 MiB are set aside.
+    let (request, home) = (small(1), Home::new("gpus.vram_limit = '1537MiB'"));
+    start(&home, &[]).assert_fails(request, "1048576");
+
+    // The limit would do, but others have taken all except the working memory and 10 MB of it for the rest.
+    let (fixture, home) = (keyed("wpost-2k", "cpu"), Home::new("gpus.vram_limit = '2GiB'"));
+    let daemon = start(&home, &[("FREE_BYTES", "100000000")]);
+    daemon.assert_proves(fixture, 192);
+    daemon.await_log("the key streams from pinned memory");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
 fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     let [fixture, _] = ["wpost-2k", "wpost-8m"].map(|circuit| keyed(circuit, "cpu"));
     let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']");

@@ -46,12 +46,17 @@ impl Budget {
         (self.bytes / 32).min(256 << 20)
     }
 
+    /// What is left for all other keys and partitions.
+    pub(super) fn for_work(&self) -> u64 {
+        self.bytes - self.for_requests() - 2 * self.for_express()
+    }
+
     /// Divides the budget among the scheduler's three.
     pub(super) fn apply(&self, mut scheduler: cuzk_core::Config) -> cuzk_core::Config {
         tracing::info!(bytes = self.bytes, "the memory budget is set by {}", self.source);
         (scheduler.request_budget, scheduler.express_budget) =
             (self.for_requests(), self.for_express());
-        scheduler.budget = self.bytes - self.for_requests() - 2 * self.for_express();
+        scheduler.budget = self.for_work();
         scheduler
     }
 }

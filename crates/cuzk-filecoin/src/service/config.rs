@@ -1,9 +1,10 @@
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cuzk_gpu::{Backend, Options, Progress, Prover};
+use cuzk_gpu::{Backend, Blinding, Options, Progress, Prover};
 
 use crate::circuit::parse_name;
 use crate::{Devices, Error};
@@ -59,6 +60,12 @@ pub struct Config {
     pub workers_per_device: usize,
     /// How long a partition may be on a card before the card counts as hung; two minutes by default.
     pub hang_timeout: Duration,
+    /// The most bytes that the service takes of each card, with CUDA's own. By default it is what is free.
+    /// What a card has no room for of a key streams from the host.
+    pub vram_limit: Option<u64>,
+    /// The most PoRep or Snap partitions that share a pass over their key, up to 16. By default it depends on
+    /// whether the key streams. A PoSt is never batched.
+    pub max_batch_size: Option<NonZeroUsize>,
     /// The scheduler's settings. Its budgets and `synthesis_threads` are set from the fields above.
     pub scheduler: cuzk_core::Config,
     /// Hears how far slow steps have got.
@@ -66,6 +73,25 @@ pub struct Config {
     /// For benchmarks: a missing key is made from this seed, and its files are written to `params_dir`.
     #[doc(hidden)]
     pub development_seed: Option<u64>,
+    /// For benchmarks.
+    #[doc(hidden)]
+    pub tuning: Tuning,
+}
+
+/// Every technique that is a switch for benchmarks and not a setting. None changes a proof, each is read in
+/// one place, and each default is the measured winner.
+#[derive(Clone, Debug, Default)]
+pub struct Tuning {
+    /// The scheduler's.
+    pub scheduler: cuzk_core::Tuning,
+    /// The prover's.
+    pub prover: cuzk_gpu::internal::Tuning,
+    /// Whether a native witness grows on the heap, and does not start in a buffer of its final size.
+    pub growing_vectors: bool,
+    /// Whether a key that streams comes from its file even if the budget has room for it.
+    pub keys_from_file: bool,
+    /// Blinding factors for every partition, so that proofs can be compared. They then hide nothing.
+    pub blinding: Option<Blinding>,
 }
 
 impl Default for Config {
@@ -84,9 +110,12 @@ impl Default for Config {
             threads: 0,
             workers_per_device: 2,
             hang_timeout: Duration::from_secs(120),
+            vram_limit: None,
+            max_batch_size: None,
             scheduler: cuzk_core::Config::default(),
             progress: Progress::default(),
             development_seed: None,
+            tuning: Tuning::default(),
         }
     }
 }
@@ -111,6 +140,8 @@ impl Config {
         options.backend = backend;
         options.cache_dir = Some(self.kernel_dir());
         options.progress = self.progress.clone();
+        options.vram_limit = self.vram_limit.map(|bytes| bytes as usize);
+        options.tuning = self.tuning.prover.clone();
         Ok(Prover::open(options)?)
     }
 }

@@ -9,17 +9,19 @@ use std::time::Duration;
 use bellperson::groth16::PreparedVerifyingKey;
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault};
+use cuzk_gpu::internal::{CardStep, Footprint, LARGEST_BATCH, Source};
 use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
 use parking_lot::Mutex;
 
 use super::intake::ProvedPartition;
 use super::job::{Input, ProofJob, Work};
-use super::report::Card;
+use super::report::{Card, PartitionTimes};
+use super::sizing::{FOR_EXPRESS, RESERVED_BYTES};
 use super::store::Store;
 use crate::{CircuitId, Error, Kind};
 
-/// Of a card's memory, this is left for CUDA's context and for WinningPoSt's key and working memory.
-const RESERVED_BYTES: u64 = 3 << 29;
+/// The partitions in a batch, unless it is configured: with a key that is on the card, and with one that streams.
+const BATCH_SIZES: [usize; 2] = [1, 10];
 /// How often a card is asked for its free memory.
 const POLL: Duration = Duration::from_millis(200);
 
@@ -38,6 +40,7 @@ struct Loaded {
     key: Key,
     circuit: LoadedCircuit,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
+    batch_size: usize,
 }
 
 impl ProverDevice {
@@ -63,10 +66,77 @@ impl ProverDevice {
         Some(Card { info: self.prover.card()?.clone(), free_bytes })
     }
 
+    pub(super) fn recent_steps(&self) -> Vec<CardStep> {
+        self.prover.recent_steps()
+    }
+
+    /// How many partitions it works on at once.
+    pub(super) fn slots(&self) -> usize {
+        self.workers()
+            * self.loaded.lock().values().map(|loaded| loaded.batch_size).max().unwrap_or(1)
+    }
+
+    /// What a large key has to leave for WinningPoSt, beyond what that holds already.
+    fn keep_free(&self, id: CircuitId, footprint: Footprint) -> usize {
+        let loaded = self.loaded.lock();
+        let keys = loaded.iter().filter(|(other, _)| other.kind == Kind::WinningPost);
+        let held = keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>()
+            + self.express.room().map_or(0, |room| room.1);
+        if id.kind == Kind::WinningPost {
+            0
+        } else {
+            FOR_EXPRESS.saturating_sub(held).min(footprint.working)
+        }
+    }
+
     fn try_load(&self, id: CircuitId, stop: &AtomicBool) -> Result<Loaded, Error> {
-        let (key, verifier) = self.store.load(&self.prover, id, stop)?;
-        let circuit = self.prover.load_circuit(self.store.get(id)?.compiled.clone())?;
-        Ok(Loaded { key, circuit, verifier })
+        let open = self.store.get(id)?;
+        let circuit = self.prover.load_circuit(open.compiled.clone())?;
+        let keep_free = self.keep_free(id, Footprint::of(&open.compiled));
+        let (key, verifier) = self.store.load(&self.prover, id, keep_free, stop)?;
+        let (bytes, streamed) = (key.size_in_bytes(), key.streamed_bytes());
+        let batch_size = match (id.kind, self.store.config.max_batch_size) {
+            (Kind::WindowPost | Kind::WinningPost, _) => 1,
+            (_, Some(size)) => size.get().min(LARGEST_BATCH),
+            (_, None) if self.prover.card().is_none() => 1,
+            (_, None) => BATCH_SIZES[usize::from(streamed > 0)],
+        };
+        if streamed == 0 {
+            tracing::info!(circuit = %id, bytes, "the key is on the device");
+        } else {
+            let source = if open.is_pinned { "pinned memory" } else { "its file" };
+            tracing::info!(circuit = %id, bytes, streamed, batch_size, "the key streams from {source}");
+            if batch_size == 1 && matches!(id.kind, Kind::PoRep | Kind::Snap) {
+                tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");
+            }
+        }
+        Ok(Loaded { key, circuit, verifier, batch_size })
+    }
+
+    fn prove_all(
+        &self,
+        batch: &[(&ProofJob, &Work)],
+    ) -> Result<Vec<ProvedPartition>, Fault<Error>> {
+        let (terms, fixed) = (&batch[0].0.terms, &self.store.config.tuning.blinding);
+        let loaded = self.loaded.lock().get(&terms.key).cloned();
+        let loaded = loaded.ok_or_else(|| Fault::Job(Error::internal("the key is not loaded")))?;
+        let prover = if terms.express { &self.express } else { &*self.prover };
+        let blindings =
+            Vec::from_iter(batch.iter().map(|_| fixed.clone().unwrap_or_else(Blinding::random)));
+        let sources = batch.iter().map(|(_, work)| match &work.input {
+            Input::Witness(witness) => Source::Compiled(&loaded.circuit, witness),
+            Input::Assignment(assignment) => Source::Assigned(assignment),
+        });
+        let proofs = prover.prove_batch(&loaded.key, &Vec::from_iter(sources.zip(&blindings)));
+        let proofs = proofs.map_err(|error| fault(prover, error.into()))?;
+        let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
+            ProvedPartition::new(
+                proof,
+                loaded.verifier.clone(),
+                PartitionTimes { device, ..work.times },
+            )
+        });
+        Ok(proved.collect())
     }
 }
 
@@ -77,7 +147,10 @@ impl Device<ProofJob> for ProverDevice {
 
     fn room(&self) -> u64 {
         let card = self.prover.card();
-        card.map_or(u64::MAX, |card| (card.total_bytes as u64).saturating_sub(RESERVED_BYTES))
+        let limit = self.store.config.vram_limit.unwrap_or(u64::MAX);
+        card.map_or(u64::MAX, |card| {
+            limit.min(card.total_bytes as u64).saturating_sub(RESERVED_BYTES)
+        })
     }
 
     fn patience(&self) -> Option<Duration> {
@@ -86,7 +159,6 @@ impl Device<ProofJob> for ProverDevice {
 
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
         let loaded = self.try_load(circuit, stop).map_err(|error| fault(&self.prover, error))?;
-        tracing::info!(%circuit, bytes = loaded.key.size_in_bytes(), "the key is on the device");
         self.loaded.lock().insert(circuit, Arc::new(loaded));
         Ok(())
     }
@@ -103,18 +175,18 @@ impl Device<ProofJob> for ProverDevice {
     }
 
     fn prove(&self, job: &ProofJob, work: &Work) -> Result<ProvedPartition, Fault<Error>> {
-        let loaded = self.loaded.lock().get(&job.terms.key).cloned();
-        let loaded = loaded.ok_or_else(|| Fault::Job(Error::internal("the key is not loaded")))?;
-        let Loaded { key, circuit, verifier } = &*loaded;
-        let prover = if job.terms.express { &self.express } else { &*self.prover };
-        let (proof, timings) = match &work.input {
-            Input::Witness(witness) => {
-                prover.prove_compiled(key, circuit, witness, &Blinding::random())
-            }
-            Input::Assignment(assignment) => prover.prove(key, assignment, &Blinding::random()),
-        }
-        .map_err(|error| fault(prover, error.into()))?;
-        Ok(ProvedPartition { proof, timings, verifier: verifier.clone() })
+        Ok(self.prove_all(&[(job, work)])?.remove(0))
+    }
+
+    fn batch_size(&self, circuit: CircuitId) -> usize {
+        self.loaded.lock().get(&circuit).map_or(1, |loaded| loaded.batch_size)
+    }
+
+    fn prove_batch(&self, batch: &[(&ProofJob, &Work)]) -> Option<Vec<ProvedPartition>> {
+        let report = |fault: &Fault<Error>| {
+            tracing::warn!(?fault, "a batch failed, so its partitions go singly")
+        };
+        self.prove_all(batch).inspect_err(report).ok()
     }
 }
 

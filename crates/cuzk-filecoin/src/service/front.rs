@@ -13,6 +13,7 @@ use cuzk_gpu::Timings;
 use parking_lot::Mutex;
 
 use super::intake::{self, Checked, ProvedPartition};
+use super::report::PartitionTimes;
 use super::threads::Threads;
 use super::{Proving, verifier_bytes};
 use crate::keys::{KeyFiles, check_key_file};
@@ -172,15 +173,16 @@ impl Device<FrontJob> for Shared {
         let verifier = self.verifiers.lock().get(&job.terms.key).cloned();
         let verifier =
             verifier.ok_or_else(|| Fault::Job(Error::internal("the key is not open")))?;
-        let (bytes, timings) = order.prove(&job.is_over)?;
+        let (bytes, device) = order.prove(&job.is_over)?;
         let unreadable = |error| {
             Fault::Device(Error::Engine(format!("a worker's answer is not a proof: {error}")))
         };
-        Ok(ProvedPartition {
-            proof: Proof::read(&bytes[..]).map_err(unreadable)?,
-            timings,
+        let proof = Proof::read(&bytes[..]).map_err(unreadable)?;
+        Ok(ProvedPartition::new(
+            proof,
             verifier,
-        })
+            PartitionTimes { device, ..PartitionTimes::default() },
+        ))
     }
 }
 

@@ -1,12 +1,14 @@
 //! What every job does with its request, wherever its partitions are proved.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof, verify_proof};
 use blstrs::Bls12;
 use cuzk_core::{Priority, Terms};
-use cuzk_gpu::Timings;
+use parking_lot::Mutex;
 
+use super::report::PartitionTimes;
 use crate::aggregate::{Aggregator, SRS_FILE};
 use crate::keys::{check_key_file, development};
 use crate::statement::Statement;
@@ -67,13 +69,24 @@ impl Checked {
 
 pub(super) struct ProvedPartition {
     pub(super) proof: Proof<Bls12>,
-    pub(super) timings: Timings,
-    pub(super) verifier: Arc<PreparedVerifyingKey<Bls12>>,
+    pub(super) times: Mutex<PartitionTimes>,
+    verifier: Arc<PreparedVerifyingKey<Bls12>>,
 }
 
 impl ProvedPartition {
+    pub(super) fn new(
+        proof: Proof<Bls12>,
+        verifier: Arc<PreparedVerifyingKey<Bls12>>,
+        times: PartitionTimes,
+    ) -> Self {
+        Self { proof, times: times.into(), verifier }
+    }
+
     pub(super) fn is_valid(&self, statement: &Statement, partition: usize) -> Result<bool, Error> {
-        verify_proof(&self.verifier, &self.proof, statement.public_inputs(partition))
-            .map_err(Error::internal)
+        let start = Instant::now();
+        let is_valid =
+            verify_proof(&self.verifier, &self.proof, statement.public_inputs(partition));
+        self.times.lock().verification = start.elapsed();
+        is_valid.map_err(Error::internal)
     }
 }

@@ -1,6 +1,7 @@
 //! A request as the engine's job.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use blstrs::Scalar;
 use cuzk_core::{Job, Plan, Terms};
@@ -11,6 +12,7 @@ use rayon::ThreadPool;
 
 use super::budget::Use;
 use super::intake::{self, Checked, ProvedPartition};
+use super::report::PartitionTimes;
 use super::store::Store;
 use super::threads::Threads;
 use crate::statement::Statement;
@@ -29,6 +31,7 @@ pub(super) struct ProofJob {
 
 pub(super) struct Work {
     pub(super) input: Input,
+    pub(super) times: PartitionTimes,
     _use: Use,
 }
 
@@ -98,10 +101,19 @@ impl Job for ProofJob {
         let ((statement, partition), ledger) = (self.partition(index)?, &self.store.ledger);
         let domain = self.store.get(self.terms.key)?.compiled.shape().domain();
         let (pooled, bytes) = self.partition_size(statement, domain);
+        let (route, start) = (self.store.config.route, Instant::now());
+        let pooled = if self.store.config.tuning.growing_vectors && route == Route::Compiled {
+            0
+        } else {
+            pooled
+        };
         // An idle buffer is taken first, or the ledger might free it.
         let (idle, in_use) = (ledger.pool.take_idle(pooled), ledger.begin_use(bytes));
         let buffer = idle.map_or_else(|| ledger.pool.take(pooled), Ok)?;
-        let input = match self.store.config.route {
+        let pinning = start.elapsed();
+        self.store.prover.throttle();
+        let start = Instant::now();
+        let input = match route {
             Route::Compiled => {
                 let mut witness = Witness::with_buffer(buffer);
                 self.threads().install(|| statement.witness(partition, &mut witness));
@@ -112,7 +124,9 @@ impl Job for ProofJob {
                 statement.stock_circuit(partition)?,
             )?),
         };
-        Ok(Work { input, _use: in_use })
+        let times =
+            PartitionTimes { pinning, witness: start.elapsed(), ..PartitionTimes::default() };
+        Ok(Work { input, times, _use: in_use })
     }
 
     fn verify(&self, index: usize, work: &Work, output: &ProvedPartition) -> Result<bool, Error> {

@@ -8,6 +8,8 @@ mod front;
 mod intake;
 mod job;
 mod report;
+mod sealing;
+mod sizing;
 mod store;
 mod threads;
 mod ticket;
@@ -15,16 +17,18 @@ mod ticket;
 use std::sync::Arc;
 
 use cuzk_core::{Device, Engine, JobId, Lane, Span};
+use cuzk_gpu::internal::CardStep;
 
 use crate::fixtures::Fixture;
 use crate::{CircuitId, Error, Request};
 pub use budget::Budget;
 pub use choice::Devices;
-pub use config::{Config, Route};
+pub use config::{Config, Route, Tuning};
 use device::ProverDevice;
 pub use front::{Fleet, Front, Order};
 use job::ProofJob;
-pub use report::{Card, Proved, Status, Times};
+pub use report::{Card, PartitionTimes, Proved, Status, Times};
+pub use sizing::RESERVED_BYTES;
 use store::Store;
 use threads::Threads;
 pub use ticket::Ticket;
@@ -43,6 +47,7 @@ impl Service {
     pub fn start(config: Config) -> Result<Self, Error> {
         let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
         let mut scheduler = budget.apply(config.scheduler.clone());
+        scheduler.tuning = config.tuning.scheduler;
         scheduler.synthesis_threads = match config.route {
             Route::Compiled => 2,
             // The stock gadgets use one thread a partition, where a native witness uses all of them.
@@ -51,7 +56,7 @@ impl Service {
 
         let provers = config.devices.backends()?.into_iter().map(|one| config.open_backend(one));
         let provers = provers.map(|prover| prover.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
-        let store = Arc::new(Store::new(config, &budget, provers[0].clone()));
+        let store = Arc::new(Store::new(config, &budget, &provers));
         let devices = provers.into_iter().map(|one| ProverDevice::new(one, store.clone()));
         let devices = devices.map(|device| device.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
         let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device<ProofJob>>);
@@ -139,12 +144,14 @@ impl Service {
         let mut engine = self.engine.status();
         // The scheduler is told that WinningPoSt's key takes nothing, since its memory is set aside.
         for key in &mut engine.keys {
-            key.sizes = self.store.get(key.key).map_or(key.sizes, |open| open.sizes);
+            let Ok(open) = self.store.get(key.key) else { continue };
+            (key.sizes, key.on_host) =
+                (open.sizes, key.on_host || (key.devices.is_empty() && open.is_on_host()));
         }
         Status {
             engine,
             cards: self.devices.iter().filter_map(|device| device.card()).collect(),
-            workers: self.devices.len() * self.store.config.workers_per_device,
+            workers: self.devices.iter().map(|device| device.slots()).sum(),
             pool_bytes: self.store.ledger.pool.allocated_bytes() as u64,
             budget: self.budget.clone(),
         }
@@ -153,6 +160,12 @@ impl Service {
     /// The last thousand steps or so, in the order in which they began.
     pub fn timeline(&self) -> Vec<Span<CircuitId>> {
         self.engine.timeline()
+    }
+
+    /// What each device has done lately, by its card's own clock.
+    #[doc(hidden)]
+    pub fn card_steps(&self) -> Vec<Vec<CardStep>> {
+        self.devices.iter().map(|device| device.recent_steps()).collect()
     }
 }
 

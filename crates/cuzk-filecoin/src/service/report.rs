@@ -14,6 +14,40 @@ pub struct Proved {
     pub proof: Vec<u8>,
     /// Where the time went.
     pub times: Times,
+    /// The same for each partition.
+    #[doc(hidden)]
+    pub partitions: Vec<PartitionTimes>,
+}
+
+/// The stages of one partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PartitionTimes {
+    pub(super) pinning: Duration,
+    pub(super) witness: Duration,
+    pub(super) device: Timings,
+    pub(super) verification: Duration,
+}
+
+impl PartitionTimes {
+    /// Each stage with its name, for reports.
+    pub fn stages(&self) -> [(&'static str, Duration); 14] {
+        [
+            ("pinning", self.pinning),
+            ("witness", self.witness),
+            ("upload", self.device.upload),
+            ("lock wait", self.device.lock_wait),
+            ("key stream", self.device.key_stream),
+            ("MSM preparation", self.device.msm_preparation),
+            ("bit sums", self.device.bit_sums),
+            ("tail MSMs", self.device.tail_msms),
+            ("B-G2", self.device.b_g2),
+            ("matrices", self.device.matrices),
+            ("quotient", self.device.quotient),
+            ("H MSM", self.device.h_msm),
+            ("assembly", self.device.assembly),
+            ("verification", self.verification),
+        ]
+    }
 }
 
 /// The stages of a request. Those that partitions go through are summed over the partitions, which

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Ledger, Use};
 use super::job::ProofJob;
-use super::verifier_bytes;
+use super::sizing::{Sizes, Sizing};
 use crate::keys::{CircuitCache, KeyFiles, check_key_file, development};
 use crate::{CircuitId, Config, Error, Kind};
 
@@ -24,7 +24,8 @@ pub(super) struct Store {
     pub(super) config: Config,
     pub(super) ledger: Ledger,
     /// The first device's. What it pins, every card can use.
-    prover: Arc<Prover>,
+    pub(super) prover: Arc<Prover>,
+    sizing: Sizing,
     for_express_key: u64,
     open: Mutex<BTreeMap<CircuitId, Arc<OpenKey>>>,
 }
@@ -32,12 +33,19 @@ pub(super) struct Store {
 pub(super) struct OpenKey {
     pub(super) compiled: Arc<CompiledCircuit>,
     pub(super) sizes: KeySizes,
+    pub(super) is_pinned: bool,
     files: KeyFiles,
     /// From the first load on.
     loaded: OnceLock<(VerifyingKey<Bls12>, Arc<PreparedVerifyingKey<Bls12>>, Use)>,
     copy: Mutex<Option<Arc<HostCopy>>>,
-    /// With a development seed, devices load in turn, since they would write the same files.
+    /// Devices load in turn where they would pin the same file, or with a development seed write it.
     making: Mutex<()>,
+}
+
+impl OpenKey {
+    pub(super) fn is_on_host(&self) -> bool {
+        self.is_pinned && self.copy.try_lock().is_some_and(|copy| copy.is_some())
+    }
 }
 
 struct HostCopy {
@@ -47,12 +55,12 @@ struct HostCopy {
 }
 
 impl Store {
-    pub(super) fn new(config: Config, budget: &Budget, prover: Arc<Prover>) -> Self {
-        let ledger = Ledger::new(prover.pool().clone(), budget);
+    pub(super) fn new(config: Config, budget: &Budget, provers: &[Arc<Prover>]) -> Self {
         Self {
             config,
-            ledger,
-            prover,
+            ledger: Ledger::new(provers[0].pool().clone(), budget),
+            prover: provers[0].clone(),
+            sizing: Sizing::new(provers.iter().map(Arc::as_ref), budget),
             for_express_key: budget.for_express(),
             open: Mutex::default(),
         }
@@ -80,13 +88,15 @@ impl Store {
         &self,
         prover: &Prover,
         circuit: CircuitId,
+        keep_free: usize,
         stop: &AtomicBool,
     ) -> Result<(Key, Arc<PreparedVerifyingKey<Bls12>>), Error> {
         let open = self.get(circuit)?;
         let OpenKey { files, compiled, .. } = &*open;
-        let _turn = self.config.development_seed.map(|_| open.making.lock());
+        let _turn =
+            (open.is_pinned || self.config.development_seed.is_some()).then(|| open.making.lock());
         let first_use = open.loaded.get().is_none().then(|| self.ledger.begin_use(open.sizes.host));
-        let key = self.read_or_make(prover, &open, stop)?;
+        let key = self.read_or_make(prover, &open, keep_free, stop)?;
         let refuse = |problem| Error::Key { path: files.params.clone(), problem };
         if let Err(mismatch) = key.check_circuit(compiled) {
             // Either is stale, and the circuit is the one that the next request can make again.
@@ -110,17 +120,27 @@ impl Store {
         &self,
         prover: &Prover,
         open: &OpenKey,
+        keep_free: usize,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
         let (copy, path) = (open.copy.lock().clone(), &open.files.params);
+        let load =
+            |source: KeySource<'_>| Ok::<_, Error>(prover.load_key_from(source, keep_free, stop)?);
         if let Some(image) = copy.as_ref().and_then(|copy| copy.image.get()) {
-            return Ok(prover.load_key_from(KeySource::Image(image), stop)?);
+            return load(KeySource::Image(image));
         }
         let Some(seed) = self.seed_or_trust(&open.files)? else {
-            return Ok(prover.load_key_from(KeySource::File(path), stop)?);
+            if !open.is_pinned {
+                return load(KeySource::File(path));
+            }
+            let image = prover.read_key_image(path)?;
+            let key = load(KeySource::Image(&image))?;
+            *open.copy.lock() =
+                Some(Arc::new(HostCopy { image: image.into(), _use: self.ledger.begin_use(0) }));
+            return Ok(key);
         };
-        let key = prover.development_key(&open.compiled, seed)?;
-        if key.size_in_bytes() <= LARGEST_CACHED_KEY {
+        let key = prover.development_key_leaving(keep_free, &open.compiled, seed)?;
+        if key.size_in_bytes() + key.streamed_bytes() <= LARGEST_CACHED_KEY {
             development::write_params(&open.files, &key)?;
         }
         if let Some(copy) = copy {
@@ -128,36 +148,23 @@ impl Store {
         }
         Ok(key)
     }
-
-    fn sizes(&self, compiled: &CompiledCircuit) -> KeySizes {
-        let (shape, used) = (compiled.shape(), compiled.densities());
-        let in_b = used.b_inputs.count_ones() + used.b_aux.count_ones();
-        let points = shape.domain() + shape.aux + shape.inputs + used.a_aux.count_ones() + 3 * in_b;
-        let (key, matrices) = (96 * points as u64, compiled.size_in_bytes() as u64);
-
-        let mut sizes = KeySizes::default();
-        sizes.host = matrices + verifier_bytes(shape.inputs);
-        if self.on_cpu() {
-            sizes.host += key;
-        } else {
-            (sizes.device, sizes.copy) = (key + matrices, key);
-            // Three vectors, half a vector of roots and a dense witness, and a margin for small buffers.
-            sizes.working = (112 * shape.domain() + 32 * shape.aux + (1 << 30)) as u64;
-        }
-        sizes
-    }
 }
 
 impl KeyStore<ProofJob> for Store {
     /// The quick checks come first, so that a missing key does not wait for a circuit to compile.
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
         let files = KeyFiles::new(&self.config.params_dir, circuit)?;
-        self.seed_or_trust(&files)?;
+        let has_file = self.seed_or_trust(&files)?.is_none();
         let compiled = Arc::new(CircuitCache::new(&self.config.state_dir, circuit)?.get()?);
-        let mut sizes = self.sizes(&compiled);
+        let mut open = self.open.lock();
+        let taken = open.values().map(|other| other.sizes.host).sum();
+        let Sizes { mut sizes, is_pinned } =
+            self.sizing.of(&compiled, &self.config, taken, has_file);
         let (loaded, copy, making) = Default::default();
-        let open = OpenKey { compiled, sizes, files, loaded, copy, making };
-        self.open.lock().insert(circuit, Arc::new(open));
+        open.insert(
+            circuit,
+            Arc::new(OpenKey { compiled, sizes, is_pinned, files, loaded, copy, making }),
+        );
         if circuit.kind == Kind::WinningPost {
             // Its memory is set aside, on the cards and, unless the budget is tiny, on the host.
             (sizes.device, sizes.working, sizes.copy) = (0, 0, 0);

@@ -58,9 +58,11 @@ impl Ticket {
             verification: outside.verification,
             ..Times::default()
         };
-        partitions.iter().for_each(|partition| times.device += partition.timings);
         let proof = without_panics(|| self.checked.proof(&partitions))?;
+        let partitions =
+            Vec::from_iter(partitions.into_iter().map(|partition| partition.times.into_inner()));
+        partitions.iter().for_each(|partition| times.device += partition.device);
         times.total = self.submitted.elapsed();
-        Ok(Proved { proof, times })
+        Ok(Proved { proof, times, partitions })
     }
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod circuits;
+mod embedding;
 mod files;
 mod mutations;
 mod witnesses;

@@ -80,7 +80,8 @@ impl Prover for ServiceProver {
         let resident = own.engine.keys.iter().filter(|key| !key.devices.is_empty());
         Ok(Heartbeat {
             resident: resident.map(|key| key.key.to_string()).collect(),
-            slots: own.workers,
+            // Each task is a job there, and a worker holds one more than this.
+            slots: own.workers.min(self.service.config().scheduler.max_jobs.saturating_sub(1)),
             devices: devices::own(&own),
             ..Heartbeat::default()
         })

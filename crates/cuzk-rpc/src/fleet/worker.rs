@@ -278,8 +278,7 @@ impl<P: Prover> Worker<P> {
                 is_final: true,
             }
         };
-        self.store(task, Record { worker: self.name.clone(), state }).await;
-        Ok(())
+        self.store(task, Record { worker: self.name.clone(), state }).await
     }
 
     async fn attempt(&self, task: &Task, input: Vec<u8>) -> Result<State> {
@@ -297,13 +296,17 @@ impl<P: Prover> Worker<P> {
         })
     }
 
-    /// A result outlasts an outage of the server.
-    async fn store(&self, task: &Task, record: Record) {
+    /// A result outlasts an outage of the server, unless the worker is stopping.
+    async fn store(&self, task: &Task, record: Record) -> Result<()> {
         let put = async || self.broker.stores().await?.put_record(&task.name, &record).await;
         while let Err(error) = put().await {
+            if *self.wake.borrow() {
+                return Err(error);
+            }
             self.broker.trouble(&error);
             sleep(POLL).await;
         }
         self.broker.announce(ANSWERS, task.name.clone().into()).await;
+        Ok(())
     }
 }

@@ -93,6 +93,30 @@ fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
 }
 
 #[test]
+fn a_worker_that_is_told_to_stop_does_not_wait_for_nats_to_come_back() {
+    let (request, mut nats) = (small(1), nats!());
+    let (front, worker) = (nats.front(""), nats.worker());
+    front.submit(&request).unwrap();
+    worker.await_log(BEGINS);
+    nats.kill();
+    worker.terminate();
+    assert_eq!(worker.exit_code(), Some(0));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and nats-server"]
+fn gpu_two_workers_share_the_partitions_of_one_proof() {
+    let (snap, nats) = (keyed("snap-8m", "0"), nats::Nats::start(&[]).unwrap());
+    let flags = ["--device", "0", "--allow-dev-keys", "worker", "--nats", &nats.url()];
+    let (front, workers) =
+        (nats.front(""), [(); 2].map(|()| Home::new("srs.preload = ['snap-8m']").start(&flags)));
+    eventually(|| (front.metric("cuzk_fleet_workers") == 2.0).then_some(()));
+    front.assert_proves(snap, 768);
+    let begun = workers.map(|worker| worker.log().matches(BEGINS).count());
+    assert!(begun[0] + begun[1] == 4 && !begun.contains(&0), "{begun:?}");
+}
+
+#[test]
 fn a_worker_with_other_keys_cannot_return_a_bad_proof() {
     let (request, nats, mut home) = (small(1), nats!(), Home::new(""));
     home.params = home.path("other keys");

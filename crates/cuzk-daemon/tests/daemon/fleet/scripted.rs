@@ -43,6 +43,9 @@ impl Prover for Scripted {
     async fn prove(&self, share: Request, _: usize) -> Result<(Vec<u8>, Timings), Error> {
         if share.label.ends_with("fails") {
             return Err(Error::Engine("the card is on fire".into()));
+        } else if share.label.ends_with("vanishes") {
+            // The task goes back unanswered, as it does when its worker dies.
+            return Err(Error::Unavailable("no device".into()));
         } else if share.label.ends_with("garbage") {
             return Ok((vec![1; 192], Timings::default()));
         }
@@ -86,12 +89,14 @@ fn priorities_and_cancels_reach_the_workers() {
 
 #[test]
 fn a_partition_that_keeps_failing_ends_its_job_with_the_cause() {
-    let (requests, nats) = ([1, 2].map(small), nats!());
+    let (requests, nats) = ([1, 2, 3].map(small), nats!());
     let front = nats.front("");
     start_worker(&front, nats.url());
-    for (mut request, (label, cause)) in
-        requests.into_iter().zip([("fails", "the card is on fire"), ("garbage", "is not a proof")])
-    {
+    for (mut request, (label, cause)) in requests.into_iter().zip([
+        ("fails", "the card is on fire"),
+        ("garbage", "is not a proof"),
+        ("vanishes", "4 workers began it and never answered"),
+    ]) {
         request.label = label.into();
         front.assert_fails(request, cause);
     }

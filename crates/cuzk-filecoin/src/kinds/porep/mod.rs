@@ -112,7 +112,7 @@ impl PoRep {
         require!(
             replica_id == output.replica_id.0,
             "the replica was not sealed by miner {} as sector {sector} with this ticket, comm_d and proof type",
-            request.miner_id
+            request.prover_id.map_or(request.miner_id.to_string(), hex::encode)
         );
         Ok(Self {
             size,

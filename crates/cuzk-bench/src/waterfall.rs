@@ -1,0 +1,75 @@
+//! A timeline as one HTML page that needs no script and no other file.
+
+use crate::report::show;
+use crate::timeline::Row;
+
+const COLOURS: [(&str, &str); 16] = [
+    ("check", "#9aa5b1"),
+    ("open", "#c9b99a"),
+    ("fetch", "#a68a64"),
+    ("load", "#7f5539"),
+    ("synthesize", "#2a9d8f"),
+    ("prove", "#c5d5ea"),
+    ("verify", "#111111"),
+    ("upload", "#8ac926"),
+    ("key stream", "#d62828"),
+    ("MSM preparation", "#ffd166"),
+    ("bit sums", "#f4a261"),
+    ("tail MSMs", "#e76f51"),
+    ("B-G2", "#b5179e"),
+    ("matrices", "#06d6a0"),
+    ("quotient", "#4cc9f0"),
+    ("H MSM", "#1d4e89"),
+];
+/// In pixels.
+const LABELS: f64 = 190.0;
+const PLOT: f64 = 880.0;
+const ROW: usize = 14;
+const TOP: usize = 66;
+
+pub(crate) fn page(rows: &[Row]) -> String {
+    let bars = || rows.iter().flat_map(|row| &row.bars);
+    let end = bars().map(|bar| bar.start + bar.length).fold(1e-3, f64::max);
+    let (x, height) = (|time: f64| LABELS + PLOT * time / end, TOP + ROW * rows.len() + 4);
+    let mut svg = String::new();
+
+    let used = COLOURS.iter().filter(|(stage, _)| bars().any(|bar| bar.stage == *stage));
+    for (index, (stage, colour)) in used.enumerate() {
+        let (left, top) = (LABELS as usize + index % 8 * 112, 6 + index / 8 * 16);
+        svg += &format!(r#"<rect x="{left}" y="{top}" width="10" height="10" fill="{colour}"/>"#);
+        svg += &format!("<text x=\"{}\" y=\"{}\">{stage}</text>\n", left + 14, top + 9);
+    }
+    let decade = 10f64.powf((end / 12.0).log10().floor());
+    let step = [2.0, 5.0]
+        .map(|times| times * decade)
+        .into_iter()
+        .find(|step| end / step <= 12.0)
+        .unwrap_or(10.0 * decade);
+    for time in (0..=(end / step) as usize).map(|tick| tick as f64 * step) {
+        let (left, label) = (x(time), (time * 1e4).round() / 1e4);
+        svg += &format!(r##"<path d="M{left:.1} {}V{height}" stroke="#ddd"/>"##, TOP - 6);
+        svg += &format!(
+            "<text x=\"{left:.1}\" y=\"{}\" text-anchor=\"middle\">{label} s</text>\n",
+            TOP - 10
+        );
+    }
+    for (index, row) in rows.iter().enumerate() {
+        let top = TOP + ROW * index;
+        svg += &format!("<text x=\"4\" y=\"{}\">{}</text>\n", top + 10, row.name);
+        for bar in &row.bars {
+            let colour = COLOURS
+                .iter()
+                .find(|(stage, _)| *stage == bar.stage)
+                .map_or("grey", |known| known.1);
+            let (left, width) = (x(bar.start), (PLOT * bar.length / end).max(0.2));
+            svg += &format!(
+                r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="12" fill="{colour}">"#
+            );
+            svg += &format!("<title>{}: {}</title></rect>\n", bar.stage, show(bar.length));
+        }
+    }
+    format!(
+        "<!doctype html>\n<meta charset=\"utf-8\">\n<title>cuzk timeline</title>\n\
+         <svg viewBox=\"0 0 1100 {height}\" font-family=\"sans-serif\" font-size=\"11\">\n{svg}</svg>\n"
+    )
+}
