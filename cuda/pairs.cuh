@@ -26,7 +26,10 @@ struct Terms {
         prefetch(x + place(entry));
         prefetch(reinterpret_cast<const char*>(y + place(entry) + 1) - 1);
     }
-    INLINE Terms skip(u32 count) const { return entries ? Terms{x, y, entries + count} : Terms{x + count, y + count}; }
+    // Every member is spelled out: in a conditional, NVRTC 13.0 leaves an omitted one undefined.
+    INLINE Terms skip(u32 count) const {
+        return entries ? Terms{x, y, entries + count} : Terms{x + count, y + count, nullptr};
+    }
 };
 
 // The run of the line through two points: a chord's, or a tangent's 2y. It is zero if there is no slope to
@@ -74,14 +77,12 @@ INLINE void halve(const Terms<F>& in, const Terms<F>& out, u32 pairs) {
         next = pair(i - CURVE_BLOCK);
         F run = run_between(a.x, b.x, [&] { return a.y + b.y; });
         if (run.is_zero()) {
-            a = a.is_infinite() ? b : b.is_infinite() ? a : Affine<F>{};
+            a = a.is_infinite() ? b : b.is_infinite() ? a : Affine<F>{F::zero(), F::zero()};
         } else {
             F rise = (b.x - a.x).is_zero() ? tangent_rise(a.x) : b.y - a.y;
             F slope = rise * (reciprocal * before);
-#ifndef NOPF
             in.expect(next.first), in.expect(next.second);
             if (i >= CURVE_BLOCK) prefetch(out.x + i - CURVE_BLOCK);
-#endif
             reciprocal = reciprocal * run;
             F x = slope.square() - a.x - b.x;
             a = {x, slope * (a.x - x) - a.y};
@@ -98,7 +99,7 @@ struct Pairs {
     const u32* total;  // of `in`, which is padded to a multiple of 2^levels
     u32 levels;
     u32 tile;  // the terms of `in` that a block takes at a time, a multiple of 2^levels
-    u32 stagger;
+    u32 processors;
 };
 
 template <class F>
@@ -106,15 +107,16 @@ INLINE void add_pairs(const Pairs<F>& p) {
     u32 total = (*p.total + (1u << p.levels) - 1) >> p.levels, share = total / gridDim.x + 1;
     u32 at = blockIdx.x * share, stop = min(at + share, total), most = p.tile >> p.levels;
     F* scratch = p.scratch + u64(blockIdx.x) * (3 * p.tile / 2);
-    // The first tiles differ in size, so that some blocks multiply while others wait for memory.
-    u32 size = p.stagger ? (most * (1 + blockIdx.x / p.stagger % 4) + 3) / 4 : most;
+    // The blocks on a multiprocessor start with tiles of different sizes, so that some multiply while others
+    // wait for memory.
+    u32 size = (most * (1 + blockIdx.x / p.processors % 4) + 3) / 4;
     for (; at < stop; at += size, size = most) {
         Terms<F> in = p.in.skip(at << p.levels);
 #pragma unroll 1
         for (u32 level = 1; level <= p.levels; level++) {
             u32 pairs = min(size, stop - at) << (p.levels - level);
             F* planes = scratch + (level & 1 ? 0 : p.tile);
-            Terms<F> out = level == p.levels ? p.out.skip(at) : Terms<F>{planes, planes + pairs};
+            Terms<F> out = level == p.levels ? p.out.skip(at) : Terms<F>{planes, planes + pairs, nullptr};
             halve(in, out, pairs);
             in = out;
             __syncthreads();

@@ -1,6 +1,7 @@
 //! The door: a request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use blstrs::Scalar;
 use cuzk_synth::{CompiledCircuit, Witness};
@@ -30,9 +31,22 @@ impl Statement {
 
     /// The same for `only` one partition, if that is given. The others may then be empty.
     pub fn of(request: &Request, only: Option<usize>) -> Result<Self, Error> {
+        Self::sampled(request, only, usize::MAX)
+    }
+
+    /// The same, but it may stop after `blocks` good blocks of each partition. [`Self::checked_witness`] then
+    /// finds any other fault, in the run of the generators that a proof needs anyway.
+    pub(crate) fn sampled(
+        request: &Request,
+        only: Option<usize>,
+        blocks: usize,
+    ) -> Result<Self, Error> {
         without_panics(|| {
             let mut statement = Self::parse(request, only)?;
-            (statement.elements, statement.aux) = statement.check()?;
+            (statement.elements, statement.aux) = match statement.check(blocks) {
+                Err(_) if blocks < statement.kind.distinct_blocks() => statement.check(usize::MAX),
+                outcome => outcome,
+            }?;
             Ok(statement)
         })
     }
@@ -52,9 +66,9 @@ impl Statement {
         Ok(Self { circuit, kind, present, public_inputs, elements: 0, aux: 0 })
     }
 
-    /// Runs every generator into scratch memory, and counts the field elements and the aux variables in a
-    /// partition's witness.
-    fn check(&self) -> Result<(usize, usize), Error> {
+    /// Runs the generators of up to `blocks` blocks of each partition into scratch memory, and counts the field
+    /// elements and the aux variables in a partition's witness.
+    fn check(&self, blocks: usize) -> Result<(usize, usize), Error> {
         let prefixes: Vec<_> = self
             .present
             .clone()
@@ -69,7 +83,7 @@ impl Statement {
             .collect();
         let prefix = prefixes.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(0);
 
-        let distinct = self.kind.distinct_blocks();
+        let distinct = self.kind.distinct_blocks().min(blocks);
         let blocks: Vec<Result<_, (String, Fault)>> = (self.present.start * distinct
             ..self.present.end * distinct)
             .into_par_iter()
@@ -149,12 +163,30 @@ impl Statement {
 
     /// Replaces the content of `witness` by a partition's native witness.
     pub fn witness(&self, partition: usize, witness: &mut Witness) {
-        witness.clear();
         // The generators have already run on this input without a fault.
-        self.kind.prefix(partition, witness).ok();
+        self.generate(partition, witness);
+    }
+
+    /// The same for a statement that was only sampled.
+    pub(crate) fn checked_witness(
+        &self,
+        partition: usize,
+        witness: &mut Witness,
+    ) -> Result<(), Error> {
+        if !self.generate(partition, witness) {
+            self.check(usize::MAX)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the witness is sound.
+    fn generate(&self, partition: usize, witness: &mut Witness) -> bool {
+        witness.clear();
+        let is_sound = AtomicBool::new(self.kind.prefix(partition, witness).is_ok());
         witness.push_blocks(self.kind.blocks(), |block, part| {
-            drop(self.kind.block(partition, block, part))
+            is_sound.fetch_and(self.kind.block(partition, block, part).is_ok(), Ordering::Relaxed);
         });
+        is_sound.into_inner() && witness.inputs()[1..] == self.public_inputs[partition]
     }
 
     /// A partition as the Filecoin crates would prove it.

@@ -57,8 +57,7 @@ fn the_daemon_exits_when_its_only_card_is_poisoned_and_the_next_one_proves_the_j
 fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
     let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
     let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
-    daemon
-        .assert_fails(request, "out of GPU memory: 3145632 bytes are needed and 1000000 are free");
+    daemon.assert_fails(request, "out of GPU memory: 92642304 bytes are needed and 5548 are free");
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
 }
 
@@ -69,7 +68,7 @@ fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
     let (request, home) = (small(1), Home::new("gpus.vram_limit = '1537MiB'"));
     start(&home, &[]).assert_fails(request, "1048576");
 
-    // The limit would do, but others have taken all except the working memory and 10 MB of it for the rest.
+    // The limit would do, but other programs leave no room for the points.
     let (fixture, home) = (keyed("wpost-2k", "cpu"), Home::new("gpus.vram_limit = '2GiB'"));
     let daemon = start(&home, &[("FREE_BYTES", "100000000")]);
     daemon.assert_proves(fixture, 192);
@@ -84,7 +83,7 @@ fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     home.params = home.path("params");
     std::os::unix::fs::symlink(params_dir(), &home.params).unwrap();
     // What is set aside, the working memory's margin, and room for the larger key only.
-    let daemon = start(&home, &[("BYTES", &((5u64 << 29) + (50 << 20)).to_string())]);
+    let daemon = start(&home, &[("BYTES", &((3u64 << 29) + (72 << 20) + (50 << 20)).to_string())]);
     let tiers = || Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier()));
     daemon.await_log("ready");
     assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);

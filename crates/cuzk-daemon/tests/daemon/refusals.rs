@@ -130,3 +130,22 @@ fn doctor_and_version_work_without_a_card_and_doctor_says_what_to_fix() {
         "{text}"
     );
 }
+
+/// Once the key has been loaded, the witness is the check.
+#[test]
+fn a_window_post_names_the_same_bad_sectors_before_and_after_its_key_has_loaded() {
+    let (good, daemon) = (crate::keys::small(1), Daemon::with(""));
+    for _ in 0..2 {
+        for (spoilt, names) in
+            [(&[1][..], "request: sector 3: "), (&[0, 1], "request: sector 2, sector 3: ")]
+        {
+            let mut bad = good.clone();
+            // comm_r follows the sector's number.
+            spoilt.iter().for_each(|&sector| bad.vanilla_proofs[sector][8] ^= 1);
+            daemon.assert_fails(bad, names);
+        }
+        daemon.prove(&good);
+    }
+    assert_eq!(daemon.metric("cuzk_device_partitions_total{device=\"cpu\"}"), 1.0);
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"cpu\"}"), 0.0);
+}

@@ -21,7 +21,7 @@ use super::store::Store;
 use crate::{CircuitId, Error, Kind};
 
 /// The partitions in a batch, unless it is configured: with a key that is on the card, and with one that streams.
-const BATCH_SIZES: [usize; 2] = [1, 10];
+const BATCH_SIZES: [usize; 2] = [5, 10];
 /// How often a card is asked for its free memory.
 const POLL: Duration = Duration::from_millis(200);
 

@@ -16,7 +16,7 @@ use super::report::PartitionTimes;
 use super::store::Store;
 use super::threads::Threads;
 use crate::statement::Statement;
-use crate::{CircuitId, Error, Request, Route};
+use crate::{CircuitId, Error, Kind, Request, Route};
 
 pub(super) struct ProofJob {
     pub(super) terms: Terms<CircuitId>,
@@ -87,7 +87,15 @@ impl Job for ProofJob {
 
     fn check(&self) -> Result<Plan, Error> {
         let Some(request) = self.request.lock().take() else { return Ok(Plan::new(0, 0)) };
-        let check = || self.checked.set(Statement::of(&request, self.only)?, &self.store.config);
+        // A WindowPoSt's check takes as long as its one witness. Where no key would be read for nothing, the
+        // witness is the check.
+        let samples = request.kind == Kind::WindowPost
+            && self.store.config.route == Route::Compiled
+            && self.store.get(self.terms.key).is_ok_and(|open| open.has_been_loaded());
+        let blocks = if samples { 1 } else { usize::MAX };
+        let check = || {
+            self.checked.set(Statement::sampled(&request, self.only, blocks)?, &self.store.config)
+        };
         let statement = self.threads().install(check)?;
         let partitions = if self.only.is_some() { 1 } else { statement.partitions() };
         // The circuit may not be compiled yet. Each of Filecoin's has about a row for each variable.
@@ -116,7 +124,7 @@ impl Job for ProofJob {
         let input = match route {
             Route::Compiled => {
                 let mut witness = Witness::with_buffer(buffer);
-                self.threads().install(|| statement.witness(partition, &mut witness));
+                self.threads().install(|| statement.checked_witness(partition, &mut witness))?;
                 Input::Witness(witness)
             }
             Route::Assignment => Input::Assignment(Assignment::in_buffer(

@@ -43,6 +43,10 @@ pub(super) struct OpenKey {
 }
 
 impl OpenKey {
+    pub(super) fn has_been_loaded(&self) -> bool {
+        self.loaded.get().is_some()
+    }
+
     pub(super) fn is_on_host(&self) -> bool {
         self.is_pinned && self.copy.try_lock().is_some_and(|copy| copy.is_some())
     }

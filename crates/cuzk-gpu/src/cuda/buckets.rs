@@ -17,7 +17,7 @@ const SMALLEST_SHARE: usize = 16;
 /// And about this at most, so that the last blocks of a launch do not run alone for long.
 const LARGEST_SHARE: usize = 256;
 /// The entries that a thread halves at a time. Fewer would not pay for its inversions.
-const TILE_SHARE: Range<usize> = 256..512;
+const TILE_SHARE: usize = 512;
 /// With slower memory than this, in bytes for each cycle of a multiprocessor, affine additions would wait
 /// for it longer than XYZZ ones take. An H100 has 12, and GeForce cards 3 to 7.
 const FAST_MEMORY: usize = 10;
@@ -38,7 +38,7 @@ struct PairArguments {
     total: Address,
     levels: u32,
     tile: u32,
-    stagger: u32,
+    processors: u32,
 }
 
 #[repr(C)]
@@ -65,13 +65,11 @@ pub(super) fn halvings<G: Curve>(
     entries: usize,
     buckets: usize,
 ) -> Result<u32, Error> {
-    let worthwhile = (entries / buckets).max(1).ilog2().saturating_sub(3).min(4);
+    let worthwhile = (entries / buckets).max(1).ilog2().saturating_sub(2).min(4);
     let threads = context.resident_threads(&kernel::<G>("add_pairs"), CURVE_BLOCK)?;
     Ok(match context.tuning.affine_buckets {
         Some(true) => worthwhile.max(2),
-        None if entries >= threads * TILE_SHARE.start
-            && context.bytes_per_cycle()? >= FAST_MEMORY =>
-        {
+        None if entries >= threads * TILE_SHARE && context.bytes_per_cycle()? >= FAST_MEMORY => {
             worthwhile
         }
         Some(false) | None => 0,
@@ -110,7 +108,7 @@ impl<'a, G: Curve> Buckets<'a, G> {
         let whole_waves = terms.div_ceil(LARGEST_SHARE).next_multiple_of(resident("accumulate")?);
         let threads = whole_waves.min(terms / SMALLEST_SHARE).max(1);
         let blocks = resident("add_pairs")? / CURVE_BLOCK;
-        let tile = ((terms / blocks + 1) << levels).min(TILE_SHARE.end * CURVE_BLOCK);
+        let tile = ((terms / blocks + 1) << levels).min(TILE_SHARE * CURVE_BLOCK);
         Ok(Self {
             sums: arena.take(buckets),
             heads: arena.take(threads),
@@ -151,7 +149,7 @@ impl<'a, G: Curve> Buckets<'a, G> {
                 total: ends.skip(ends.len() - 1).address(),
                 levels,
                 tile: halving.tile as u32,
-                stagger: stream.context().processors()? as u32,
+                processors: stream.context().processors()? as u32,
             };
             let grid = Grid::covering(halving.blocks * CURVE_BLOCK, CURVE_BLOCK);
             pause()?;
