@@ -21,11 +21,6 @@ struct Terms {
         if (entry & NEGATIVE) point.y = -point.y;
         return point;
     }
-    INLINE void expect(u32 entry) const {
-        if (entry == NONE) return;
-        prefetch(x + place(entry));
-        prefetch(reinterpret_cast<const char*>(y + place(entry) + 1) - 1);
-    }
     // Every member is spelled out: in a conditional, NVRTC 13.0 leaves an omitted one undefined.
     INLINE Terms skip(u32 count) const {
         return entries ? Terms{x, y, entries + count} : Terms{x + count, y + count, nullptr};
@@ -81,8 +76,6 @@ INLINE void halve(const Terms<F>& in, const Terms<F>& out, u32 pairs) {
         } else {
             F rise = (b.x - a.x).is_zero() ? tangent_rise(a.x) : b.y - a.y;
             F slope = rise * (reciprocal * before);
-            in.expect(next.first), in.expect(next.second);
-            if (i >= CURVE_BLOCK) prefetch(out.x + i - CURVE_BLOCK);
             reciprocal = reciprocal * run;
             F x = slope.square() - a.x - b.x;
             a = {x, slope * (a.x - x) - a.y};

@@ -17,13 +17,6 @@ constexpr u32 NEGATIVE = 1u << 31;
 
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// Starts to bring a line into the L2 cache.
-INLINE void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-#endif
-}
-
 // One chain of additions or subtractions, each taking the carry of the one before.
 // The card has a single carry flag per thread, so chains must not be interleaved.
 #ifdef __CUDA_ARCH__

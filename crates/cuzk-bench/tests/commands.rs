@@ -151,6 +151,12 @@ fn gpu_every_switch_gives_the_same_proofs() {
         "max_batch_size=1,3 max_batch_wait_ms=100 keys=pinned,file vram_limit=2GiB total_budget=8GiB",
         "b_g2=cpu --b b_g2=cpu gpu_threads=2 throttle=on memory=pageable free=inline",
     ];
+    // This makes the key, which processes that run at once would each try to write.
+    json_of(run_on(
+        "0",
+        dir.path(),
+        &format!("--state-dir {state} demo -t snap --unsealed --json"),
+    ));
     std::thread::scope(|scope| {
         for sweep in sweeps {
             let line = format!(

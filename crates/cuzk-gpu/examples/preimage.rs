@@ -1,5 +1,5 @@
 //! Proves a SHA-256 preimage with bellperson and with cuzk, and times both. The argument is its length in
-//! bytes: 10000 makes about 2^22 constraints.
+//! bytes: 9900 makes about 2^22 constraints.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }),
     ];
     let verifier = groth16::prepare_verifying_key(&parameters.vk);
-    for (name, prove) in provers.iter().cycle().take(2 * provers.len()) {
+    for (name, prove) in provers {
         let (start, proof) = (Instant::now(), prove()?);
         println!("{name:16}{:.2?}", start.elapsed());
         assert!(groth16::verify_proof(&verifier, &proof, &inputs)?);
