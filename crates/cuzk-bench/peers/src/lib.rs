@@ -6,7 +6,8 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use blstrs::Scalar;
 use clap::{Args, Parser};
 use cuzk_filecoin::cli::ProverFlags;
 use cuzk_filecoin::fixtures::Fixture;
@@ -31,6 +32,20 @@ struct Cli<Own: Args> {
 pub fn arguments<Own: Args>() -> (Own, Config, usize) {
     let cli = Cli::<Own>::parse();
     (cli.own, cli.prover.apply(Config::default()), cli.runs.get())
+}
+
+unsafe extern "C" {
+    fn cudaHostRegister(start: *mut Scalar, bytes: usize, flags: u32) -> i32;
+}
+
+/// Zeros that stay pinned until the process ends. cuzk's pool pins in pieces, and the driver refuses a peer's
+/// copy that spans two.
+pub fn pinned(len: usize) -> Result<&'static mut [Scalar]> {
+    let values = vec![Scalar::from(0); len].leak();
+    // SAFETY: the memory is never freed.
+    let status = unsafe { cudaHostRegister(values.as_mut_ptr(), size_of_val(values), 0) };
+    ensure!(status == 0, "cannot pin memory: CUDA error {status}");
+    Ok(values)
 }
 
 /// A checked request for `circuit`, the same every time.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_gpu::{Prover, internal};
-use cuzk_peers::{arguments, print_row};
+use cuzk_peers::{arguments, pinned, print_row};
 // Links the host code that the calls below need.
 use sppark as _;
 
@@ -33,7 +33,7 @@ fn main() -> Result<()> {
     let (Own { log_sizes }, config, runs) = arguments();
     let prover = config.open_prover()?;
     println!("{}", prover.card().map_or("no card", |card| &card.name));
-    let mut pinned = prover.pool().take(1 << log_sizes.iter().max().unwrap_or(&0))?;
+    let pinned = pinned(1 << log_sizes.iter().max().unwrap_or(&0))?;
     for log_size in log_sizes {
         let scalars = &mut pinned[..1 << log_size];
         internal::fill_random(scalars);

@@ -7,7 +7,7 @@ use blstrs::{Bls12, Scalar};
 use cuzk_filecoin::CircuitId;
 use cuzk_filecoin::internal::{compiled_circuit, key_path};
 use cuzk_gpu::{Assignment, Blinding};
-use cuzk_peers::{arguments, print_row, statement, timed};
+use cuzk_peers::{arguments, pinned, print_row, statement, timed};
 use cuzk_synth::{Densities, Witness};
 use rayon::prelude::*;
 use supraseal_c2::SRS;
@@ -34,8 +34,12 @@ fn main() -> Result<()> {
     println!("{circuit}: {}", compiled.shape());
 
     let aux: Vec<Scalar> = assignment.witness().aux().collect();
-    let mut c = prover.pool().take(assignment.a().len())?;
-    (&mut c[..], assignment.a(), assignment.b()).into_par_iter().for_each(|(c, a, b)| *c = a * b);
+    let [a, b, c] = [(); 3].map(|()| pinned(assignment.a().len()));
+    let (a, b, c) = (a?, b?, c?);
+    a.copy_from_slice(assignment.a());
+    b.copy_from_slice(assignment.b());
+    (&mut *c, &*a, &*b).into_par_iter().for_each(|(c, a, b)| *c = a * b);
+    let (rows, inputs) = ([&*a, &*b, &*c], assignment.witness().inputs());
     let [r, s] = [3, 5].map(|small| -Scalar::from(small));
 
     let (mut theirs, mut ours, mut packed) = (Vec::new(), Vec::new(), Witness::new());
@@ -56,7 +60,7 @@ fn main() -> Result<()> {
         );
 
         let (their_proof, time) =
-            timed(|| supraseal(&assignment, &c, &aux, compiled.densities(), [r, s], &srs));
+            timed(|| supraseal(rows, inputs, &aux, compiled.densities(), [r, s], &srs));
         theirs.push(time);
         ensure!(their_proof == proof, "the two proofs differ");
     }
@@ -73,17 +77,15 @@ fn pack(aux: &[Scalar], witness: &mut Witness) {
 }
 
 fn supraseal(
-    rows: &Assignment,
-    c: &[Scalar],
+    [a, b, c]: [&[Scalar]; 3],
+    inputs: &[Scalar],
     aux: &[Scalar],
     used: &Densities,
     [r, s]: [Scalar; 2],
     srs: &SRS,
 ) -> Proof<Bls12> {
-    let (inputs, mut proofs) = (
-        rows.witness().inputs(),
-        [Proof { a: Default::default(), b: Default::default(), c: Default::default() }],
-    );
+    let mut proofs =
+        [Proof { a: Default::default(), b: Default::default(), c: Default::default() }];
     let assignment = supraseal_c2::Assignment {
         a_aux_density: used.a_aux.words().as_ptr().cast(),
         a_aux_bit_len: aux.len(),
@@ -94,8 +96,8 @@ fn supraseal(
         b_aux_density: used.b_aux.words().as_ptr().cast(),
         b_aux_bit_len: aux.len(),
         b_aux_popcount: used.b_aux.count_ones(),
-        a: rows.a().as_ptr(),
-        b: rows.b().as_ptr(),
+        a: a.as_ptr(),
+        b: b.as_ptr(),
         c: c.as_ptr(),
         abc_size: c.len(),
         inp_assignment_data: inputs.as_ptr(),
