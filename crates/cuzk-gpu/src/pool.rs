@@ -12,6 +12,8 @@ use crate::tuning::{HostMemory, Tuning};
 
 /// Host buffers that are allocated once and then reused. With a card they are pinned, which makes
 /// uploads six times as fast; but pinning costs more than one upload saves, hence the pool.
+///
+/// They are pinned in pieces that end at multiples of 64 MiB, and a CUDA copy of your own must not span two.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 

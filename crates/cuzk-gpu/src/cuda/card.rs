@@ -152,7 +152,10 @@ impl Card {
         drop(work);
         MutexGuard::unlock_fair(compute);
 
-        let sums = timed(&mut all.assembly, || staged.sums(copies))?;
+        let finish = timed(&mut all.assembly, || staged.fetch(copies))?;
+        // On a small card, the other worker is waiting for this slot.
+        MutexGuard::unlock_fair(slot);
+        let sums = timed(&mut all.assembly, finish);
         laps.add_to(timings, &context.recent)?;
         for own in timings {
             own.lock_wait += all.lock_wait / sums.len() as u32;

@@ -92,11 +92,17 @@ impl<'a> Staged<'a> {
         stream.wait()
     }
 
-    /// Fetches what [`Work::run`] left, and finishes each proof's five MSMs.
-    pub(super) fn sums(&self, stream: &Stream) -> Result<Vec<Sums>, Error> {
-        let count = self.plan.sources.len();
-        let both = self.g1.totals(stream, count)?.into_iter().zip(self.g2.totals(stream, count)?);
-        Ok(both.map(|([h, l, a, b_g1], [.., b_g2])| Sums { h, l, a, b_g1, b_g2 }).collect())
+    /// Fetches what [`Work::run`] left. The function finishes each proof's five MSMs, and needs no card.
+    pub(super) fn fetch(
+        &self,
+        stream: &Stream,
+    ) -> Result<impl FnOnce() -> Vec<Sums> + use<>, Error> {
+        let (count, g1, g2) =
+            (self.plan.sources.len(), self.g1.fetch(stream)?, self.g2.fetch(stream)?);
+        Ok(move || {
+            let both = g1.totals(count).into_iter().zip(g2.totals(count));
+            both.map(|([h, l, a, b_g1], [.., b_g2])| Sums { h, l, a, b_g1, b_g2 }).collect()
+        })
     }
 }
 

@@ -53,14 +53,22 @@ impl<'a, G: Curve> Results<'a, G> {
         self.sums.first(shares.len() * SUMS_PER_MSM).skip((shares.len() - 1) * SUMS_PER_MSM)
     }
 
+    pub(super) fn fetch(&self, stream: &Stream) -> Result<Fetched<G>, Error> {
+        Ok(Fetched { sums: stream.fetch(self.sums)?, shares: self.shares.take() })
+    }
+}
+
+/// [`Results`] on the host.
+pub(super) struct Fetched<G: Curve> {
+    sums: Vec<G::Curve>,
+    shares: Vec<(Query, Share)>,
+}
+
+impl<G: Curve> Fetched<G> {
     /// For each of `count` proofs, the sum of each [`Query`].
-    pub(super) fn totals(
-        &self,
-        stream: &Stream,
-        count: usize,
-    ) -> Result<Vec<[G::Curve; 4]>, Error> {
-        let (sums, mut totals) = (stream.fetch(self.sums)?, vec![[G::Curve::identity(); 4]; count]);
-        for (&(query, share), sums) in self.shares.borrow().iter().zip(sums.chunks(SUMS_PER_MSM)) {
+    pub(super) fn totals(&self, count: usize) -> Vec<[G::Curve; 4]> {
+        let mut totals = vec![[G::Curve::identity(); 4]; count];
+        for (&(query, share), sums) in self.shares.iter().zip(self.sums.chunks(SUMS_PER_MSM)) {
             match share {
                 Share::Windows(windows, owner) => {
                     totals[owner][query as usize] += windows.combine(sums)
@@ -73,6 +81,6 @@ impl<'a, G: Curve> Results<'a, G> {
                 }
             }
         }
-        Ok(totals)
+        totals
     }
 }
