@@ -56,7 +56,7 @@ pub struct Config {
     pub safety_margin: Option<u64>,
     /// The threads that check, synthesise and verify for each lane. 0, the default, is one for each core.
     pub threads: usize,
-    /// The partitions that a device works on at once; 2 by default.
+    /// The batches that a device works on at once; 2 by default.
     pub workers_per_device: usize,
     /// How long a partition may be on a card before the card counts as hung; two minutes by default.
     pub hang_timeout: Duration,

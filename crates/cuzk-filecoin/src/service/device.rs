@@ -78,15 +78,15 @@ impl ProverDevice {
 
     /// What a large key has to leave for WinningPoSt, beyond what that holds already.
     fn keep_free(&self, id: CircuitId, footprint: Footprint) -> usize {
+        if id.kind == Kind::WinningPost {
+            return 0;
+        }
+        // This asks the driver, so it must not hold the lock that a status takes.
+        let working = self.express.room().map_or(0, |(_, working)| working);
         let loaded = self.loaded.lock();
         let keys = loaded.iter().filter(|(other, _)| other.kind == Kind::WinningPost);
-        let held = keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>()
-            + self.express.room().map_or(0, |room| room.1);
-        if id.kind == Kind::WinningPost {
-            0
-        } else {
-            FOR_EXPRESS.saturating_sub(held).min(footprint.working)
-        }
+        let held = working + keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>();
+        FOR_EXPRESS.saturating_sub(held).min(footprint.working)
     }
 
     fn try_load(&self, id: CircuitId, stop: &AtomicBool) -> Result<Loaded, Error> {
