@@ -84,12 +84,12 @@ fn run(cli: &Cli) -> Result<Report> {
 
     let on_target = |command: &dyn Fn(&Target) -> Result<Report>| {
         let target = Target::open(setup.clone(), cli.addr.as_ref())?;
-        let traced =
-            cli.timeline.as_ref().map(|path| target.service().map(|service| (service, path)));
-        let traced =
-            traced.map(|own| own.context("the stock prover has no timeline")).transpose()?;
+        let Some(path) = &cli.timeline else { return command(&target) };
+        let service = target.service().context("the stock prover has no timeline")?;
+        // An empty one first, so that a bad path does not cost a whole run.
+        timeline::write(service, path)?;
         let report = command(&target)?;
-        traced.map_or(Ok(()), |(service, path)| timeline::write(service, path)).map(|()| report)
+        timeline::write(service, path).map(|()| report)
     };
     let daemon = || Remote::connect(&cli.addr.clone().unwrap_or_default());
     match &cli.command {

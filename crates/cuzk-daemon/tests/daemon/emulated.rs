@@ -69,10 +69,14 @@ fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
     start(&home, &[]).assert_fails(request, "1048576");
 
     // The limit would do, but other programs leave no room for the points.
-    let (fixture, home) = (keyed("wpost-2k", "cpu"), Home::new("gpus.vram_limit = '2GiB'"));
-    let daemon = start(&home, &[("FREE_BYTES", "100000000")]);
-    daemon.assert_proves(fixture, 192);
-    daemon.await_log("the key streams from pinned memory");
+    let fixture = keyed("wpost-2k", "cpu");
+    for (budget, source) in [("auto", "pinned memory"), ("10MiB", "its file")] {
+        let home =
+            Home::new(&format!("gpus.vram_limit = '2GiB'\nmemory.total_budget = '{budget}'"));
+        let daemon = start(&home, &[("FREE_BYTES", "100000000")]);
+        daemon.assert_proves(fixture, 192);
+        daemon.await_log(&format!("the key streams from {source}"));
+    }
 }
 
 #[test]

@@ -30,7 +30,10 @@ pub struct PartitionTimes {
 
 impl PartitionTimes {
     /// Each stage with its name, for reports.
-    pub fn stages(&self) -> [(&'static str, Duration); 14] {
+    pub fn stages(&self) -> [(&'static str, Duration); 15] {
+        // Only a card tells the parts of the witness MSMs apart.
+        let undivided =
+            if self.device.tail_msms.is_zero() { self.device.witness_msms } else { Duration::ZERO };
         [
             ("pinning", self.pinning),
             ("witness", self.witness),
@@ -41,6 +44,7 @@ impl PartitionTimes {
             ("bit sums", self.device.bit_sums),
             ("tail MSMs", self.device.tail_msms),
             ("B-G2", self.device.b_g2),
+            ("undivided witness MSMs", undivided),
             ("matrices", self.device.matrices),
             ("quotient", self.device.quotient),
             ("H MSM", self.device.h_msm),
