@@ -143,9 +143,9 @@ impl Device<FakeJob> for FakeDevice {
         let sizes = world.loaded[self.1].iter().map(|&key| KEYS[key]);
         let (keys, working) =
             sizes.fold((0, 0), |sum, key| (sum.0 + key.device, key.working.max(sum.1)));
-        let streams = KEYS[key].least > 0
-            && world.loaded[self.1].iter().all(|&other| other == key || other == 0);
-        let streams = streams || (key == 0 && world.loaded[self.1].len() == 2);
+        let large =
+            Vec::from_iter(world.loaded[self.1].iter().filter(|&&key| KEYS[key].device > 0));
+        let streams = matches!(large[..], [&only] if (1..=self.room()).contains(&KEYS[only].least));
         world.require(streams || keys + working <= self.room(), "keys fit their device");
         world.charged.insert(key);
         world.check_budget();
