@@ -146,12 +146,17 @@ impl Prover {
         self.context()?.free_bytes().ok()
     }
 
-    /// The card's memory that a key and its proofs could use now, and how much of that is this prover's working
-    /// memory already.
+    /// The card's memory that a key and its proofs could use now.
     #[doc(hidden)]
-    pub fn room(&self) -> Option<(usize, usize)> {
+    pub fn room(&self) -> Option<usize> {
         let Device::Card(card) = &self.device else { return None };
-        Some((card.room().ok()?, card.working_bytes()))
+        card.room().ok()
+    }
+
+    /// How much of that is this prover's working memory already.
+    #[doc(hidden)]
+    pub fn working_bytes(&self) -> usize {
+        if let Device::Card(card) = &self.device { card.working_bytes() } else { 0 }
     }
 
     /// What the card has done lately, for this prover and its express one.

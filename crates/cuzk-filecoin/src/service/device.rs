@@ -81,11 +81,10 @@ impl ProverDevice {
         if id.kind == Kind::WinningPost {
             return 0;
         }
-        // This asks the driver, so it must not hold the lock that a status takes.
-        let working = self.express.room().map_or(0, |(_, working)| working);
         let loaded = self.loaded.lock();
         let keys = loaded.iter().filter(|(other, _)| other.kind == Kind::WinningPost);
-        let held = working + keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>();
+        let held = self.express.working_bytes()
+            + keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>();
         FOR_EXPRESS.saturating_sub(held).min(footprint.working)
     }
 

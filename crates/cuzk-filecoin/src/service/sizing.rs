@@ -34,7 +34,7 @@ impl Sizing {
         budget: &Budget,
     ) -> Self {
         let cards = provers.len();
-        let rooms = provers.filter_map(|prover| Some(prover.room()?.0.saturating_sub(FOR_EXPRESS)));
+        let rooms = provers.filter_map(|prover| Some(prover.room()?.saturating_sub(FOR_EXPRESS)));
         Self { room: rooms.min(), cards, budget: budget.for_work() }
     }
 
