@@ -77,11 +77,9 @@ pub(crate) fn run(setup: Setup, bars: &Bars, input: &Input, options: &Ab) -> Res
     report.field("arms", values);
     let mut own = Vec::new();
     for arm in &arms {
-        own.extend(
-            arm.runs
-                .iter()
-                .filter(|_| setup.clone().with(&arm.switches).is_ok_and(|setup| !setup.is_stock)),
-        );
+        if !setup.clone().with(&arm.switches)?.is_stock {
+            own.extend(&arm.runs);
+        }
     }
     let are_same = own.iter().all(|run| run.proofs == own[0].proofs);
     report

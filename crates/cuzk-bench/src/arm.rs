@@ -63,7 +63,7 @@ pub(crate) fn run(mut setup: Setup, options: &Batch, inputs: &Path) -> Result<Re
     let requests = (0..=options.count.get()).map(read).collect::<Result<Vec<_>>>()?;
     setup.config.tuning.blinding = Some(Blinding::new(Scalar::from(3), -Scalar::from(5)));
     let target = Target::open(setup, None)?;
-    let run = sustain(&target, &requests, options.concurrency.get())?;
+    let run = sustain(&target, &requests, options.concurrency.get(), |_| Ok(()))?;
 
     let (count, mut stages) = (run.timed.len() as f64, BTreeMap::<String, f64>::new());
     let partitions = run.timed.iter().flat_map(|outcome| &outcome.partitions);

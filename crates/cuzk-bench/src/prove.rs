@@ -65,14 +65,16 @@ impl Sustained {
     }
 }
 
-/// The first of `requests` is the cold one.
+/// The first of `requests` is the cold one. `accept` sees its outcome before the others start.
 pub(crate) fn sustain(
     target: &Target,
     requests: &[Request],
     concurrency: usize,
+    accept: impl FnOnce(&Outcome) -> Result<()>,
 ) -> Result<Sustained> {
     let (run, samples) = sampled(target, || {
         let (cold, rest) = (target.prove(requests[0].clone())?, requests[1..].to_vec());
+        accept(&cold)?;
         let (load, start) =
             (Load::closed(requests[0].circuit()?, rest.len(), concurrency), Instant::now());
         let timed = prove_all(target, &load, rest)?;
@@ -90,11 +92,13 @@ pub(crate) fn batch(
     let count = options.count.get();
     let requests =
         source::requests(target.first_seed(input.seed), bars, input, &options.file, count + 1)?;
-    bars.begin("proving");
-    let run = sustain(target, &requests, options.concurrency.get())?;
-    requests
+    bars.begin("proving from cold");
+    let run = sustain(target, &requests, options.concurrency.get(), |cold| {
+        judge(bars, &requests[0], &cold.proof).map(|()| bars.begin("proving"))
+    })?;
+    requests[1..]
         .iter()
-        .zip(run.outcomes())
+        .zip(&run.timed)
         .try_for_each(|(request, outcome)| judge(bars, request, &outcome.proof))?;
 
     let mut report = heading(target, &requests[0])?;
