@@ -13,6 +13,12 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         2
     }
 
+    /// Whether those calls compute one at a time, as on a card. A background batch is then held until the call
+    /// before it is nearly done, so that a job with a deadline does not have to wait for both.
+    fn takes_turns(&self) -> bool {
+        false
+    }
+
     /// How many more call it with express jobs.
     fn express_workers(&self) -> usize {
         1

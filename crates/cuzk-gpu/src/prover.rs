@@ -159,6 +159,12 @@ impl Prover {
         if let Device::Card(card) = &self.device { card.working_bytes() } else { 0 }
     }
 
+    /// Whether calls from two threads do nearly all of their computing one after the other.
+    #[doc(hidden)]
+    pub fn takes_turns(&self) -> bool {
+        self.context().is_some() && self.side.is_none()
+    }
+
     /// What the card has done lately, for this prover and its express one.
     #[doc(hidden)]
     pub fn recent_steps(&self) -> Vec<CardStep> {

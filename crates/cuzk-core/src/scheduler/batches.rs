@@ -40,8 +40,9 @@ impl<J: Job> Scheduler<J> {
             && batch
                 .iter()
                 .all(|flight| now - self.flights[flight].begun < self.config.max_batch_wait);
+        let may_fill = batch.len() < size && (is_growing || awaits_jobs);
         let waits =
-            first.lane() == Lane::Background && batch.len() < size && (is_growing || awaits_jobs);
+            first.lane() == Lane::Background && (may_fill || self.is_early_for(device, now));
         (!waits).then_some(batch)
     }
 
@@ -65,7 +66,7 @@ impl<J: Job> Scheduler<J> {
     fn has_free_slot(&self, device: usize, lane: Lane) -> bool {
         let is_express = lane == Lane::Express;
         let calls = self.flights.values().filter(|flight| {
-            matches!(flight.step, Step::Proving { device: on, leads: true, .. } if on == device)
+            matches!(flight.step, Step::Proving { device: on, leads: Some(_), .. } if on == device)
                 && (flight.lane == Lane::Express) == is_express
         });
         calls.count() < self.stations[device].workers[usize::from(is_express)]
@@ -87,7 +88,8 @@ impl<J: Job> Scheduler<J> {
 
     fn start_batch(&mut self, device: usize, flights: &[FlightId], now: Instant) {
         let batch = Vec::from_iter(flights.iter().filter_map(|&flight| {
-            let (part, leads) = (self.part(flight)?, flight == flights[0]);
+            let (part, leads) =
+                (self.part(flight)?, (flight == flights[0]).then_some(flights.len()));
             let work = self.flights.get_mut(&flight)?.take_work(Step::Proving {
                 device,
                 since: now,

@@ -47,6 +47,7 @@ impl<J: Job> Scheduler<J> {
             Event::Synthesized(flight, result) => self.synthesized(flight, result, took),
             Event::Proved(attempts, device) => {
                 self.stations[device].calls -= 1;
+                attempts.iter().for_each(|(flight, ..)| self.end_turn(*flight, device, now));
                 attempts.into_iter().for_each(|attempt| self.proved(attempt, now));
             }
             Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),
@@ -91,7 +92,7 @@ impl<J: Job> Scheduler<J> {
         let Some(Placement::Loading { stop, .. }) = station.keys.remove(&key) else { return };
         match result {
             Ok(batch_size) => {
-                station.keys.insert(key, Placement::Loaded { batch_size });
+                station.keys.insert(key, Placement::Loaded { batch_size, last_turn: None });
                 for entry in self.jobs.values_mut().filter(|entry| entry.key() == key) {
                     entry.times.key_wait +=
                         entry.keyless.take().map_or(Duration::ZERO, |t| now - t);

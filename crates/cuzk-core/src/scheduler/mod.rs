@@ -9,6 +9,7 @@ mod events;
 mod faults;
 mod host;
 mod memory;
+mod pace;
 mod placement;
 mod report;
 #[cfg(test)]
@@ -48,6 +49,8 @@ impl<J: Job> Scheduler<J> {
         config.synthesis_threads = config.synthesis_threads.max(1);
         let station = |device: &Arc<dyn Device<J>>| Station {
             workers: [device.workers().max(1), device.express_workers().max(1)],
+            takes_turns: device.takes_turns(),
+            last_turn_ended: None,
             room: device.room(),
             patience: device.patience(),
             service: Service::In,

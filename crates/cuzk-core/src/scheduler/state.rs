@@ -94,8 +94,8 @@ pub(super) enum Step<W> {
     Proving {
         device: usize,
         since: Instant,
-        /// Whether it is the first of its batch, which stands for the call.
-        leads: bool,
+        /// The size of its batch, if it is the first of that and so stands for the call.
+        leads: Option<usize>,
     },
     Verifying {
         device: usize,
@@ -191,6 +191,8 @@ impl KeyState {
 pub(super) struct Station<K> {
     /// For ordinary jobs, and for express ones.
     pub(super) workers: [usize; 2],
+    pub(super) takes_turns: bool,
+    pub(super) last_turn_ended: Option<Instant>,
     pub(super) room: u64,
     pub(super) patience: Option<Duration>,
     pub(super) service: Service,
@@ -217,8 +219,14 @@ pub(super) enum Service {
 
 pub(super) enum Placement {
     Loading { since: Instant, stop: Arc<AtomicBool> },
-    Loaded { batch_size: usize },
+    Loaded { batch_size: usize, last_turn: Option<Turn> },
     Unloading { since: Instant },
+}
+
+/// The time for which a call had a device to itself.
+pub(super) struct Turn {
+    pub(super) partitions: usize,
+    pub(super) length: Duration,
 }
 
 impl<K: Ord> Station<K> {
@@ -237,7 +245,7 @@ impl<K: Ord> Station<K> {
     /// That of a loaded key.
     pub(super) fn batch_size(&self, key: &K) -> Option<usize> {
         match self.keys.get(key)? {
-            Placement::Loaded { batch_size } => Some(*batch_size),
+            Placement::Loaded { batch_size, .. } => Some(*batch_size),
             Placement::Loading { .. } | Placement::Unloading { .. } => None,
         }
     }

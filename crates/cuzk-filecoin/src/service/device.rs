@@ -144,6 +144,10 @@ impl Device<ProofJob> for ProverDevice {
         self.store.config.workers_per_device
     }
 
+    fn takes_turns(&self) -> bool {
+        self.prover.takes_turns()
+    }
+
     fn room(&self) -> u64 {
         let card = self.prover.card();
         let limit = self.store.config.vram_limit.unwrap_or(u64::MAX);

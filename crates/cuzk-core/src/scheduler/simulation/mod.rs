@@ -1,5 +1,6 @@
 //! The scheduler under a random load, on one thread and a simulated clock. A seed decides everything.
 
+mod turns;
 mod world;
 
 use std::collections::BTreeMap;
@@ -38,6 +39,8 @@ struct Simulation {
     pending: BTreeMap<(Instant, u64), Pending>,
     /// The device whose proofs do not return for a quarter of an hour.
     hung: Option<usize>,
+    /// What times the proofs, if they are not to be brief.
+    card: Option<turns::Card>,
     accepted: Vec<Accepted>,
 }
 
@@ -68,6 +71,7 @@ impl Simulation {
             loaded,
             lost,
             doomed,
+            is_calm: false,
             violations,
         };
         let world = Arc::new(Mutex::new(world));
@@ -81,6 +85,7 @@ impl Simulation {
             now: Instant::now(),
             pending: BTreeMap::new(),
             hung: None,
+            card: None,
             accepted: Vec::new(),
         }
     }
@@ -92,8 +97,14 @@ impl Simulation {
 
     fn poll(&mut self) {
         for task in self.scheduler.poll(self.now) {
-            let hangs = matches!(task, Task::Prove(.., device) if Some(device) == self.hung);
-            self.delay(Pending::Task(task), Duration::from_secs(if hangs { 900 } else { 0 }));
+            let time = match (&task, &mut self.card) {
+                (Task::Prove(_, device), _) if self.hung == Some(*device) => {
+                    Duration::from_secs(900)
+                }
+                (Task::Prove(batch, _), Some(card)) => card.call(batch.len(), self.now),
+                _ => Duration::ZERO,
+            };
+            self.delay(Pending::Task(task), time);
         }
         let (memory, mut world) = (self.scheduler.memory(), self.world.lock());
         assert!(memory.requests <= world.config.request_budget);
@@ -140,6 +151,10 @@ impl Simulation {
             2 => terms.device = Some(rng.gen_range(0..ROOMS.len())),
             _ => {}
         }
+        self.offer(number, terms, plan)
+    }
+
+    fn offer(&mut self, number: usize, terms: Terms<usize>, plan: Plan) -> bool {
         if self.scheduler.admit(&terms).is_err() {
             return false;
         }

@@ -35,6 +35,8 @@ pub(super) struct World {
     pub(super) lost: BTreeSet<usize>,
     /// The device whose next proof is a fatal fault.
     pub(super) doomed: Option<usize>,
+    /// Whether nothing fails at random.
+    pub(super) is_calm: bool,
     /// A panic in a call would only fail its job.
     pub(super) violations: Vec<String>,
 }
@@ -56,6 +58,7 @@ impl World {
     /// Now and then, an error or a panic.
     fn mishap(&mut self) -> Result<(), String> {
         match self.rng.gen_range(0..400) {
+            _ if self.is_calm => Ok(()),
             0 => Err("an error".into()),
             1 => resume_unwind(Box::new("a panic")),
             _ => Ok(()),
@@ -64,6 +67,7 @@ impl World {
 
     fn device_mishap(&mut self) -> Result<(), Fault<String>> {
         match self.rng.gen_range(0..100) {
+            _ if self.is_calm => Ok(()),
             0 => Err(Fault::Device("a fault".into())),
             1 => Err(Fault::Full("no memory".into())),
             _ => self.mishap().map_err(Fault::Job),
@@ -124,6 +128,10 @@ impl Job for FakeJob {
 pub(super) struct FakeDevice(pub(super) Shared, pub(super) usize);
 
 impl Device<FakeJob> for FakeDevice {
+    fn takes_turns(&self) -> bool {
+        self.1 < 2
+    }
+
     fn room(&self) -> u64 {
         ROOMS[self.1]
     }
@@ -169,7 +177,7 @@ impl Device<FakeJob> for FakeDevice {
         }
         world.device_mishap()?;
         // The last device is flaky enough to be rested.
-        let is_corrupt = world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
+        let is_corrupt = !world.is_calm && world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
         Ok((job.number, work.partition + usize::from(is_corrupt)))
     }
 

@@ -1,0 +1,65 @@
+//! When a device whose calls take turns gets its next background batch.
+//!
+//! A batch cannot be called back. If it went as soon as a worker was free, it would wait on the device for a
+//! whole turn, and a job with a deadline would wait for both. So it goes when the turn before it is nearly over.
+
+use std::time::{Duration, Instant};
+
+use super::Scheduler;
+use super::state::{Placement, Step, Turn};
+use crate::task::FlightId;
+use crate::{Job, Lane};
+
+/// A batch goes this long before its turn is expected, or a quarter of a turn if that is more.
+const SHORTEST_LEAD: Duration = Duration::from_secs(1);
+
+/// A call to a device, with other than express jobs.
+struct Call<K> {
+    key: K,
+    partitions: usize,
+    /// When its turn began, as far as the ends of calls tell.
+    since: Instant,
+}
+
+impl<J: Job> Scheduler<J> {
+    /// The call that `flight` leads, if it is on a device whose calls take turns.
+    fn call_led_by(&self, flight: FlightId, on: usize) -> Option<Call<J::Key>> {
+        let (flight, station) = (self.flights.get(&flight)?, &self.stations[on]);
+        match flight.step {
+            Step::Proving { device, since, leads: Some(partitions) }
+                if device == on && station.takes_turns && flight.lane != Lane::Express =>
+            {
+                let since = station.last_turn_ended.map_or(since, |ended| ended.max(since));
+                Some(Call { key: flight.key, partitions, since })
+            }
+            _ => None,
+        }
+    }
+
+    /// Notes how long the call that `flight` leads has had the device, now that it has returned.
+    pub(super) fn end_turn(&mut self, flight: FlightId, device: usize, now: Instant) {
+        let Some(Call { key, partitions, since }) = self.call_led_by(flight, device) else {
+            return;
+        };
+        let station = &mut self.stations[device];
+        station.last_turn_ended = Some(now);
+        if let Some(Placement::Loaded { last_turn, .. }) = station.keys.get_mut(&key) {
+            *last_turn = Some(Turn { partitions, length: now - since });
+        }
+    }
+
+    /// Whether a device has a call that is far from its end. Every doubt counts as no, since a batch that is
+    /// late leaves the device idle.
+    pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
+        let mut calls = self.flights.keys().filter_map(|&flight| self.call_led_by(flight, device));
+        calls.any(|call| match self.stations[device].keys.get(&call.key) {
+            Some(Placement::Loaded { last_turn: Some(last), .. }) => {
+                // A larger batch shares more, and may take hardly longer.
+                let share = call.partitions.min(last.partitions) as f64 / last.partitions as f64;
+                let length = last.length.mul_f64(share);
+                now - call.since + SHORTEST_LEAD.max(length / 4) < length
+            }
+            _ => false,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! A device that computes one call at a time, under a backlog.
+
+use std::time::{Duration, Instant};
+
+use super::Simulation;
+use crate::{Plan, Priority, Terms};
+
+const PARTITION: Duration = Duration::from_secs(3);
+/// A call stages its partitions for this long, and can do so during another's turn.
+const STAGING: Duration = Duration::from_millis(500);
+/// That of key 3.
+const BATCH: u32 = 3;
+
+pub(super) struct Card {
+    busy_until: Instant,
+    idle: Duration,
+}
+
+impl Card {
+    /// How long a call that is made now takes.
+    pub(super) fn call(&mut self, partitions: usize, now: Instant) -> Duration {
+        let start = self.busy_until.max(now + STAGING);
+        self.idle += start - self.busy_until;
+        self.busy_until = start + PARTITION * partitions as u32;
+        self.busy_until - now
+    }
+}
+
+fn submit(simulation: &mut Simulation, device: usize, priority: Priority, partitions: usize) {
+    let terms = Terms { priority, device: Some(device), ..Terms::new(3) };
+    assert!(simulation.offer(0, terms, Plan::new(partitions, 1)));
+}
+
+/// One long job on `device`, a few turns after its start.
+fn under_way(device: usize) -> Simulation {
+    let mut simulation = Simulation::new(6, 1000);
+    simulation.world.lock().is_calm = true;
+    simulation.card = Some(Card { busy_until: simulation.now, idle: Duration::ZERO });
+    submit(&mut simulation, device, Priority::Normal, 1000);
+    simulation.run_for(4 * BATCH * PARTITION);
+    simulation.card.as_mut().unwrap().idle = Duration::ZERO;
+    simulation
+}
+
+/// The work that the device has been given and has not done, in turns, after each tick of the engine's clock.
+fn backlogs(simulation: &mut Simulation, time: Duration) -> Vec<f64> {
+    let tick = Duration::from_millis(50);
+    Vec::from_iter((0..time.div_duration_f64(tick) as usize).map(|_| {
+        simulation.run_for(tick);
+        (simulation.card.as_ref().unwrap().busy_until - simulation.now)
+            .div_duration_f64(BATCH * PARTITION)
+    }))
+}
+
+#[test]
+fn a_device_that_takes_turns_has_little_more_than_one_batch_and_is_never_idle() {
+    // Only the first takes turns.
+    for (device, longest) in [(0, 1.0..1.35), (2, 1.9..2.0)] {
+        let mut simulation = under_way(device);
+        let most = backlogs(&mut simulation, 100 * PARTITION).into_iter().fold(0.0, f64::max);
+        assert!(longest.contains(&most), "device {device} had {most} turns of work");
+        assert_eq!(simulation.card.unwrap().idle, Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_job_with_a_deadline_is_not_held_back() {
+    let mut simulation = under_way(0);
+    // Until the call before has returned, and the next batch is held.
+    while !(0.85..0.9).contains(&backlogs(&mut simulation, Duration::from_millis(50))[0]) {}
+    submit(&mut simulation, 0, Priority::High, 1);
+    simulation.run_for(Duration::from_secs(2));
+    assert_eq!(
+        simulation.scheduler.status().devices[0].jobs.last(),
+        Some(&simulation.accepted[1].id)
+    );
+}
