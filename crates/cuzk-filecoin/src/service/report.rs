@@ -78,13 +78,14 @@ pub struct Times {
 impl Times {
     /// Each stage with its name, for reports.
     #[doc(hidden)]
-    pub fn stages(&self) -> [(&'static str, Duration); 11] {
+    pub fn stages(&self) -> [(&'static str, Duration); 12] {
         [
             ("validation", self.validation),
             ("key", self.key_load),
             ("queue", self.queue_wait),
             ("synthesis", self.synthesis),
             ("upload", self.device.upload),
+            ("key stream", self.device.key_stream),
             ("matrices", self.device.matrices),
             ("quotient", self.device.quotient),
             ("H MSM", self.device.h_msm),

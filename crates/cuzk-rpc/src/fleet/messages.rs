@@ -67,8 +67,8 @@ pub(super) enum State {
     Proved {
         #[serde(with = "hex")]
         proof: Vec<u8>,
-        /// See [`stages`].
-        microseconds: [u64; 7],
+        /// See [`stages`]. A reader takes as many as it knows.
+        microseconds: Vec<u64>,
     },
     /// If it `is_final`, no other worker would do better.
     Failed { cause: String, is_final: bool },
@@ -78,12 +78,12 @@ impl State {
     pub(super) fn proved(proof: Vec<u8>, mut timings: Timings) -> Self {
         Self::Proved {
             proof,
-            microseconds: stages(&mut timings).map(|time| time.as_micros() as u64),
+            microseconds: stages(&mut timings).map(|time| time.as_micros() as u64).into(),
         }
     }
 }
 
-pub(super) fn timings(microseconds: [u64; 7]) -> Timings {
+pub(super) fn timings(microseconds: Vec<u64>) -> Timings {
     let mut timings = Timings::default();
     stages(&mut timings)
         .into_iter()
@@ -92,10 +92,19 @@ pub(super) fn timings(microseconds: [u64; 7]) -> Timings {
     timings
 }
 
-fn stages(timings: &mut Timings) -> [&mut Duration; 7] {
-    let Timings { upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly, .. } =
-        timings;
-    [upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly]
+fn stages(timings: &mut Timings) -> [&mut Duration; 8] {
+    let Timings {
+        upload,
+        lock_wait,
+        matrices,
+        quotient,
+        h_msm,
+        witness_msms,
+        assembly,
+        key_stream,
+        ..
+    } = timings;
+    [upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly, key_stream]
 }
 
 /// What every worker hears.
@@ -147,10 +156,11 @@ mod tests {
                 stale_revision: 9
             })
         );
-        let proved = br#"{"format":1,"worker":"w","state":"proved","proof":"0aff","microseconds":[1,2,3,4,5,6,7]}"#;
-        let state = State::proved(vec![10, 255], timings([1, 2, 3, 4, 5, 6, 7]));
+        let proved = br#"{"format":1,"worker":"w","state":"proved","proof":"0aff","microseconds":[1,2,3,4,5,6,7,8]}"#;
+        let state = State::proved(vec![10, 255], timings((1..=9).collect()));
         let record = Record { worker: "w".into(), state };
         assert_eq!((encode(&record), decode(proved)), (proved.into(), Ok(record)));
+        assert_eq!(timings((1..=7).collect()).compute(), Duration::from_micros(3 + 4 + 5 + 6));
         assert_eq!(decode(br#"{"format":1,"notice":"queued"}"#), Ok(Notice::Queued));
         assert!(decode::<Task>(br#"{"format":2}"#).unwrap_err().contains("format 2"));
     }
