@@ -6,17 +6,14 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use cuzk_filecoin::internal::{RESERVED_BYTES, check_key_file, key_path};
-use cuzk_filecoin::{Budget, CircuitId, Config, Kind};
+use cuzk_filecoin::internal::{Streaming, check_key_file, key_path};
+use cuzk_filecoin::{Budget, CircuitId, Config, Devices, Error, Service};
 use cuzk_gpu::Backend;
 use cuzk_gpu::internal::{driver_version, nvrtc_version};
 
-/// About what a 32 or 64 GiB proof needs beside its key, on the card and on the host.
-const LARGE_WORKING_BYTES: (u64, u64) = (16 << 30, 8 << 30);
-/// The least of a card with which it can prove, by streaming its key.
-const LARGE_LEAST_BYTES: u64 = (9 << 30) + RESERVED_BYTES - (192 << 20);
-/// A key above this size is for such proofs.
-const LARGE_KEY: u64 = 30 << 30;
+const FETCH: &str =
+    "Fetch Filecoin's parameters, as for Curio or Lotus, or name their directory with --params.";
+const MAKE_ROOM: &str = "Raise gpus.vram_limit, memory.total_budget or the container's limit, or prove this kind elsewhere.";
 
 struct Doctor<'a> {
     config: &'a Config,
@@ -26,14 +23,15 @@ struct Doctor<'a> {
 pub(crate) fn run(config: &Config, preload: &[CircuitId]) -> Result<()> {
     let mut doctor = Doctor { config, problems: 0 };
     doctor.state_dir();
-    let largest_card = doctor.devices();
+    let devices = doctor.devices();
     let budget = Budget::of(config);
     say(
         "ok",
         "memory",
         format!("the budget is {}, set by {}", ByteSize(budget.bytes), budget.source),
     );
-    doctor.keys(preload, largest_card, budget.bytes);
+    let service = devices.and_then(|devices| doctor.start(devices));
+    doctor.keys(preload, service.as_ref());
     ensure!(doctor.problems == 0, "{} of the checks failed", doctor.problems);
     Ok(())
 }
@@ -61,8 +59,8 @@ impl Doctor<'_> {
         }
     }
 
-    /// Returns the most memory that may be used of a card that works.
-    fn devices(&mut self) -> Option<u64> {
+    /// Returns those that work.
+    fn devices(&mut self) -> Option<Devices> {
         let backends = self.config.devices.backends().unwrap_or_else(|error| {
             self.fail(
                 "driver",
@@ -77,7 +75,7 @@ impl Doctor<'_> {
                 "cards",
                 "none is in use, so proofs run on the CPU, which is too slow for 32 GiB sectors",
             );
-            return None;
+            return Some(Devices::Cpu);
         }
         if let Ok(Some((major, minor))) = driver_version() {
             say("ok", "driver", format!("it supports CUDA {major}.{minor}"));
@@ -88,10 +86,12 @@ impl Doctor<'_> {
                 }
             }
         }
-        backends.into_iter().filter_map(|backend| self.card(backend)).max()
+        let cards = Vec::from_iter(backends.into_iter().filter_map(|backend| self.card(backend)));
+        (!cards.is_empty()).then_some(Devices::Cards(cards))
     }
 
-    fn card(&mut self, backend: Backend) -> Option<u64> {
+    /// Returns its ordinal if it works.
+    fn card(&mut self, backend: Backend) -> Option<String> {
         let advice =
             "Install the driver and NVRTC of CUDA 12 or 13, or leave the card out of gpus.devices.";
         let prover = self
@@ -106,57 +106,57 @@ impl Doctor<'_> {
             card.name, card.arch, card.uuid
         );
         say("ok", &format!("card {}", card.ordinal), text);
-        Some(total.as_u64().min(self.config.vram_limit.unwrap_or(u64::MAX)))
+        Some(card.ordinal.to_string())
     }
 
-    /// Checks the keys that are there, and those that have to be.
-    fn keys(&mut self, preload: &[CircuitId], largest_card: Option<u64>, budget: u64) {
-        let (dir, mut checked) = (&self.config.params_dir, 0);
-        let fetch = "Fetch Filecoin's parameters, as for Curio or Lotus, or name their directory with --params.";
-        for circuit in CircuitId::all() {
-            let (Ok(path), topic) = (key_path(dir, circuit), &circuit.to_string()) else {
-                continue;
-            };
-            if !path.exists() && !preload.contains(&circuit) {
-                continue;
-            }
-            checked += 1;
-            let bytes = path.metadata().map_or(0, |about| about.len());
-            let (on_card, on_host) = if bytes > LARGE_KEY { LARGE_WORKING_BYTES } else { (0, 0) };
-            let on_host = if circuit.kind == Kind::WindowPost { on_host } else { on_host / 4 };
-            let needs = |bytes, place, room| {
-                format!("it needs about {} {place}, and has {}", ByteSize(bytes), ByteSize(room))
-            };
-            match (check_key_file(&path, self.config), largest_card) {
-                (Err(error), _) => self.fail(topic, error, fetch),
-                (_, Some(room)) if bytes > LARGE_KEY && LARGE_LEAST_BYTES > room => self.fail(
-                    topic,
-                    needs(LARGE_LEAST_BYTES, "on a card", room),
-                    "Raise gpus.vram_limit, or prove this kind on a larger card.",
-                ),
-                _ if on_host > budget => self.fail(
-                    topic,
-                    needs(on_host, "on the host", budget),
-                    "Raise memory.total_budget or the container's limit.",
-                ),
-                _ if self.config.allow_dev_keys => {
-                    say("note", topic, "the key is there, and is not checked")
-                }
-                _ => {
-                    say("ok", topic, format!("the key is Filecoin's, and has {}", ByteSize(bytes)))
-                }
-            }
-            if largest_card.is_some_and(|room| bytes + on_card > room) {
-                let source = if bytes + on_host + on_host < budget {
-                    "pinned memory"
-                } else {
-                    "its file, which is slower"
+    fn start(&mut self, devices: Devices) -> Option<Service> {
+        let mut config = self.config.clone();
+        config.devices = devices;
+        let advice = "Check this user's limits on threads and memory.";
+        Service::start(config).map_err(|error| self.fail("start", error, advice)).ok()
+    }
+
+    /// Checks the keys that have to be there, in the order in which they would take memory, and then any others.
+    fn keys(&mut self, preload: &[CircuitId], service: Option<&Service>) {
+        let dir = &self.config.params_dir;
+        let is_there =
+            |&circuit: &CircuitId| key_path(dir, circuit).is_ok_and(|path| path.exists());
+        let others = CircuitId::all().filter(|circuit| !preload.contains(circuit)).filter(is_there);
+        let circuits = Vec::from_iter(preload.iter().copied().chain(others));
+        if circuits.is_empty() {
+            self.fail("keys", format!("there is no key in {}", dir.display()), FETCH);
+        }
+        for circuit in circuits {
+            if let Err(error) = self.key(circuit, service) {
+                let advice = match error {
+                    Error::Engine(_) => MAKE_ROOM,
+                    _ => FETCH,
                 };
-                say("note", topic, format!("the key fits no card, and streams from {source}"));
+                self.fail(&circuit.to_string(), error, advice);
+            }
+            // Only the preloaded keys are sure to be open beside the next.
+            if let Some(service) = service.filter(|_| !preload.contains(&circuit)) {
+                service.evict(circuit).ok();
             }
         }
-        if checked == 0 {
-            self.fail("keys", format!("there is no key in {}", dir.display()), fetch);
+    }
+
+    fn key(&self, circuit: CircuitId, service: Option<&Service>) -> Result<(), Error> {
+        let (path, topic) = (key_path(&self.config.params_dir, circuit)?, &circuit.to_string());
+        check_key_file(&path, self.config)?;
+        let streaming = service.map(|service| service.rehearse(circuit)).transpose()?.flatten();
+        if self.config.allow_dev_keys {
+            say("note", topic, "the key is there, and is not checked");
+        } else {
+            let bytes = ByteSize(path.metadata().map_or(0, |about| about.len()));
+            say("ok", topic, format!("the key is Filecoin's, and has {bytes}"));
         }
+        if let Some(source) = streaming {
+            let speed = if source == Streaming::File { ", which is slower" } else { "" };
+            let text =
+                format!("with what is free of the cards now, the key streams from {source}{speed}");
+            say("note", topic, text);
+        }
+        Ok(())
     }
 }

@@ -46,7 +46,7 @@ pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
     pub use crate::cuda::{CONTEXT_BYTES, CardStep, LARGEST_BATCH, driver_version, nvrtc_version};
     pub use crate::curve::Curve;
-    pub use crate::key::Footprint;
+    pub use crate::key::{Footprint, Forecast};
     pub use crate::points::Points;
     pub use crate::prover::Source;
     pub use crate::steps::{msm, multiples, ntt, points, quotient};

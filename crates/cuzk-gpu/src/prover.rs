@@ -26,7 +26,7 @@ pub struct Prover {
     pub(crate) progress: Progress,
     pool: Pool,
     /// If B's MSM in G2 is left to the CPU.
-    side: Option<SideMsm>,
+    pub(crate) side: Option<SideMsm>,
 }
 
 pub(crate) enum Device {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::intake::ProvedPartition;
 use super::job::{Input, ProofJob, Work};
 use super::report::{Card, PartitionTimes};
-use super::sizing::{FOR_EXPRESS, RESERVED_BYTES};
+use super::sizing::{FOR_EXPRESS, RESERVED_BYTES, Streaming};
 use super::store::Store;
 use crate::{CircuitId, Error, Kind};
 
@@ -103,7 +103,7 @@ impl ProverDevice {
         if streamed == 0 {
             tracing::info!(circuit = %id, bytes, "the key is on the device");
         } else {
-            let source = if open.is_pinned { "pinned memory" } else { "its file" };
+            let source = open.streaming.unwrap_or(Streaming::File);
             tracing::info!(circuit = %id, bytes, streamed, batch_size, "the key streams from {source}");
             if batch_size == 1 && matches!(id.kind, Kind::PoRep | Kind::Snap) {
                 tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");

@@ -12,10 +12,11 @@ use cuzk_core::{Device, Engine, Fault, Job, JobId, KeySizes, KeyStore, Plan, Spa
 use cuzk_gpu::Timings;
 use parking_lot::Mutex;
 
+use super::Proving;
 use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
+use super::sizing::verifier_bytes;
 use super::threads::Threads;
-use super::{Proving, verifier_bytes};
 use crate::keys::{KeyFiles, check_key_file};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};

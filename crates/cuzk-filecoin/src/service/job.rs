@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use blstrs::Scalar;
 use cuzk_core::{Job, Plan, Terms};
 use cuzk_gpu::Assignment;
 use cuzk_synth::Witness;
@@ -13,6 +12,7 @@ use rayon::ThreadPool;
 use super::budget::Use;
 use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
+use super::sizing::PartitionSize;
 use super::store::Store;
 use super::threads::Threads;
 use crate::statement::Statement;
@@ -24,6 +24,8 @@ pub(super) struct ProofJob {
     request: Mutex<Option<Request>>,
     /// The one partition to check and prove, if not all.
     pub(super) only: Option<usize>,
+    /// Whether it ends once its key is open and a partition is known to fit.
+    pub(super) is_rehearsal: bool,
     pub(super) checked: Checked,
     store: Arc<Store>,
     threads: Arc<Threads>,
@@ -48,7 +50,15 @@ impl ProofJob {
         threads: Arc<Threads>,
     ) -> Self {
         let (terms, request) = (intake::terms(circuit, request.as_ref()), Mutex::new(request));
-        Self { terms, request, only: None, checked: Checked::default(), store, threads }
+        Self {
+            terms,
+            request,
+            only: None,
+            is_rehearsal: false,
+            checked: Checked::default(),
+            store,
+            threads,
+        }
     }
 
     fn threads(&self) -> &ThreadPool {
@@ -60,18 +70,8 @@ impl ProofJob {
         Ok((self.checked.statement()?, self.only.unwrap_or(index)))
     }
 
-    /// The scalars that a partition takes from the pool, and all the bytes that it holds.
-    fn partition_size(&self, statement: &Statement, domain: usize) -> (usize, u64) {
-        let (aux, elements) = (statement.aux(), statement.elements());
-        let (pooled, others, bits_each) = match self.store.config.route {
-            // While a witness is generated, its blocks have their own copies of the two bit vectors.
-            Route::Compiled => (elements, 0, 4),
-            // A and B, and a growing vector's spare room. Densities and ranks take three more bits.
-            Route::Assignment => (2 * domain, 2 * elements, 5),
-        };
-        // A CPU prover has three vectors and their roots.
-        let working = if self.store.on_cpu() { 4 * domain } else { 0 };
-        (pooled, ((pooled + others + working) * size_of::<Scalar>() + aux * bits_each / 8) as u64)
+    fn partition_size(&self, statement: &Statement, domain: usize) -> PartitionSize {
+        self.store.sizing.partition(statement.aux(), statement.elements(), domain)
     }
 }
 
@@ -97,10 +97,14 @@ impl Job for ProofJob {
             self.checked.set(Statement::sampled(&request, self.only, blocks)?, &self.store.config)
         };
         let statement = self.threads().install(check)?;
-        let partitions = if self.only.is_some() { 1 } else { statement.partitions() };
+        let partitions = match self.only {
+            _ if self.is_rehearsal => 0,
+            Some(_) => 1,
+            None => statement.partitions(),
+        };
         // The circuit may not be compiled yet. Each of Filecoin's has about a row for each variable.
         let domain = statement.aux().next_power_of_two();
-        let mut plan = Plan::new(partitions, self.partition_size(statement, domain).1);
+        let mut plan = Plan::new(partitions, self.partition_size(statement, domain).bytes);
         plan.released_bytes = self.terms.request_bytes - intake::parsed_bytes(&request);
         Ok(plan)
     }
@@ -108,7 +112,7 @@ impl Job for ProofJob {
     fn synthesize(&self, index: usize) -> Result<Work, Error> {
         let ((statement, partition), ledger) = (self.partition(index)?, &self.store.ledger);
         let domain = self.store.get(self.terms.key)?.compiled.shape().domain();
-        let (pooled, bytes) = self.partition_size(statement, domain);
+        let PartitionSize { pooled, bytes } = self.partition_size(statement, domain);
         let (route, start) = (self.store.config.route, Instant::now());
         let pooled = if self.store.config.tuning.growing_vectors && route == Route::Compiled {
             0

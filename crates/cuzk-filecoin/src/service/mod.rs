@@ -28,7 +28,7 @@ use device::ProverDevice;
 pub use front::{Fleet, Front, Order};
 use job::ProofJob;
 pub use report::{Card, PartitionTimes, Proved, Status, Times};
-pub use sizing::RESERVED_BYTES;
+pub use sizing::Streaming;
 use store::Store;
 use threads::Threads;
 pub use ticket::Ticket;
@@ -106,6 +106,16 @@ impl Service {
         opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))
     }
 
+    /// Goes as far towards a proof as is possible without loading the key, and so meets any lack of memory
+    /// that a request would. Returns how the key would stream, if it would.
+    #[doc(hidden)]
+    pub fn rehearse(&self, circuit: CircuitId) -> Result<Option<Streaming>, Error> {
+        let mut job = self.job(circuit, Some(trial(circuit)?));
+        (job.only, job.is_rehearsal) = (Some(0), true);
+        self.queue(job)?.wait()?;
+        Ok(self.store.get(circuit)?.streaming)
+    }
+
     /// Ends a job, and frees its memory once the steps under way are done. Returns whether its proving
     /// had begun, or `None` if it is already over.
     pub fn cancel(&self, job: JobId) -> Option<bool> {
@@ -123,8 +133,7 @@ impl Service {
 
     /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
     fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
-        let fixture = Fixture { sealed: false, sectors: Some(1), ..Fixture::new(circuit, 0) };
-        let request = Request { label: "preload".into(), ..fixture.request()? };
+        let request = trial(circuit)?;
         let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
             let mut job = self.job(circuit, Some(request.clone()));
             (job.only, job.terms.device) = (Some(0), Some(device));
@@ -169,9 +178,10 @@ impl Service {
     }
 }
 
-/// bellperson's verifier keeps 256 multiples of each input's point.
-fn verifier_bytes(inputs: usize) -> u64 {
-    96 * 256 * inputs as u64
+/// A request that is quick to make, and that nobody has sent.
+fn trial(circuit: CircuitId) -> Result<Request, Error> {
+    let fixture = Fixture { sealed: false, sectors: Some(1), ..Fixture::new(circuit, 0) };
+    Ok(Request { label: "preload".into(), ..fixture.request()? })
 }
 
 /// What a server needs of a [`Service`] or a [`Front`]. The methods are those of the former.

@@ -1,78 +1,123 @@
-//! What a key takes of the cards and the host, and where it streams from if it does not fit.
+//! What keys and partitions take of the cards and the host, and where a key streams from if it does not fit.
 
+use std::fmt;
+use std::sync::Arc;
+
+use blstrs::Scalar;
 use cuzk_core::KeySizes;
 use cuzk_gpu::Prover;
 use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint};
 use cuzk_synth::CompiledCircuit;
 
 use super::budget::Budget;
-use super::verifier_bytes;
 use crate::{Config, Route};
 
 /// Of a card, this is left for WinningPoSt's key and working memory.
 pub(super) const FOR_EXPRESS: usize = 896 << 20;
 /// What the scheduler cannot give to keys.
-pub const RESERVED_BYTES: u64 = (CONTEXT_BYTES + FOR_EXPRESS) as u64;
+pub(super) const RESERVED_BYTES: u64 = (CONTEXT_BYTES + FOR_EXPRESS) as u64;
 
-pub(super) struct Sizing {
-    /// What the fullest card had for keys at the start, or `None` on the CPU.
-    room: Option<usize>,
-    cards: usize,
-    /// The host's budget for keys and partitions.
-    budget: u64,
+/// Where the sections of a key that a card has no room for come from, in each pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Streaming {
+    /// The whole file is in pinned memory for as long as the key is open.
+    Pinned,
+    /// The file is read.
+    File,
 }
 
-pub(super) struct Sizes {
-    pub(super) sizes: KeySizes,
-    /// Whether its whole file is in pinned memory for as long as it is open, to stream from.
-    pub(super) is_pinned: bool,
+impl fmt::Display for Streaming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["pinned memory", "its file"][*self as usize])
+    }
+}
+
+pub(super) struct Sizing {
+    /// Each with what it had for keys at the start, or `None` on the CPU.
+    provers: Vec<(Arc<Prover>, Option<usize>)>,
+    /// The host's budget for keys and partitions.
+    budget: u64,
+    route: Route,
+    may_pin: bool,
+}
+
+/// What a partition holds.
+pub(super) struct PartitionSize {
+    /// The scalars that it takes from the pool.
+    pub(super) pooled: usize,
+    /// Those and all else.
+    pub(super) bytes: u64,
 }
 
 impl Sizing {
-    pub(super) fn new<'a>(
-        provers: impl ExactSizeIterator<Item = &'a Prover>,
-        budget: &Budget,
-    ) -> Self {
-        let cards = provers.len();
-        let rooms = provers.filter_map(|prover| Some(prover.room()?.saturating_sub(FOR_EXPRESS)));
-        Self { room: rooms.min(), cards, budget: budget.for_work() }
+    pub(super) fn new(provers: &[Arc<Prover>], budget: &Budget, config: &Config) -> Self {
+        let room = |prover: &Prover| Some(prover.room()?.saturating_sub(FOR_EXPRESS));
+        Self {
+            provers: provers.iter().map(|prover| (prover.clone(), room(prover))).collect(),
+            budget: budget.for_work(),
+            route: config.route,
+            may_pin: !config.tuning.keys_from_file,
+        }
+    }
+
+    fn on_cpu(&self) -> bool {
+        self.provers[0].0.card().is_none()
+    }
+
+    /// Of `aux` variables, `elements` are not bits.
+    pub(super) fn partition(&self, aux: usize, elements: usize, domain: usize) -> PartitionSize {
+        let (pooled, others, bits_each) = match self.route {
+            // While a witness is generated, its blocks have their own copies of the two bit vectors.
+            Route::Compiled => (elements, 0, 4),
+            // A and B, and a growing vector's spare room. Densities and ranks take three more bits.
+            Route::Assignment => (2 * domain, 2 * elements, 5),
+        };
+        // A CPU prover has three vectors and their roots.
+        let working = if self.on_cpu() { 4 * domain } else { 0 };
+        let bytes = (pooled + others + working) * size_of::<Scalar>() + aux * bits_each / 8;
+        PartitionSize { pooled, bytes: bytes as u64 }
     }
 
     /// `taken` is what other keys hold of the host. A key without a file has to be pinned if it streams.
-    pub(super) fn of(
+    pub(super) fn key(
         &self,
         circuit: &CompiledCircuit,
-        config: &Config,
         taken: u64,
         has_file: bool,
-    ) -> Sizes {
+    ) -> (KeySizes, Option<Streaming>) {
         let (shape, footprint, matrices) =
             (circuit.shape(), Footprint::of(circuit), circuit.size_in_bytes());
-        let (points, mut sizes) = (footprint.points() as u64, KeySizes::default());
+        let (points, mut sizes, mut streams) =
+            (footprint.points() as u64, KeySizes::default(), false);
         sizes.host = matrices as u64 + verifier_bytes(shape.inputs);
-        let Some(room) = self.room else {
-            sizes.host += points;
-            return Sizes { sizes, is_pinned: false };
-        };
+        for (prover, room) in &self.provers {
+            let forecast =
+                footprint.forecast(prover, room.unwrap_or(usize::MAX).saturating_sub(matrices));
+            sizes.host += forecast.on_host as u64;
+            streams |= forecast.streams;
+        }
+        if self.on_cpu() {
+            return (sizes, None);
+        }
         sizes.device = points + matrices as u64;
         (sizes.working, sizes.least) =
             (footprint.working as u64, (footprint.least + matrices) as u64);
-        if config.tuning.prover.b_g2_on_cpu {
-            sizes.host += (self.cards * footprint.in_g2()) as u64;
-        }
-        if sizes.device + sizes.working <= room as u64 && !config.tuning.prover.stream_keys {
+        if !streams {
             sizes.copy = points;
-            return Sizes { sizes, is_pinned: false };
+            return (sizes, None);
         }
 
-        sizes.host += (self.cards * footprint.on_host(room.saturating_sub(matrices))) as u64;
-        let partition = match config.route {
-            Route::Compiled => 33 * shape.aux,
-            Route::Assignment => 130 * shape.domain(),
-        };
-        let fits = taken + sizes.host + points + partition as u64 <= self.budget;
-        let is_pinned = !has_file || (fits && !config.tuning.keys_from_file);
-        sizes.host += if is_pinned { points } else { 0 };
-        Sizes { sizes, is_pinned }
+        let largest_partition = self.partition(shape.aux, shape.aux, shape.domain()).bytes;
+        let fits = taken + sizes.host + points + largest_partition <= self.budget;
+        if has_file && !(fits && self.may_pin) {
+            return (sizes, Some(Streaming::File));
+        }
+        sizes.host += points;
+        (sizes, Some(Streaming::Pinned))
     }
+}
+
+/// bellperson's verifier keeps 256 multiples of each input's point.
+pub(super) fn verifier_bytes(inputs: usize) -> u64 {
+    96 * 256 * inputs as u64
 }

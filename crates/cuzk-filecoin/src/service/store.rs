@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Ledger, Use};
 use super::job::ProofJob;
-use super::sizing::{Sizes, Sizing};
+use super::sizing::{Sizing, Streaming};
 use crate::keys::{CircuitCache, KeyFiles, check_key_file, development};
 use crate::{CircuitId, Config, Error, Kind};
 
@@ -25,7 +25,7 @@ pub(super) struct Store {
     pub(super) ledger: Ledger,
     /// The first device's. What it pins, every card can use.
     pub(super) prover: Arc<Prover>,
-    sizing: Sizing,
+    pub(super) sizing: Sizing,
     for_express_key: u64,
     open: Mutex<BTreeMap<CircuitId, Arc<OpenKey>>>,
 }
@@ -33,7 +33,8 @@ pub(super) struct Store {
 pub(super) struct OpenKey {
     pub(super) compiled: Arc<CompiledCircuit>,
     pub(super) sizes: KeySizes,
-    pub(super) is_pinned: bool,
+    /// As it was foreseen when the key was opened.
+    pub(super) streaming: Option<Streaming>,
     files: KeyFiles,
     /// From the first load on.
     loaded: OnceLock<(VerifyingKey<Bls12>, Arc<PreparedVerifyingKey<Bls12>>, Use)>,
@@ -47,8 +48,12 @@ impl OpenKey {
         self.loaded.get().is_some()
     }
 
+    fn is_pinned(&self) -> bool {
+        self.streaming == Some(Streaming::Pinned)
+    }
+
     pub(super) fn is_on_host(&self) -> bool {
-        self.is_pinned && self.copy.try_lock().is_some_and(|copy| copy.is_some())
+        self.is_pinned() && self.copy.try_lock().is_some_and(|copy| copy.is_some())
     }
 }
 
@@ -61,22 +66,18 @@ struct HostCopy {
 impl Store {
     pub(super) fn new(config: Config, budget: &Budget, provers: &[Arc<Prover>]) -> Self {
         Self {
-            config,
             ledger: Ledger::new(provers[0].pool().clone(), budget),
             prover: provers[0].clone(),
-            sizing: Sizing::new(provers.iter().map(Arc::as_ref), budget),
+            sizing: Sizing::new(provers, budget, &config),
             for_express_key: budget.for_express(),
             open: Mutex::default(),
+            config,
         }
     }
 
     pub(super) fn get(&self, circuit: CircuitId) -> Result<Arc<OpenKey>, Error> {
         let open = self.open.lock().get(&circuit).cloned();
         open.ok_or_else(|| Error::Internal(format!("the key of {circuit} is not open")))
-    }
-
-    pub(super) fn on_cpu(&self) -> bool {
-        self.prover.card().is_none()
     }
 
     /// The seed to make a key from, or else `None` if its file can be trusted.
@@ -97,8 +98,8 @@ impl Store {
     ) -> Result<(Key, Arc<PreparedVerifyingKey<Bls12>>), Error> {
         let open = self.get(circuit)?;
         let OpenKey { files, compiled, .. } = &*open;
-        let _turn =
-            (open.is_pinned || self.config.development_seed.is_some()).then(|| open.making.lock());
+        let _turn = (open.is_pinned() || self.config.development_seed.is_some())
+            .then(|| open.making.lock());
         let first_use = open.loaded.get().is_none().then(|| self.ledger.begin_use(open.sizes.host));
         let key = self.read_or_make(prover, &open, keep_free, stop)?;
         let refuse = |problem| Error::Key { path: files.params.clone(), problem };
@@ -134,7 +135,7 @@ impl Store {
             return load(KeySource::Image(image));
         }
         let Some(seed) = self.seed_or_trust(&open.files)? else {
-            if !open.is_pinned {
+            if !open.is_pinned() {
                 return load(KeySource::File(path));
             }
             let image = prover.read_key_image(path)?;
@@ -162,12 +163,11 @@ impl KeyStore<ProofJob> for Store {
         let compiled = Arc::new(CircuitCache::new(&self.config.state_dir, circuit)?.get()?);
         let mut open = self.open.lock();
         let taken = open.values().map(|other| other.sizes.host).sum();
-        let Sizes { mut sizes, is_pinned } =
-            self.sizing.of(&compiled, &self.config, taken, has_file);
+        let (mut sizes, streaming) = self.sizing.key(&compiled, taken, has_file);
         let (loaded, copy, making) = Default::default();
         open.insert(
             circuit,
-            Arc::new(OpenKey { compiled, sizes, is_pinned, files, loaded, copy, making }),
+            Arc::new(OpenKey { compiled, sizes, streaming, files, loaded, copy, making }),
         );
         if circuit.kind == Kind::WinningPost {
             // Its memory is set aside, on the cards and, unless the budget is tiny, on the host.

@@ -18,7 +18,7 @@ pub(crate) use file::{Advance, Section, read};
 pub(crate) use generate::generate;
 pub use image::{KeyImage, KeySource};
 pub(crate) use import::import;
-pub use residency::Footprint;
+pub use residency::{Footprint, Forecast};
 
 /// A proving key, on the device of the prover that loaded it. The sections that a card has no room for stay
 /// on the host.

@@ -3,6 +3,7 @@
 use blstrs::{G1Affine, G2Affine};
 use cuzk_synth::CompiledCircuit;
 
+use crate::cuda::Card;
 use crate::prover::Device;
 use crate::{Error, Prover};
 
@@ -15,6 +16,15 @@ pub struct Footprint {
     pub working: usize,
     /// The least that will do, with every section streaming.
     pub least: usize,
+}
+
+/// See [`Footprint::forecast`].
+#[derive(Clone, Copy, Debug)]
+pub struct Forecast {
+    /// Whether any section would stream.
+    pub streams: bool,
+    /// The host memory that the prover would take, beside what the key streams from.
+    pub on_host: usize,
 }
 
 impl Footprint {
@@ -41,14 +51,15 @@ impl Footprint {
         self.sections.iter().sum()
     }
 
-    /// Those in G2.
-    pub fn in_g2(&self) -> usize {
-        self.sections[4]
-    }
-
-    /// The host memory that a proof with `room` bytes of a card may need, for a vector of its quotient.
-    pub fn on_host(&self, room: usize) -> usize {
-        if room < self.working { self.sections[0] / 3 } else { 0 }
+    /// What would become of the key if a card had `room` bytes for it and its proofs.
+    pub fn forecast(&self, prover: &Prover, room: usize) -> Forecast {
+        let Device::Card(card) = &prover.device else {
+            return Forecast { streams: false, on_host: self.points() };
+        };
+        let (stays, room) = self.on(card, room);
+        let quotient_vector = if room < self.working { self.sections[0] / 3 } else { 0 };
+        let in_g2 = if prover.side.is_some() { self.sections[4] } else { 0 };
+        Forecast { streams: stays.contains(&false), on_host: quotient_vector + in_g2 }
     }
 
     /// Which sections stay on the prover's device, and the working memory that they leave.
@@ -62,14 +73,15 @@ impl Footprint {
         if available < needed {
             return Err(Error::CardMemory { needed, available });
         }
-        let (stays, room) = match card.context().tuning.stream_keys {
-            true => ([false; 5], available - keep_free),
-            false => self.within(available - keep_free),
-        };
+        let (stays, room) = self.on(card, available - keep_free);
         if card.working_bytes() > room {
             card.free_working_memory();
         }
         Ok((stays, room))
+    }
+
+    fn on(&self, card: &Card, room: usize) -> ([bool; 5], usize) {
+        if card.context().tuning.stream_keys { ([false; 5], room) } else { self.within(room) }
     }
 
     /// H comes last, since its own MSM takes longer than its transfer.
