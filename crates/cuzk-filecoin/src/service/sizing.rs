@@ -86,10 +86,10 @@ impl Sizing {
         has_file: bool,
     ) -> (KeySizes, Option<Streaming>) {
         let (shape, footprint, matrices) =
-            (circuit.shape(), Footprint::of(circuit), circuit.size_in_bytes());
+            (circuit.shape(), Footprint::of(circuit), Footprint::matrices(circuit));
         let (points, mut sizes, mut streams) =
             (footprint.points() as u64, KeySizes::default(), false);
-        sizes.host = matrices as u64 + verifier_bytes(shape.inputs);
+        sizes.host = circuit.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
         for (prover, room) in &self.provers {
             let forecast =
                 footprint.forecast(prover, room.unwrap_or(usize::MAX).saturating_sub(matrices));

@@ -73,6 +73,23 @@ impl CardCircuit {
         })
     }
 
+    /// What [`new`](Self::new) would allocate.
+    pub(crate) fn bytes_for(circuit: &CompiledCircuit) -> usize {
+        let Layout { coefficients, templates, instances, .. } = circuit.layout();
+        let shared = templates.iter().map(|template| {
+            let terms =
+                [Matrix::A, Matrix::B].map(|one| &template.matrices[one as usize].terms[..]);
+            2 * template.rows() * size_of::<Row>() + terms.map(size_of_val).iter().sum::<usize>()
+        });
+        let own = instances.iter().map(|instance| {
+            templates[instance.template].rows().div_ceil(BLOCK) * size_of::<Tile>()
+                + instance.imports.len() * size_of::<u32>()
+        });
+        shared.chain(own).sum::<usize>()
+            + size_of_val(&coefficients[..])
+            + Masks::words(circuit.densities()) * size_of::<u64>()
+    }
+
     pub(crate) fn size_in_bytes(&self) -> usize {
         let [a, b] =
             self.matrices.each_ref().map(|m| [m.rows.span().bytes(), m.terms.span().bytes()]);

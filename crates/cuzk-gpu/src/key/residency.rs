@@ -3,7 +3,7 @@
 use blstrs::{G1Affine, G2Affine};
 use cuzk_synth::CompiledCircuit;
 
-use crate::cuda::Card;
+use crate::cuda::{Card, CardCircuit};
 use crate::prover::Device;
 use crate::{Error, Prover};
 
@@ -44,6 +44,11 @@ impl Footprint {
         let (shape, used) = (circuit.shape(), circuit.densities());
         let in_b = used.b_inputs.count_ones() + used.b_aux.count_ones();
         Self::new([shape.domain() - 1, shape.aux, shape.inputs + used.a_aux.count_ones(), in_b])
+    }
+
+    /// What `circuit` itself takes of a card, beside its key.
+    pub fn matrices(circuit: &CompiledCircuit) -> usize {
+        CardCircuit::bytes_for(circuit)
     }
 
     /// All of the key's points.

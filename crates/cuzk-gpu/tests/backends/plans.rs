@@ -23,6 +23,7 @@ fn assert_same_batch(name: &str, card: &Prover) {
     std::fs::write(&file, bytes_of(&twins_key)).unwrap();
     let (key, circuit) =
         (card.load_key(file.path()).unwrap(), card.load_circuit(compiled).unwrap());
+    assert_eq!(circuit.card_bytes(), Footprint::matrices(circuit.compiled()));
 
     let [first, second, third] = [1, 2, 3].map(|seed| card.assign(&key, Mixed(seed)).unwrap());
     let blinding = Blinding::new(Scalar::from(3), -Scalar::from(5));
