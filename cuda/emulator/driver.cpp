@@ -10,6 +10,11 @@
 //   EMULATED_BYTES       a card's memory
 //   EMULATED_FREE_BYTES  the memory that other programs leave
 //   EMULATED_NO_PINNING  if 1, pinning is refused
+//
+// With EMULATED_DRY=1 it only keeps the books, for tests of planning at full size. It then has an H100's
+// multiprocessors and bandwidth, runs no kernel, and moves no more than single words.
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -68,10 +73,13 @@ const std::map<std::string, Kernel> KERNELS = {
 };
 
 const size_t MEMORY = setting("EMULATED_BYTES", 8L << 30);
+const bool DRY = setting("EMULATED_DRY", 0);
 std::mutex heap_lock;
 std::map<void*, size_t> allocations;
 size_t allocated = MEMORY - setting("EMULATED_FREE_BYTES", MEMORY);
 std::map<const char*, size_t> pinned;
+
+bool moves(size_t size) { return !DRY || size <= sizeof(long); }
 
 // As the real driver does, this refuses a copy that runs past the end of a pinned range.
 Status copy(void* to, const void* from, const void* on_host, size_t size) {
@@ -79,7 +87,7 @@ Status copy(void* to, const void* from, const void* on_host, size_t size) {
     const char* start = static_cast<const char*>(on_host);
     for (auto [range, length] : pinned)
         if (range <= start && start < range + length && start + size > range + length) return INVALID_VALUE;
-    memcpy(to, from, size);
+    if (moves(size)) memcpy(to, from, size);
     return SUCCESS;
 }
 
@@ -113,8 +121,15 @@ Status cuDeviceGetName(char* name, int size, int) {
     return SUCCESS;
 }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
-    constexpr int PROCESSORS = 16, MAJOR_VERSION = 75;
-    return give(value, attribute == PROCESSORS ? 2 : attribute == MAJOR_VERSION ? 9 : 0);
+    enum { CLOCK = 13, PROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, MAJOR_VERSION = 75 };
+    switch (attribute) {
+        case CLOCK: return give(value, 1980000);
+        case PROCESSORS: return give(value, DRY ? 132 : 2);
+        case MEMORY_CLOCK: return give(value, DRY ? 2619000 : 0);
+        case BUS_WIDTH: return give(value, 5120);
+        case MAJOR_VERSION: return give(value, 9);
+        default: return give(value, 0);
+    }
 }
 Status cuDevicePrimaryCtxRetain(char** context, int device) {
     if (device == setting("EMULATED_FORBIDDEN", -1)) abort();
@@ -129,10 +144,13 @@ Status cuModuleGetFunction(const Kernel** kernel, void*, const char* name) {
     auto found = KERNELS.find(name);
     return found == KERNELS.end() ? NOT_FOUND : give(kernel, &found->second);
 }
-Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) { return give(blocks, 1); }
+Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) {
+    return give(blocks, DRY ? 4 : 1);
+}
 Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
                       unsigned, void*, void** arguments, void**) {
     if (current - contexts == setting("EMULATED_POISONED", -1)) return ILLEGAL_ADDRESS;
+    if (DRY) return SUCCESS;
     std::function<void()> body = [&] { kernel->call(arguments); };
     gridDim = {x, y, z};
     blockDim = {threads, 1, 1};
@@ -147,15 +165,18 @@ Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, 
 // Fresh memory is filled with garbage, as on a card.
 Status cuMemAlloc_v2(void** address, size_t size) {
     std::lock_guard<std::mutex> guard(heap_lock);
-    if (size > MEMORY - allocated || posix_memalign(address, 256, size)) return OUT_OF_MEMORY;
+    if (size > MEMORY - allocated) return OUT_OF_MEMORY;
+    *address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (*address == MAP_FAILED) return OUT_OF_MEMORY;
     allocated += allocations[*address] = size;
-    memset(*address, 0xa5, size);
+    if (!DRY) memset(*address, 0xa5, size);
     return SUCCESS;
 }
 Status cuMemFree_v2(void* address) {
     std::lock_guard<std::mutex> guard(heap_lock);
-    allocated -= allocations.extract(address).mapped();
-    free(address);
+    size_t size = allocations.extract(address).mapped();
+    allocated -= size;
+    munmap(address, size);
     return SUCCESS;
 }
 Status cuMemGetInfo_v2(size_t* free, size_t* total) {
@@ -173,7 +194,7 @@ Status cuMemHostUnregister(const char* start) {
     return pinned.erase(start) ? SUCCESS : INVALID_VALUE;
 }
 Status cuMemsetD8Async(void* to, unsigned char byte, size_t size, void*) {
-    memset(to, byte, size);
+    if (moves(size)) memset(to, byte, size);
     return SUCCESS;
 }
 Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, void*) { return copy(to, from, from, size); }

@@ -4,6 +4,7 @@ mod bad_input;
 mod circuits;
 mod embedding;
 mod files;
+mod limits;
 mod mutations;
 mod witnesses;
 

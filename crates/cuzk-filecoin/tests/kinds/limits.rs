@@ -1,0 +1,106 @@
+//! The full-size circuits on small cards. The emulated card only keeps the books here, so these tests show that
+//! every plan fits and runs to its end, and nothing about the proofs.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::{Bls12, G1Affine, G2Affine};
+use cuzk_filecoin::fixtures::Fixture;
+use cuzk_filecoin::internal::{Statement, compiled_circuit};
+use cuzk_filecoin::{CircuitId, Kind};
+use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint, Source};
+use cuzk_gpu::{Backend, Blinding, Options, Prover};
+use cuzk_synth::{CompiledCircuit, Witness};
+use group::prime::PrimeCurveAffine;
+
+use crate::{fixture, state_dir};
+
+const GIB: usize = 1 << 30;
+/// What a service leaves for WinningPoSt.
+const FOR_EXPRESS: usize = 896 << 20;
+/// That of docs/operating.md.
+const FLOOR: usize = 103 * GIB / 10;
+
+/// A key with the right lengths, whose points are holes in the file.
+fn write_hollow_key(mut file: &File, circuit: &CompiledCircuit) {
+    let (shape, used) = (circuit.shape(), circuit.densities());
+    let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
+    let vk = VerifyingKey::<Bls12> {
+        alpha_g1: g1,
+        beta_g1: g1,
+        beta_g2: g2,
+        gamma_g2: g2,
+        delta_g1: g1,
+        delta_g2: g2,
+        ic: vec![g1; shape.inputs],
+    };
+    vk.write(file).unwrap();
+    let (in_a, in_b) = (
+        shape.inputs + used.a_aux.count_ones(),
+        used.b_inputs.count_ones() + used.b_aux.count_ones(),
+    );
+    for (count, size) in
+        [(shape.domain() - 1, 96), (shape.aux, 96), (in_a, 96), (in_b, 96), (in_b, 192)]
+    {
+        file.write_all(&(count as u32).to_be_bytes()).unwrap();
+        file.seek(SeekFrom::Current((count * size) as i64)).unwrap();
+    }
+    file.set_len(file.stream_position().unwrap()).unwrap();
+}
+
+/// Runs a batch with each of the limits that `limits` gives for the least that the circuit is said to need.
+fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
+    assert!(std::env::var_os("EMULATED_DRY").is_some(), "this needs the emulator's dry mode");
+    let id: CircuitId = name.parse().unwrap();
+    let (compiled, mut witness) =
+        (Arc::new(compiled_circuit(&state_dir(), id).unwrap()), Witness::new());
+    let request = Fixture { sealed: false, sectors: Some(1), ..fixture(name) }.request().unwrap();
+    Statement::of(&request, Some(0)).unwrap().witness(0, &mut witness);
+    // There, reading a hole takes no memory.
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    write_hollow_key(file.as_file(), &compiled);
+
+    let least = CONTEXT_BYTES + Footprint::of(&compiled).least + Footprint::matrices(&compiled);
+    for limit in limits(least) {
+        let mut options = Options::default();
+        (options.backend, options.vram_limit) = (Backend::Gpu(0), Some(limit));
+        options.cache_dir = Some(state_dir().join("kernels"));
+        let (prover, blinding) = (Prover::open(options).unwrap(), Blinding::random());
+        let (circuit, key) =
+            (prover.load_circuit(compiled.clone()).unwrap(), prover.load_key(file.path()).unwrap());
+        assert_eq!(circuit.card_bytes(), Footprint::matrices(&compiled));
+        let count = if matches!(id.kind, Kind::PoRep | Kind::Snap) { 10 } else { 1 };
+        let batch = vec![(Source::Compiled(&circuit, &witness), &blinding); count];
+        let proofs = prover
+            .prove_batch(&key, &batch)
+            .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));
+        assert_eq!((proofs.len(), key.streamed_bytes() > 0), (count, id.kind != Kind::WinningPost));
+    }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode, and takes minutes"]
+fn dry_every_large_circuit_fits_the_floor() {
+    for name in ["porep-32g", "porep-64g", "snap-32g", "snap-64g", "wpost-32g", "wpost-64g"] {
+        assert_fits(name, |least| {
+            assert!(least + FOR_EXPRESS <= FLOOR, "{name} needs {}", least + FOR_EXPRESS);
+            vec![least]
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode, and takes minutes"]
+fn dry_window_post_fits_the_usual_cards() {
+    assert_fits("wpost-32g", |_| [11, 16, 24, 48].map(|gib| gib * GIB - FOR_EXPRESS).into());
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode"]
+fn dry_winning_post_stays_within_what_is_set_aside_for_it() {
+    for name in ["winning-32g", "winning-64g"] {
+        assert_fits(name, |_| vec![CONTEXT_BYTES + FOR_EXPRESS]);
+    }
+}
