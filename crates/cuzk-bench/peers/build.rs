@@ -1,8 +1,10 @@
-//! Compiles the calls into sppark, with the flags that sppark itself chooses.
+//! Compiles the calls into sppark and cuzk's multiplier, with the flags that sppark itself chooses.
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/sppark.cu");
+    for path in ["src/sppark.cu", "src/multiplier.cu", "src/chains.cuh", "../../../cuda"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
     let mut nvcc = sppark::build::ccmd();
     nvcc.define("FEATURE_BLS12_381", None).define("__BLST_PORTABLE__", None);
-    nvcc.file("src/sppark.cu").compile("sppark_calls");
+    nvcc.files(["src/sppark.cu", "src/multiplier.cu"]).compile("sppark_calls");
 }

@@ -18,6 +18,7 @@ use cuzk_filecoin::{CircuitId, Config};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
+#[command(about, long_about = None)]
 struct Cli<Own: Args> {
     #[command(flatten)]
     own: Own,

@@ -1,6 +1,4 @@
-// sppark's MSM and NTT behind a C interface. Each call returns nonzero on failure.
-#include <chrono>
-
+// sppark's multiplier, MSM and NTT behind a C interface. Each call returns nonzero on failure.
 #include <ff/bls12-381.hpp>
 
 #include <ec/jacobian_t.hpp>
@@ -15,14 +13,13 @@ typedef fr_t scalar_t;
 #include <msm/pippenger.cuh>
 #include <ntt/ntt.cuh>
 
-#ifndef __CUDA_ARCH__
+#include "chains.cuh"
 
-template <class Work>
-static double seconds(Work work) {
-    auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+extern "C" int peer_chains(bool is_base, uint32_t* words, size_t count, uint32_t products, double* time) {
+    return (is_base ? run_chains<fp_t> : run_chains<fr_t>)(words, count, products, time);
 }
+
+#ifndef __CUDA_ARCH__
 
 // The points stay on the card. sppark uploads the scalars in pieces, behind its own computing.
 extern "C" int peer_msm(const affine_t* points, const scalar_t* scalars, size_t count, size_t runs, point_t* sums,

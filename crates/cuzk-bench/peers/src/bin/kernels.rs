@@ -11,6 +11,9 @@ use sppark as _;
 
 // The blstrs types have the layout of blst's, as sppark's do.
 unsafe extern "C" {
+    fn own_chains(base: bool, words: *mut u32, count: usize, products: u32, time: *mut f64) -> i32;
+    fn peer_chains(base: bool, words: *mut u32, count: usize, products: u32, time: *mut f64)
+    -> i32;
     fn peer_msm(
         points: *const G1Affine,
         scalars: *const Scalar,
@@ -33,6 +36,8 @@ fn main() -> Result<()> {
     let (Own { log_sizes }, config, runs) = arguments();
     let prover = config.open_prover()?;
     println!("{}", prover.card().map_or("no card", |card| &card.name));
+    products("base", 12, 1 + runs)?;
+    products("scalar", 8, 1 + runs)?;
     let pinned = pinned(1 << log_sizes.iter().max().unwrap_or(&0))?;
     for log_size in log_sizes {
         let scalars = &mut pinned[..1 << log_size];
@@ -40,6 +45,29 @@ fn main() -> Result<()> {
         msm(&prover, scalars, 1 + runs)?;
         ntt(&prover, scalars, 1 + runs)?;
     }
+    Ok(())
+}
+
+/// In the field whose elements have `limbs` words. Both multipliers have to reach the same values.
+fn products(field: &str, limbs: usize, runs: usize) -> Result<()> {
+    const THREADS: usize = 1 << 21;
+    const EACH: u32 = 1 << 10;
+    // Both moduli have more than 28 bits in their top limb.
+    let start = Vec::from_iter((0..2 * THREADS * limbs).map(|_| rand::random::<u32>() >> 4));
+    let [theirs, ours] = [peer_chains, own_chains].map(|chains| {
+        let (mut words, mut times) = (start.clone(), vec![0.0; runs]);
+        for time in &mut times {
+            // SAFETY: there are two elements of that field for each thread of whole blocks.
+            let status =
+                unsafe { chains(limbs == 12, words.as_mut_ptr(), words.len(), EACH, time) };
+            ensure!(status == 0, "the products failed, with status {status}");
+        }
+        Ok((words, Vec::from_iter(times[1..].iter().copied().map(Duration::from_secs_f64))))
+    });
+    let ((their_ends, theirs), (our_ends, ours)) = (theirs?, ours?);
+    ensure!(their_ends == our_ends && our_ends != start, "the multipliers disagree");
+    let step = format!("2^{} products, {field} field", THREADS.ilog2() + EACH.ilog2());
+    print_row(&step, "sppark", theirs, ours);
     Ok(())
 }
 
