@@ -38,7 +38,12 @@ impl<J: Job> Scheduler<J> {
                 let again = state.copy == HostCopy::Discarding { again: true };
                 state.copy = if again { HostCopy::None } else { HostCopy::Never };
             }),
-            Event::Closed(key) => drop(self.keys.remove(&key)),
+            Event::Closed(key) => {
+                self.keys.remove(&key);
+                for station in &mut self.stations {
+                    station.turns.remove(&key);
+                }
+            }
             Event::Loaded(id, key, device, result) => self.loaded(id, key, device, result, now),
             Event::Unloaded(key, device) => {
                 self.stations[device].calls -= 1;
@@ -92,7 +97,7 @@ impl<J: Job> Scheduler<J> {
         let Some(Placement::Loading { stop, .. }) = station.keys.remove(&key) else { return };
         match result {
             Ok(batch_size) => {
-                station.keys.insert(key, Placement::Loaded { batch_size, last_turn: None });
+                station.keys.insert(key, Placement::Loaded { batch_size });
                 for entry in self.jobs.values_mut().filter(|entry| entry.key() == key) {
                     entry.times.key_wait +=
                         entry.keyless.take().map_or(Duration::ZERO, |t| now - t);

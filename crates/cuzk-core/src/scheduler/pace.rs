@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::state::{Placement, Step, Turn};
+use super::state::{Step, Turn};
 use crate::task::FlightId;
 use crate::{Job, Lane};
 
@@ -43,23 +43,20 @@ impl<J: Job> Scheduler<J> {
         };
         let station = &mut self.stations[device];
         station.last_turn_ended = Some(now);
-        if let Some(Placement::Loaded { last_turn, .. }) = station.keys.get_mut(&key) {
-            *last_turn = Some(Turn { partitions, length: now - since });
-        }
+        station.turns.insert(key, Turn { partitions, length: now - since });
     }
 
     /// Whether a device has a call that is far from its end. Every doubt counts as no, since a batch that is
     /// late leaves the device idle.
     pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
         let mut calls = self.flights.keys().filter_map(|&flight| self.call_led_by(flight, device));
-        calls.any(|call| match self.stations[device].keys.get(&call.key) {
-            Some(Placement::Loaded { last_turn: Some(last), .. }) => {
+        calls.any(|call| {
+            self.stations[device].turns.get(&call.key).is_some_and(|last| {
                 // A larger batch shares more, and may take hardly longer.
                 let share = call.partitions.min(last.partitions) as f64 / last.partitions as f64;
                 let length = last.length.mul_f64(share);
                 now - call.since + SHORTEST_LEAD.max(length / 4) < length
-            }
-            _ => false,
+            })
         })
     }
 }

@@ -193,6 +193,8 @@ pub(super) struct Station<K> {
     pub(super) workers: [usize; 2],
     pub(super) takes_turns: bool,
     pub(super) last_turn_ended: Option<Instant>,
+    /// Each open key's latest turn here, also while another key has its room.
+    pub(super) turns: BTreeMap<K, Turn>,
     pub(super) room: u64,
     pub(super) patience: Option<Duration>,
     pub(super) service: Service,
@@ -219,7 +221,7 @@ pub(super) enum Service {
 
 pub(super) enum Placement {
     Loading { since: Instant, stop: Arc<AtomicBool> },
-    Loaded { batch_size: usize, last_turn: Option<Turn> },
+    Loaded { batch_size: usize },
     Unloading { since: Instant },
 }
 
@@ -245,7 +247,7 @@ impl<K: Ord> Station<K> {
     /// That of a loaded key.
     pub(super) fn batch_size(&self, key: &K) -> Option<usize> {
         match self.keys.get(key)? {
-            Placement::Loaded { batch_size, .. } => Some(*batch_size),
+            Placement::Loaded { batch_size } => Some(*batch_size),
             Placement::Loading { .. } | Placement::Unloading { .. } => None,
         }
     }

@@ -64,6 +64,23 @@ fn a_device_that_takes_turns_has_little_more_than_one_batch_and_is_never_idle() 
 }
 
 #[test]
+fn a_key_that_comes_back_is_paced_from_its_first_batch() {
+    let mut simulation = under_way(0);
+    let rival = Terms { priority: Priority::High, device: Some(0), ..Terms::new(2) };
+    assert!(simulation.offer(0, rival, Plan::new(1, 1)));
+    let has_key = |simulation: &Simulation| simulation.world.lock().loaded[0].contains(&3);
+    for is_there in [false, true] {
+        let mut ticks = 0..1000;
+        while has_key(&simulation) != is_there {
+            ticks.next().expect("the key stays where it is");
+            simulation.run_for(Duration::from_millis(50));
+        }
+    }
+    let most = backlogs(&mut simulation, 10 * PARTITION).into_iter().fold(0.0, f64::max);
+    assert!((1.0..1.35).contains(&most), "the device had {most} turns of work");
+}
+
+#[test]
 fn a_job_with_a_deadline_is_not_held_back() {
     let mut simulation = under_way(0);
     // Until the call before has returned, and the next batch is held.
