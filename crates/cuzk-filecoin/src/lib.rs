@@ -36,7 +36,9 @@ pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status,
 #[doc(hidden)]
 pub mod internal {
     pub use crate::keys::{check_key_file, compiled_circuit, key_path, write_development_keys};
-    pub use crate::service::{Fleet, Front, Order, PartitionTimes, Proving, Streaming, Tuning};
+    pub use crate::service::{
+        FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Streaming, Tuning,
+    };
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;
 }

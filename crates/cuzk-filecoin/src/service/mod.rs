@@ -28,7 +28,7 @@ use device::ProverDevice;
 pub use front::{Fleet, Front, Order};
 use job::ProofJob;
 pub use report::{Card, PartitionTimes, Proved, Status, Times};
-pub use sizing::Streaming;
+pub use sizing::{FOR_EXPRESS, Streaming};
 use store::Store;
 use threads::Threads;
 pub use ticket::Ticket;

@@ -13,7 +13,7 @@ use super::budget::Budget;
 use crate::{Config, Route};
 
 /// Of a card, this is left for WinningPoSt's key and working memory.
-pub(super) const FOR_EXPRESS: usize = 896 << 20;
+pub const FOR_EXPRESS: usize = 896 << 20;
 /// What the scheduler cannot give to keys.
 pub(super) const RESERVED_BYTES: u64 = (CONTEXT_BYTES + FOR_EXPRESS) as u64;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_filecoin::fixtures::Fixture;
-use cuzk_filecoin::internal::{Statement, compiled_circuit};
+use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Kind};
 use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint, Source};
 use cuzk_gpu::{Backend, Blinding, Options, Prover};
@@ -18,8 +18,6 @@ use group::prime::PrimeCurveAffine;
 use crate::{fixture, state_dir};
 
 const GIB: usize = 1 << 30;
-/// What a service leaves for WinningPoSt.
-const FOR_EXPRESS: usize = 896 << 20;
 /// That of docs/operating.md.
 const FLOOR: usize = 103 * GIB / 10;
 
