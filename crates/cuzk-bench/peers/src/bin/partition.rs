@@ -42,27 +42,30 @@ fn main() -> Result<()> {
     let (rows, inputs) = ([&*a, &*b, &*c], assignment.witness().inputs());
     let [r, s] = [3, 5].map(|small| -Scalar::from(small));
 
-    let (mut theirs, mut ours, mut packed) = (Vec::new(), Vec::new(), Witness::new());
+    let verifier = prepare_verifying_key(key.verifying_key());
+    let is_valid = |proof: &_| verify_proof(&verifier, proof, statement.public_inputs(0));
+    let (mut theirs, mut ours, mut proofs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut packed = Witness::new();
     for _ in 0..=runs {
         // cuzk packs the witness as it synthesises, and supraseal-c2 sorts it as it proves. So that this
         // does not favour cuzk, its time includes packing the plain list again.
         let ((), packing) = timed(|| pack(&aux, &mut packed));
         let (proved, proving) = timed(|| prover.prove(&key, &assignment, &Blinding::new(r, s)));
         let (proof, _) = proved?;
+        ensure!(is_valid(&proof)?, "cuzk's proof is invalid");
         ours.push(packing + proving);
-        ensure!(
-            verify_proof(
-                &prepare_verifying_key(key.verifying_key()),
-                &proof,
-                statement.public_inputs(0)
-            )?,
-            "cuzk's proof is invalid"
-        );
+        proofs.push(proof);
+    }
 
+    // supraseal-c2 ignores its MSMs' errors, so on a card that is short of memory its proof would be wrong.
+    drop(key);
+    prover.free_working_memory();
+    for proof in proofs {
         let (their_proof, time) =
             timed(|| supraseal(rows, inputs, &aux, compiled.densities(), [r, s], &srs));
-        theirs.push(time);
+        ensure!(is_valid(&their_proof)?, "supraseal-c2's proof is invalid");
         ensure!(their_proof == proof, "the two proofs differ");
+        theirs.push(time);
     }
     print_row("assignments to proof", "supraseal-c2", theirs.split_off(1), ours.split_off(1));
     Ok(())
