@@ -1,14 +1,8 @@
 // Times a field's multiplier alone: each thread has a chain of dependent products, and no memory traffic.
 #pragma once
-#include <chrono>
 #include <cstdint>
 
-template <class Work>
-static double seconds(Work work) {
-    auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
+#include "seconds.h"
 
 template <class F>
 __global__ void chain(F* pairs, uint32_t products) {

@@ -14,6 +14,7 @@ typedef fr_t scalar_t;
 #include <ntt/ntt.cuh>
 
 #include "chains.cuh"
+#include "seconds.h"
 
 extern "C" int peer_chains(bool is_base, uint32_t* words, size_t count, uint32_t products, double* time) {
     return (is_base ? run_chains<fp_t> : run_chains<fr_t>)(words, count, products, time);
