@@ -38,12 +38,7 @@ impl<J: Job> Scheduler<J> {
                 let again = state.copy == HostCopy::Discarding { again: true };
                 state.copy = if again { HostCopy::None } else { HostCopy::Never };
             }),
-            Event::Closed(key) => {
-                self.keys.remove(&key);
-                for station in &mut self.stations {
-                    station.turns.remove(&key);
-                }
-            }
+            Event::Closed(key) => drop(self.keys.remove(&key)),
             Event::Loaded(id, key, device, result) => self.loaded(id, key, device, result, now),
             Event::Unloaded(key, device) => {
                 self.stations[device].calls -= 1;

@@ -44,6 +44,7 @@ impl<J: Job> Scheduler<J> {
             fate: Fate::Stays,
             priority: of.terms.priority,
             last_used: now,
+            turns: Default::default(),
             watchers: Vec::new(),
         };
         self.keys.insert(of.terms.key, state);

@@ -51,7 +51,6 @@ impl<J: Job> Scheduler<J> {
             workers: [device.workers().max(1), device.express_workers().max(1)],
             takes_turns: device.takes_turns(),
             last_turn_ended: None,
-            turns: BTreeMap::new(),
             room: device.room(),
             patience: device.patience(),
             service: Service::In,

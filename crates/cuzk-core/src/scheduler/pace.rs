@@ -41,9 +41,10 @@ impl<J: Job> Scheduler<J> {
         let Some(Call { key, partitions, since }) = self.call_led_by(flight, device) else {
             return;
         };
-        let station = &mut self.stations[device];
-        station.last_turn_ended = Some(now);
-        station.turns.insert(key, Turn { partitions, length: now - since });
+        self.stations[device].last_turn_ended = Some(now);
+        if let Some(state) = self.keys.get_mut(&key) {
+            state.turns.insert(device, Turn { partitions, length: now - since });
+        }
     }
 
     /// Whether a device has a call that is far from its end. Every doubt counts as no, since a batch that is
@@ -51,12 +52,15 @@ impl<J: Job> Scheduler<J> {
     pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
         let mut calls = self.flights.keys().filter_map(|&flight| self.call_led_by(flight, device));
         calls.any(|call| {
-            self.stations[device].turns.get(&call.key).is_some_and(|last| {
-                // A larger batch shares more, and may take hardly longer.
-                let share = call.partitions.min(last.partitions) as f64 / last.partitions as f64;
-                let length = last.length.mul_f64(share);
-                now - call.since + SHORTEST_LEAD.max(length / 4) < length
-            })
+            self.keys.get(&call.key).and_then(|state| state.turns.get(&device)).is_some_and(
+                |last| {
+                    // A larger batch shares more, and may take hardly longer.
+                    let share =
+                        call.partitions.min(last.partitions) as f64 / last.partitions as f64;
+                    let length = last.length.mul_f64(share);
+                    now - call.since + SHORTEST_LEAD.max(length / 4) < length
+                },
+            )
         })
     }
 }

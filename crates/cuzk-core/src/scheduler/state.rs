@@ -137,6 +137,8 @@ pub(super) struct KeyState {
     /// That of its last job.
     pub(super) priority: Priority,
     pub(super) last_used: Instant,
+    /// Its latest turn on each device, also while another key has its room there.
+    pub(super) turns: BTreeMap<usize, Turn>,
     /// Hang up when the key is closed.
     pub(super) watchers: Vec<mpsc::Sender<()>>,
 }
@@ -193,8 +195,6 @@ pub(super) struct Station<K> {
     pub(super) workers: [usize; 2],
     pub(super) takes_turns: bool,
     pub(super) last_turn_ended: Option<Instant>,
-    /// Each open key's latest turn here, also while another key has its room.
-    pub(super) turns: BTreeMap<K, Turn>,
     pub(super) room: u64,
     pub(super) patience: Option<Duration>,
     pub(super) service: Service,
