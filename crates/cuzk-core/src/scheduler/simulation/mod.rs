@@ -208,41 +208,42 @@ fn name_of(failure: &Failure<String>) -> String {
     format!("{failure:?}").chars().take_while(char::is_ascii_alphabetic).collect()
 }
 
+/// How each of 2,000 jobs ends.
+fn endings_of(seed: u64, budget: u64) -> Vec<String> {
+    let mut simulation = Simulation::new(seed, budget);
+    simulation.run_jobs(2000);
+    simulation.settle();
+    (0..KEYS.len()).for_each(|key| drop(simulation.scheduler.evict(key).unwrap()));
+    simulation.settle();
+
+    let (status, world) = (simulation.scheduler.status(), simulation.world.lock());
+    assert_eq!((status.memory, status.keys.len()), (Memory::default(), 0));
+    assert!(
+        simulation.scheduler.flights.is_empty() && world.open.is_empty() && world.work_bytes == 0
+    );
+    let lost = status.devices.iter().map(|device| matches!(device.health, Health::Lost(_)));
+    assert_eq!(Vec::from_iter(lost), [false, true, true, false]);
+    // The simulation, the store and the devices hold it, and no job does.
+    assert_eq!(Arc::strong_count(&simulation.world), 2 + ROOMS.len());
+
+    let ending = |Accepted { number, partitions, outcome, .. }: &Accepted| {
+        let ending = outcome.try_recv().unwrap().map(|finished| {
+            assert_eq!(finished.outputs, Vec::from_iter((0..*partitions).map(|k| (*number, k))));
+        });
+        assert_eq!(outcome.try_recv().err(), Some(mpsc::TryRecvError::Disconnected));
+        ending.map_or_else(|failure| name_of(&failure), |()| "Proved".into())
+    };
+    simulation.accepted.iter().map(ending).collect()
+}
+
 #[test]
 fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() {
-    let mut endings = BTreeMap::<String, usize>::new();
     // From room for one key's host memory and a partition, to room for every copy.
-    for (seed, budget) in [(1, 48), (2, 70), (3, 120), (4, 160), (5, 250)] {
-        let mut simulation = Simulation::new(seed, budget);
-        simulation.run_jobs(2000);
-        simulation.settle();
-        (0..KEYS.len()).for_each(|key| drop(simulation.scheduler.evict(key).unwrap()));
-        simulation.settle();
-
-        let (status, world) = (simulation.scheduler.status(), simulation.world.lock());
-        assert_eq!((status.memory, status.keys.len()), (Memory::default(), 0));
-        assert!(
-            simulation.scheduler.flights.is_empty()
-                && world.open.is_empty()
-                && world.work_bytes == 0
-        );
-        let lost = status.devices.iter().map(|device| matches!(device.health, Health::Lost(_)));
-        assert_eq!(Vec::from_iter(lost), [false, true, true, false]);
-        // The simulation, the store and the devices hold it, and no job does.
-        assert_eq!(Arc::strong_count(&simulation.world), 2 + ROOMS.len());
-
-        for Accepted { number, partitions, outcome, .. } in &simulation.accepted {
-            let ending = outcome.try_recv().unwrap().map(|finished| {
-                assert_eq!(
-                    finished.outputs,
-                    Vec::from_iter((0..*partitions).map(|k| (*number, k)))
-                );
-            });
-            assert_eq!(outcome.try_recv().err(), Some(mpsc::TryRecvError::Disconnected));
-            *endings
-                .entry(ending.map_or_else(|failure| name_of(&failure), |()| "Proved".into()))
-                .or_default() += 1;
-        }
+    let runs = [(1, 48), (2, 70), (3, 120), (4, 160), (5, 250)]
+        .map(|(seed, budget)| std::thread::spawn(move || endings_of(seed, budget)));
+    let mut endings = BTreeMap::<String, usize>::new();
+    for ending in runs.into_iter().flat_map(|run| run.join().unwrap()) {
+        *endings.entry(ending).or_default() += 1;
     }
     assert_eq!(endings.values().sum::<usize>(), 10_000);
     assert!(endings["Proved"] > 8500, "{endings:?}");
