@@ -2,6 +2,7 @@
 
 use std::ptr::null;
 
+use blst::{blst_fp, blst_fp2};
 use blstrs::{G1Affine, G2Affine, Scalar};
 use ff::Field;
 use group::Group;
@@ -33,42 +34,52 @@ pub unsafe trait Curve: PrimeCurveAffine<Scalar = Scalar, Curve: Plain> + Plain 
 }
 
 /// The chord rule, with Montgomery's simultaneous inversion: 5M + 1S for each pair. Infinity has zero
-/// coordinates, as in blst, and no other point has a zero y.
+/// coordinates, as in blst, and no other point has a zero y. The operations are in place, since each is a
+/// call into blst, and moving its result stalls.
 fn add_each<G: Curve, F: Field>(
     sums: &mut [G],
     terms: &[G],
     split: impl Fn(&G) -> (F, F),
     join: impl Fn(F, F) -> G,
+    is_zero: impl Fn(&F) -> bool,
 ) {
     let (mut product, mut chords) = (F::ONE, Vec::with_capacity(sums.len()));
     for (sum, term) in sums.iter_mut().zip(terms) {
-        let ((x1, y1), (x2, y2)) = (split(sum), split(term));
-        let run = x2 - x1;
-        if y1.is_zero_vartime() {
+        let ((x1, y1), (mut run, mut rise)) = (split(sum), split(term));
+        run -= &x1;
+        if is_zero(&y1) {
             *sum = *term;
-        } else if y2.is_zero_vartime() {
+        } else if is_zero(&rise) {
             continue;
-        } else if run.is_zero_vartime() {
+        } else if is_zero(&run) {
             G::normalize(&[sum.to_curve() + term], std::slice::from_mut(sum));
         } else {
-            chords.push((sum, x2, run, (y2 - y1) * product));
-            product *= run;
+            rise -= &y1;
+            rise *= &product;
+            product *= &run;
+            chords.push((sum, term, run, rise));
         }
     }
     // No factor is zero.
     let mut inverse = product.invert().unwrap_or(F::ZERO);
-    for (sum, x2, run, scaled_rise) in chords.into_iter().rev() {
-        let ((x1, y1), slope) = (split(sum), scaled_rise * inverse);
-        inverse *= run;
-        let x = slope.square() - x1 - x2;
-        *sum = join(x, slope * (x1 - x) - y1);
+    for (sum, term, run, slope) in chords.iter_mut().rev() {
+        let ((x1, y1), (x2, _)) = (split(sum), split(term));
+        *slope *= &inverse;
+        let (mut x, mut y) = (slope.square(), x1);
+        x -= &x1;
+        x -= &x2;
+        y -= &x;
+        y *= &*slope;
+        y -= &y1;
+        inverse *= &*run;
+        **sum = join(x, y);
     }
 }
 
 // blst takes lists as arrays of pointers, in which a null second pointer means that the first one
 // starts a contiguous slice.
 macro_rules! curve {
-    ($affine:ty, $kernels:literal, $add:ident, $mult:ident, $scratch:ident, $to_affine:ident) => {
+    ($affine:ty, $kernels:literal, $parts:expr, $add:ident, $mult:ident, $scratch:ident, $to_affine:ident) => {
         // SAFETY: blstrs's points are `repr(transparent)` over blst's.
         unsafe impl Curve for $affine {
             const KERNELS: &'static str = $kernels;
@@ -109,6 +120,12 @@ macro_rules! curve {
                     terms,
                     |point| (point.x(), point.y()),
                     |x, y| Self::from_raw_unchecked(x, y, false),
+                    // blstrs's `is_zero_vartime` takes constant time, which would be a tenth of an addition.
+                    |&value| {
+                        $parts(value.into())
+                            .iter()
+                            .all(|part: &blst_fp| part.l.iter().all(|&limb| limb == 0))
+                    },
                 );
             }
 
@@ -138,6 +155,7 @@ macro_rules! curve {
 curve!(
     G1Affine,
     "g1",
+    |x: blst_fp| [x],
     blst_p1s_add,
     blst_p1s_mult_pippenger,
     blst_p1s_mult_pippenger_scratch_sizeof,
@@ -146,6 +164,7 @@ curve!(
 curve!(
     G2Affine,
     "g2",
+    |x: blst_fp2| x.fp,
     blst_p2s_add,
     blst_p2s_mult_pippenger,
     blst_p2s_mult_pippenger_scratch_sizeof,
