@@ -10,17 +10,20 @@
 //   EMULATED_BYTES       a card's memory
 //   EMULATED_FREE_BYTES  the memory that other programs leave
 //   EMULATED_NO_PINNING  if 1, pinning is refused
+//   EMULATED_EXIT_MS     how long the driver takes to shut down, when the process exits
 //
 // With EMULATED_DRY=1 it only keeps the books, for tests of planning at full size. It then has an H100's
 // multiprocessors and bandwidth, runs no kernel, and moves no more than single words.
 #include <sys/mman.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "threads.h"
@@ -29,7 +32,9 @@
 
 namespace {
 
-enum Status { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+enum Status {
+    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700
+};
 
 long setting(const char* name, long otherwise) {
     const char* value = getenv(name);
@@ -96,6 +101,15 @@ char handle;        // what modules and streams point to
 char contexts[16];  // and contexts
 thread_local char* current;
 
+// As the real driver does, this shuts down in an exit handler, under whatever threads are left.
+std::atomic<bool> is_shut_down;
+struct ShutDown {
+    ~ShutDown() {
+        is_shut_down = true;
+        std::this_thread::sleep_for(std::chrono::milliseconds(setting("EMULATED_EXIT_MS", 0)));
+    }
+} at_exit;
+
 template <class T>
 Status give(T* out, T value) {
     *out = value;
@@ -136,7 +150,7 @@ Status cuDevicePrimaryCtxRetain(char** context, int device) {
     return give(context, contexts + device);
 }
 Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-Status cuCtxSetCurrent(char* context) { return give(&current, context); }
+Status cuCtxSetCurrent(char* context) { return is_shut_down ? DEINITIALIZED : give(&current, context); }
 
 Status cuModuleLoadData(void** module, const void*) { return give<void*>(module, &handle); }
 Status cuModuleUnload(void*) { return SUCCESS; }

@@ -6,7 +6,6 @@ mod logging;
 
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
-use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -69,14 +68,20 @@ enum Command {
     },
 }
 
-fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+fn main() {
+    match run(Cli::parse()).and_then(|()| Ok(stdout().flush()?)) {
+        Ok(()) => exit(0),
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            exit(1)
         }
     }
+}
+
+/// Ends the process without its exit handlers. CUDA's would shut the driver down under threads that still use it.
+fn exit(code: i32) -> ! {
+    // SAFETY: the call takes no pointer, and no code of the process runs after it.
+    unsafe { libc::_exit(code) }
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -169,7 +174,7 @@ fn first_signal() -> Result<impl Future<Output = ()> + use<>> {
         sender.send(()).ok();
         next().await;
         tracing::warn!("stopping at once");
-        process::exit(1);
+        exit(1);
     });
     Ok(async { drop(receiver.await) })
 }

@@ -2,6 +2,8 @@
 
 use cuzk_rpc::proto::srs_status::Tier;
 use tonic::Code;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::harness::{Daemon, Home, ON_CPU};
 use crate::keys::{keyed, params_dir, small};
@@ -50,6 +52,19 @@ fn the_daemon_exits_when_its_only_card_is_poisoned_and_the_next_one_proves_the_j
     daemon.await_log("no device is left in service: CUDA failed to launch a kernel");
     assert_eq!(daemon.exit_code(), Some(1));
     home.start(ON_CPU).assert_ends_proved(&id, &request);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_connection_that_outlives_the_server_does_not_free_memory_under_a_closing_driver() {
+    let daemon = start(&Home::new(""), &[("EXIT_MS", "500")]);
+    let _watching = daemon.runtime.block_on(async {
+        let mut client = HealthClient::new(daemon.channel().await);
+        client.watch(HealthCheckRequest::default()).await.unwrap()
+    });
+    daemon.terminate();
+    let (code, log) = daemon.end();
+    assert!(code == Some(0) && !log.contains("CUDA_ERROR"), "{log}");
 }
 
 #[test]

@@ -18,6 +18,7 @@ use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::keys::{STATE_DIR, params_dir};
@@ -125,6 +126,10 @@ impl Daemon {
     /// On the CPU and a free port, with the keys of [`keyed`](crate::keys::keyed).
     pub fn with(config: &str) -> Self {
         Home::new(config).start(ON_CPU)
+    }
+
+    pub async fn channel(&self) -> Channel {
+        Channel::from_shared(format!("http://{}", self.address)).unwrap().connect().await.unwrap()
     }
 
     pub fn call<T>(
@@ -242,8 +247,16 @@ impl Daemon {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
     }
 
-    pub fn exit_code(mut self) -> Option<i32> {
-        eventually(|| self.process.try_wait().unwrap()).code()
+    pub fn exit_code(self) -> Option<i32> {
+        self.end().0
+    }
+
+    /// The exit code and the whole log.
+    pub fn end(mut self) -> (Option<i32>, String) {
+        let code = eventually(|| self.process.try_wait().unwrap()).code();
+        // The reader holds the other reference until it has read the last line.
+        eventually(|| (Arc::strong_count(&self.log) == 1).then_some(()));
+        (code, self.log())
     }
 }
 

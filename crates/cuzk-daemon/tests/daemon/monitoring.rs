@@ -4,7 +4,6 @@ use cuzk_rpc::proto::srs_status::Tier;
 use cuzk_rpc::proto::{EvictSrsRequest, PreloadSrsRequest};
 use serde_json::Value;
 use tonic::Code;
-use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -17,15 +16,11 @@ use crate::keys::small;
 
 const WITH_HTTP: &[&str] = &["--device", "cpu", "--allow-dev-keys", "--http", "127.0.0.1:0"];
 
-async fn channel(daemon: &Daemon) -> Channel {
-    Channel::from_shared(format!("http://{}", daemon.address)).unwrap().connect().await.unwrap()
-}
-
 fn health(daemon: &Daemon) -> (u16, u16, ServingStatus) {
     let call = HealthCheckRequest { service: "cuzk.v1.ProvingEngine".into() };
     let reply = daemon
         .runtime
-        .block_on(async { HealthClient::new(channel(daemon).await).check(call).await });
+        .block_on(async { HealthClient::new(daemon.channel().await).check(call).await });
     (daemon.get("/healthz").0, daemon.get("/readyz").0, reply.unwrap().into_inner().status())
 }
 
@@ -100,7 +95,7 @@ fn reflection_lists_the_service() {
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let call = tokio_stream::once(ServerReflectionRequest { host: String::new(), message_request });
     let reply = daemon.runtime.block_on(async {
-        let mut client = ServerReflectionClient::new(channel(&daemon).await);
+        let mut client = ServerReflectionClient::new(daemon.channel().await);
         client.server_reflection_info(call).await.unwrap().into_inner().message().await
     });
     assert!(format!("{reply:?}").contains("cuzk.v1.ProvingEngine"), "{reply:?}");
