@@ -1,4 +1,4 @@
-// Every kernel, as one module. crates/cuzk-gpu/src/cuda/ launches them.
+// Every kernel, as one module. crates/cuzk-gpu/src/kernels/ launches them.
 #include "keys.cuh"
 #include "msm.cuh"
 #include "ntt.cuh"

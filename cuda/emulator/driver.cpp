@@ -29,6 +29,7 @@
 #include "threads.h"
 
 #include "../kernels.cu"
+#include "../probes.cu"
 
 namespace {
 
@@ -75,6 +76,7 @@ const std::map<std::string, Kernel> KERNELS = {
     BARRIERS(ntt_split), BARRIERS(ntt_merge), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
     PLAIN(msm_digits), BARRIERS(sort_count), BARRIERS(sort_scatter),
     PLAIN(witness_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_expand),
+    PLAIN(fr_probe), PLAIN(fp_probe), PLAIN(fp2_probe), PLAIN(g1_probe), PLAIN(g2_probe),
 };
 
 const size_t MEMORY = setting("EMULATED_BYTES", 8L << 30);
@@ -209,6 +211,10 @@ Status cuMemHostUnregister(const char* start) {
 }
 Status cuMemsetD8Async(void* to, unsigned char byte, size_t size, void*) {
     if (moves(size)) memset(to, byte, size);
+    return SUCCESS;
+}
+Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t size, void*) {
+    if (moves(size)) memcpy(to, from, size);
     return SUCCESS;
 }
 Status cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t size, void*) { return copy(to, from, from, size); }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use blstrs::Scalar;
 use cuzk_filecoin::Request;
 use cuzk_gpu::Blinding;
+use cuzk_gpu::internal::Stage;
 use cuzk_rpc::proto::SubmitProofRequest;
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -68,8 +69,9 @@ pub(crate) fn run(mut setup: Setup, options: &Batch, inputs: &Path) -> Result<Re
     let (count, mut stages) = (run.timed.len() as f64, BTreeMap::<String, f64>::new());
     let partitions = run.timed.iter().flat_map(|outcome| &outcome.partitions);
     // The wait for the lock only mirrors the other worker's stages.
-    for (name, time) in
-        partitions.flat_map(|times| times.stages()).filter(|(name, _)| *name != "lock wait")
+    for (name, time) in partitions
+        .flat_map(|times| times.stages())
+        .filter(|(name, _)| *name != Stage::LockWait.name())
     {
         *stages.entry(name.into()).or_default() += time.as_secs_f64() / count;
     }

@@ -113,7 +113,10 @@ impl Report {
             |(stage, time): (&str, Duration)| (snake_case(stage) + "_seconds", time.as_secs_f64());
         self.field(
             "partitions",
-            partitions.iter().map(|times| Value::from_iter(times.stages().map(seconds))).collect(),
+            partitions
+                .iter()
+                .map(|times| Value::from_iter(times.stages().into_iter().map(seconds)))
+                .collect(),
         );
     }
 

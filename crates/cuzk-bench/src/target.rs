@@ -116,7 +116,7 @@ impl Target {
             Self::Local(service) => {
                 let proved = service.prove(request)?;
                 partitions = proved.partitions;
-                (proved.proof, proved.times.device.compute(), proved.times.stages().into())
+                (proved.proof, proved.times.device.compute(), proved.times.stages())
             }
             Self::Daemon(remote) => {
                 let call = ProveRequest { submit: Some(request.into()) };

@@ -1,9 +1,12 @@
 //! A timeline as one HTML page that needs no script and no other file.
 
+use cuzk_gpu::internal::Stage;
+
 use crate::report::show;
 use crate::timeline::Row;
 
-const COLOURS: [(&str, &str); 16] = [
+/// The scheduler's steps, with their colours.
+const HOST_COLOURS: [(&str, &str); 7] = [
     ("check", "#9aa5b1"),
     ("open", "#c9b99a"),
     ("fetch", "#a68a64"),
@@ -11,15 +14,11 @@ const COLOURS: [(&str, &str); 16] = [
     ("synthesize", "#2a9d8f"),
     ("prove", "#c5d5ea"),
     ("verify", "#111111"),
-    ("upload", "#8ac926"),
-    ("key stream", "#d62828"),
-    ("MSM preparation", "#ffd166"),
-    ("bit sums", "#f4a261"),
-    ("tail MSMs", "#e76f51"),
-    ("B-G2", "#b5179e"),
-    ("matrices", "#06d6a0"),
-    ("quotient", "#4cc9f0"),
-    ("H MSM", "#1d4e89"),
+];
+/// A card's stages take these in turn.
+const CARD_COLOURS: [&str; 12] = [
+    "#8ac926", "#cccccc", "#d62828", "#ffd166", "#f4a261", "#e76f51", "#b5179e", "#6a4c93",
+    "#06d6a0", "#4cc9f0", "#1d4e89", "#555555",
 ];
 /// In pixels.
 const LABELS: f64 = 190.0;
@@ -27,13 +26,19 @@ const PLOT: f64 = 880.0;
 const ROW: usize = 14;
 const TOP: usize = 66;
 
+/// Each step's name and colour.
+fn colours() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let on_card = Stage::ALL.iter().map(|stage| stage.name()).zip(CARD_COLOURS.into_iter().cycle());
+    HOST_COLOURS.into_iter().chain(on_card)
+}
+
 pub(crate) fn page(rows: &[Row]) -> String {
     let bars = || rows.iter().flat_map(|row| &row.bars);
     let end = bars().map(|bar| bar.start + bar.length).fold(1e-3, f64::max);
     let (x, height) = (|time: f64| LABELS + PLOT * time / end, TOP + ROW * rows.len() + 4);
     let mut svg = String::new();
 
-    let used = COLOURS.iter().filter(|(stage, _)| bars().any(|bar| bar.stage == *stage));
+    let used = colours().filter(|(stage, _)| bars().any(|bar| bar.stage == *stage));
     for (index, (stage, colour)) in used.enumerate() {
         let (left, top) = (LABELS as usize + index % 8 * 112, 6 + index / 8 * 16);
         svg += &format!(r#"<rect x="{left}" y="{top}" width="10" height="10" fill="{colour}"/>"#);
@@ -57,10 +62,8 @@ pub(crate) fn page(rows: &[Row]) -> String {
         let top = TOP + ROW * index;
         svg += &format!("<text x=\"4\" y=\"{}\">{}</text>\n", top + 10, row.name);
         for bar in &row.bars {
-            let colour = COLOURS
-                .iter()
-                .find(|(stage, _)| *stage == bar.stage)
-                .map_or("grey", |known| known.1);
+            let colour =
+                colours().find(|(stage, _)| *stage == bar.stage).map_or("grey", |known| known.1);
             let (left, width) = (x(bar.start), (PLOT * bar.length / end).max(0.2));
             svg += &format!(
                 r#"<rect x="{left:.2}" y="{top}" width="{width:.2}" height="12" fill="{colour}">"#

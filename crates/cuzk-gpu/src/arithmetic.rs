@@ -17,7 +17,7 @@ impl Prover {
         self.msm(points, scalars)
     }
 
-    /// The same in G2.
+    /// The sum of the products of `points` of G2 and `scalars`, of which there must be equally many.
     pub fn msm_g2(&self, points: &[G2Affine], scalars: &[Scalar]) -> Result<G2Projective, Error> {
         self.msm(points, scalars)
     }

@@ -1,9 +1,14 @@
+//! From a proof's MSMs and its blinding factors to the proof.
+
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
 use ff::Field;
 use group::Curve;
+
+use crate::key::Query;
 
 /// The two secret scalars that make a proof zero-knowledge. Never use a pair twice.
 #[derive(Clone)]
@@ -22,6 +27,11 @@ impl Blinding {
     pub fn new(r: Scalar, s: Scalar) -> Self {
         Self { r, s }
     }
+
+    /// Whether a proof with this blinding depends on the MSM over `query`.
+    pub(crate) fn needs(&self, query: Query) -> bool {
+        query != Query::BG1 || !self.r.is_zero_vartime()
+    }
 }
 
 impl fmt::Debug for Blinding {
@@ -30,21 +40,21 @@ impl fmt::Debug for Blinding {
     }
 }
 
-/// The five MSMs of a proof.
+/// A proof's MSMs, over the queries that its blinding needs.
 pub(crate) struct Sums {
-    pub(crate) h: G1Projective,
-    pub(crate) l: G1Projective,
-    pub(crate) a: G1Projective,
-    pub(crate) b_g1: G1Projective,
-    pub(crate) b_g2: G2Projective,
+    pub(crate) g1: BTreeMap<Query, G1Projective>,
+    pub(crate) g2: BTreeMap<Query, G2Projective>,
 }
 
 /// The prover's last step, in the notation of Groth (2016), section 3.2.
 pub(crate) fn assemble(vk: &VerifyingKey<Bls12>, sums: &Sums, blinding: &Blinding) -> Proof<Bls12> {
     let Blinding { r, s } = blinding;
-    let a = sums.a + vk.alpha_g1 + vk.delta_g1 * r;
-    let b = sums.b_g2 + vk.beta_g2 + vk.delta_g2 * s;
-    // In s·A + r·B - r·s·δ, the last term cancels the s·δ of B.
-    let c = sums.l + sums.h + a * s + (sums.b_g1 + vk.beta_g1) * r;
+    let a = sums.g1[&Query::A] + vk.alpha_g1 + vk.delta_g1 * r;
+    let b = sums.g2[&Query::BG2] + vk.beta_g2 + vk.delta_g2 * s;
+    let mut c = sums.g1[&Query::L] + sums.g1[&Query::H] + a * s;
+    if blinding.needs(Query::BG1) {
+        // In s·A + r·B - r·s·δ, the last term cancels the s·δ of B.
+        c += (sums.g1[&Query::BG1] + vk.beta_g1) * r;
+    }
     Proof { a: a.to_affine(), b: b.to_affine(), c: c.to_affine() }
 }

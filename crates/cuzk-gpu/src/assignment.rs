@@ -5,8 +5,9 @@ use blstrs::Scalar;
 use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
 use rayon::prelude::*;
 
-use crate::cuda::HostBuffer;
-use crate::{Error, Pool, PooledBuffer};
+use crate::Error;
+use crate::driver::HostBuffer;
+use crate::pool::{Pool, PooledBuffer};
 
 /// A circuit's rows and witness, ready to prove. Dropping it returns its memory to the pool.
 pub struct Assignment {
@@ -19,14 +20,13 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// Like [`Prover::assign`](crate::Prover::assign), without the key. `rows` is twice as long as the
-    /// key's domain.
+    /// Runs `circuit` into `rows`, which is twice as long as its key's domain.
     #[doc(hidden)]
     pub fn in_buffer<C: Circuit<Scalar>>(rows: PooledBuffer, circuit: C) -> Result<Self, Error> {
         Self::new(rows, None, circuit)
     }
 
-    /// The same, but an error unless the circuit is satisfied.
+    /// Runs `circuit` into `rows`, and fails unless it is satisfied.
     pub(crate) fn checked<C: Circuit<Scalar>>(
         rows: PooledBuffer,
         circuit: C,

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::curve::Curve;
 use crate::domain::{reverse, root_of_unity};
-use crate::points::Points;
+use crate::key::Points;
 use crate::{Error, Prover, steps};
 
 const CHUNK: usize = 1 << 14;

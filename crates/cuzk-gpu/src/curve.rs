@@ -10,14 +10,33 @@ use group::prime::PrimeCurveAffine;
 
 use crate::plain::Plain;
 
+/// One of the pairing's two source groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupId {
+    /// The curve over the base field.
+    G1,
+    /// Its twist, over the quadratic extension.
+    G2,
+}
+
+impl GroupId {
+    /// The size of an affine point, in memory and in a key file.
+    pub(crate) fn point_bytes(self) -> usize {
+        match self {
+            Self::G1 => size_of::<G1Affine>(),
+            Self::G2 => size_of::<G2Affine>(),
+        }
+    }
+}
+
 /// The affine points of G1 or G2.
 ///
 /// # Safety
 ///
 /// The type and its projective form must have blst's layout, which the kernels share.
 pub unsafe trait Curve: PrimeCurveAffine<Scalar = Scalar, Curve: Plain> + Plain {
-    /// What the names of this group's kernels start with.
-    const KERNELS: &'static str;
+    /// Which group it is.
+    const GROUP: GroupId;
 
     /// The sum of `points`.
     fn sum(points: &[Self]) -> Self::Curve;
@@ -79,10 +98,10 @@ fn add_each<G: Curve, F: Field>(
 // blst takes lists as arrays of pointers, in which a null second pointer means that the first one
 // starts a contiguous slice.
 macro_rules! curve {
-    ($affine:ty, $kernels:literal, $parts:expr, $add:ident, $mult:ident, $scratch:ident, $to_affine:ident) => {
+    ($affine:ty, $group:ident, $parts:expr, $add:ident, $mult:ident, $scratch:ident, $to_affine:ident) => {
         // SAFETY: blstrs's points are `repr(transparent)` over blst's.
         unsafe impl Curve for $affine {
-            const KERNELS: &'static str = $kernels;
+            const GROUP: GroupId = GroupId::$group;
 
             fn sum(points: &[Self]) -> Self::Curve {
                 let mut sum = Self::Curve::identity();
@@ -154,7 +173,7 @@ macro_rules! curve {
 
 curve!(
     G1Affine,
-    "g1",
+    G1,
     |x: blst_fp| [x],
     blst_p1s_add,
     blst_p1s_mult_pippenger,
@@ -163,7 +182,7 @@ curve!(
 );
 curve!(
     G2Affine,
-    "g2",
+    G2,
     |x: blst_fp2| x.fp,
     blst_p2s_add,
     blst_p2s_mult_pippenger,

@@ -11,14 +11,17 @@ mod assembly;
 mod assignment;
 mod cases;
 mod cpu;
-mod cuda;
 mod curve;
 mod domain;
+mod driver;
 mod error;
+mod groth16;
+mod inputs;
+mod kernels;
 mod key;
+mod loading;
 mod options;
 mod plain;
-mod points;
 mod pool;
 mod prover;
 mod stand_in;
@@ -30,25 +33,29 @@ mod windows;
 
 pub use assembly::Blinding;
 pub use assignment::Assignment;
-pub use cuda::{CardInfo, cards, compile_kernels};
+pub use driver::{CardInfo, cards};
 pub use error::{Error, KeyProblem};
+pub use inputs::LoadedCircuit;
+pub use kernels::compile_kernels;
 pub use key::Key;
-#[doc(hidden)]
-pub use key::{KeyImage, KeySource};
 pub use options::{Backend, Options, Progress};
 pub use pool::{Pool, PooledBuffer};
-pub use prover::{LoadedCircuit, Prover};
+pub use prover::Prover;
 pub use timings::Timings;
 
-/// Single steps of the prover, for tests, benchmarks and diagnosis. It can change in any release.
+/// What the other cuzk crates need of this one, and single steps for tests and benchmarks. It can change in any
+/// release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
-    pub use crate::cuda::{CONTEXT_BYTES, CardStep, LARGEST_BATCH, driver_version, nvrtc_version};
-    pub use crate::curve::Curve;
-    pub use crate::key::{Footprint, Forecast};
-    pub use crate::points::Points;
-    pub use crate::prover::Source;
+    pub use crate::curve::{Curve, GroupId};
+    pub use crate::driver::{CONTEXT_BYTES, driver_version, nvrtc_version};
+    pub use crate::groth16::CardStep;
+    pub use crate::inputs::ProofInput;
+    pub use crate::kernels::LARGEST_BATCH;
+    pub use crate::key::{Footprint, KeyLayout, KeySource, Points, Query};
+    pub use crate::loading::Forecast;
     pub use crate::steps::{msm, multiples, ntt, points, quotient};
+    pub use crate::timings::Stage;
     pub use crate::tuning::{HostMemory, Tuning};
 }

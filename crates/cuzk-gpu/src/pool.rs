@@ -7,7 +7,7 @@ use blstrs::Scalar;
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
-use crate::cuda::{Context, HostBuffer};
+use crate::driver::{Context, HostBuffer};
 use crate::tuning::{HostMemory, Tuning};
 
 /// Host buffers that are allocated once and then reused. With a card they are pinned, which makes
@@ -91,7 +91,7 @@ impl Pool {
         }
     }
 
-    /// The same, but `None` in place of waiting.
+    /// A buffer of `len` scalars, or `None` if that would take waiting.
     pub(crate) fn try_take(&self, len: usize) -> Result<Option<PooledBuffer>, Error> {
         self.take_or_wait(len, false)
     }
@@ -126,7 +126,7 @@ impl Pool {
         Ok(Some(self.lend(memory)))
     }
 
-    /// Like [`take`](Self::take), but only if such a buffer is idle.
+    /// A buffer of `len` scalars, if one is idle.
     #[doc(hidden)]
     pub fn take_idle(&self, len: usize) -> Option<PooledBuffer> {
         self.0.state.lock().reuse(len).map(|memory| self.lend(memory))

@@ -21,7 +21,8 @@ impl Prover {
         self.create_proof(circuit, key, &Blinding::random())
     }
 
-    /// The same for [`bellperson::groth16::create_proof`], whose bytes it gives for the same blinding factors.
+    /// Stands in for [`bellperson::groth16::create_proof`], whose bytes it gives for the same blinding factors.
+    /// It returns only a proof that verifies.
     pub fn create_proof<C: Circuit<Scalar>>(
         &self,
         circuit: C,
@@ -32,7 +33,7 @@ impl Prover {
         self.prove_and_verify(key, &assignment, blinding)
     }
 
-    /// The same for [`bellperson::groth16::create_random_proof_batch`]. The circuits are synthesised on rayon's
+    /// Stands in for [`bellperson::groth16::create_random_proof_batch`]. The circuits are synthesised on rayon's
     /// threads, as many at a time as there are threads and as the pool's limit allows.
     pub fn create_random_proof_batch<C: Circuit<Scalar> + Send>(
         &self,

@@ -1,4 +1,6 @@
-use std::ops::AddAssign;
+//! The stages of a proof, and their times.
+
+use std::ops::{AddAssign, Index, IndexMut};
 use std::time::{Duration, Instant};
 
 /// Where one proof's time went. On a card, the computing stages are timed with CUDA events. What a
@@ -42,18 +44,72 @@ impl Timings {
 
 impl AddAssign for Timings {
     fn add_assign(&mut self, other: Self) {
-        self.upload += other.upload;
-        self.lock_wait += other.lock_wait;
-        self.matrices += other.matrices;
-        self.quotient += other.quotient;
-        self.h_msm += other.h_msm;
-        self.witness_msms += other.witness_msms;
-        self.msm_preparation += other.msm_preparation;
-        self.bit_sums += other.bit_sums;
-        self.tail_msms += other.tail_msms;
-        self.b_g2 += other.b_g2;
-        self.key_stream += other.key_stream;
-        self.assembly += other.assembly;
+        Stage::ALL.iter().for_each(|&stage| self[stage] += other[stage]);
+    }
+}
+
+/// Declares each stage with its field of [`Timings`] and its name.
+macro_rules! stages {
+    ($($stage:ident: $field:ident, $name:literal;)*) => {
+        /// A stage of a proof, by which [`Timings`] can be indexed.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Stage {
+            $(#[doc = $name] $stage,)*
+        }
+
+        impl Stage {
+            /// Every stage, in the order in which a card goes through them.
+            pub const ALL: &[Self] = &[$(Self::$stage),*];
+
+            /// Its name in reports and timelines.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$stage => $name,)*
+                }
+            }
+        }
+
+        #[doc(hidden)]
+        impl Index<Stage> for Timings {
+            type Output = Duration;
+
+            fn index(&self, stage: Stage) -> &Duration {
+                match stage {
+                    $(Stage::$stage => &self.$field,)*
+                }
+            }
+        }
+
+        #[doc(hidden)]
+        impl IndexMut<Stage> for Timings {
+            fn index_mut(&mut self, stage: Stage) -> &mut Duration {
+                match stage {
+                    $(Stage::$stage => &mut self.$field,)*
+                }
+            }
+        }
+    };
+}
+
+stages! {
+    Upload: upload, "upload";
+    LockWait: lock_wait, "lock wait";
+    KeyStream: key_stream, "key stream";
+    MsmPreparation: msm_preparation, "MSM preparation";
+    BitSums: bit_sums, "bit sums";
+    TailMsms: tail_msms, "tail MSMs";
+    BG2: b_g2, "B-G2";
+    WitnessMsms: witness_msms, "witness MSMs";
+    Matrices: matrices, "matrices";
+    Quotient: quotient, "quotient";
+    HMsm: h_msm, "H MSM";
+    Assembly: assembly, "assembly";
+}
+
+impl Stage {
+    /// Whether its time counts in [`Stage::WitnessMsms`] too.
+    pub fn is_part_of_witness_msms(self) -> bool {
+        matches!(self, Self::MsmPreparation | Self::BitSums | Self::TailMsms | Self::BG2)
     }
 }
 

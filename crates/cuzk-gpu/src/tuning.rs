@@ -1,6 +1,6 @@
 //! The prover's techniques, as switches for benchmarks. The default of each is the measured winner.
 
-/// No switch changes a proof. Each is read in one place.
+/// No switch changes a proof.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
     /// What the [`Pool`](crate::Pool) hands out.
@@ -17,14 +17,14 @@ pub struct Tuning {
     pub affine_buckets: Option<bool>,
     /// Whether B's MSM in G2 runs on the CPU, outside the card's lock.
     pub b_g2_on_cpu: bool,
-    /// The threads for that. 0 is one for each core.
+    /// The threads for that MSM on the CPU. 0 is one for each core.
     pub gpu_threads: usize,
-    /// Whether synthesis gives way to it.
+    /// Whether synthesis gives way to that MSM on the CPU.
     pub throttle_synthesis: bool,
     /// Whether every section of a key streams, as on a small card.
     pub stream_keys: bool,
-    /// The fewest pieces that each section is cut into.
-    pub fewest_pieces: usize,
+    /// The fewest chunks that each query is cut into.
+    pub fewest_chunks: usize,
     /// Whether the quotient has two vectors on the card even where three fit.
     pub two_vectors: bool,
 }

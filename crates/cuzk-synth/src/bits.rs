@@ -8,8 +8,9 @@ pub struct Bits {
 impl Bits {
     /// `len` copies of `bit`.
     pub fn repeat(bit: bool, len: usize) -> Self {
-        let mut bits = Self::default();
-        bits.push_run(bit, len);
+        let word = if bit { u64::MAX } else { 0 };
+        let mut bits = Self { words: vec![word; len / 64], len: len - len % 64 };
+        bits.push(word, len % 64);
         bits
     }
 

@@ -1,4 +1,4 @@
-//! Writing development keys. They are insecure: their seed is all that it takes to forge a proof.
+//! Development keys. They are insecure: their seed is all that it takes to forge a proof.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -7,12 +7,74 @@ use std::path::{Path, PathBuf};
 
 use bellperson::groth16::aggregate::setup_fake_srs;
 use blstrs::Bls12;
-use cuzk_gpu::{Key, Prover};
+use cuzk_gpu::Prover;
+use cuzk_gpu::internal::KeySource;
+use cuzk_synth::CompiledCircuit;
+use parking_lot::Mutex;
 use rand::SeedableRng;
 
-use super::{KeyFiles, compiled_circuit};
+use super::circuits::compiled_circuit;
+use super::files::{FileKeys, KeyFiles};
+use super::provider::KeyProvider;
 use crate::aggregate::{MOST_PROOFS, SRS_FILE};
-use crate::{CircuitId, Error, Kind};
+use crate::{CircuitId, Config, Error, Kind};
+
+/// Keys above this size are made again and not kept: a card is faster than a disk.
+const LARGEST_KEPT_KEY: usize = 4 << 30;
+
+/// For benchmarks: takes any key that is in the directory, and makes those that are not from a seed.
+pub(super) struct DevelopmentKeys {
+    files: FileKeys,
+    seed: u64,
+    /// Held while a key is made, so that two devices do not write the same file.
+    making: Mutex<()>,
+}
+
+impl DevelopmentKeys {
+    pub(super) fn new(config: &Config, seed: u64) -> Self {
+        let files = FileKeys(Config { allow_dev_keys: true, ..config.clone() });
+        Self { files, seed, making: Mutex::default() }
+    }
+
+    fn config(&self) -> &Config {
+        &self.files.0
+    }
+}
+
+impl KeyProvider for DevelopmentKeys {
+    fn check(&self, circuit: CircuitId) -> Result<bool, Error> {
+        let files = KeyFiles::new(&self.config().params_dir, circuit)?;
+        if files.params.exists() { self.files.check(circuit) } else { Ok(false) }
+    }
+
+    fn proving_key(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+    ) -> Result<KeySource, Error> {
+        let _making = self.making.lock();
+        let files = KeyFiles::new(&self.config().params_dir, circuit)?;
+        let key = if files.params.exists() {
+            self.files.proving_key(prover, circuit, compiled)?
+        } else {
+            let key = KeySource::development(compiled, self.seed, prover.progress())?;
+            if key.layout().bytes() <= LARGEST_KEPT_KEY {
+                write_params(prover, &files, &key)?;
+                self.files.proving_key(prover, circuit, compiled)?
+            } else {
+                key
+            }
+        };
+        write_verifier_files(&files, circuit, &key, self.seed)?;
+        Ok(key)
+    }
+
+    fn aggregation_key(&self) -> Result<PathBuf, Error> {
+        write_aggregation_key(&self.config().params_dir.join(SRS_FILE), self.seed)?;
+        self.files.aggregation_key()
+    }
+}
 
 /// Makes a circuit's key from `seed`, and writes its `.params` and `.vk` into `dir`. For PoRep it adds the
 /// aggregation key, unless that is there. No file is overwritten. Returns the circuit's two files.
@@ -31,21 +93,22 @@ pub fn write_development_keys(
         });
     }
     fs::create_dir_all(dir).map_err(Error::file(dir))?;
-    let key = prover.development_key(&compiled_circuit(state_dir, circuit)?, seed)?;
-    write_params(&files, &key)?;
+    let compiled = compiled_circuit(state_dir, circuit)?;
+    let key = KeySource::development(&compiled, seed, prover.progress())?;
+    write_params(prover, &files, &key)?;
     write_verifier_files(&files, circuit, &key, seed)?;
     Ok([files.params, files.vk])
 }
 
-pub(crate) fn write_params(files: &KeyFiles, key: &Key) -> Result<(), Error> {
-    create(&files.params, |out| key.write(out).map_err(io::Error::other))
+fn write_params(prover: &Prover, files: &KeyFiles, key: &KeySource) -> Result<(), Error> {
+    create(&files.params, |out| prover.write_key(key, out).map_err(io::Error::other))
 }
 
 /// Writes whichever of the files that the stock verifier reads are missing.
-pub(crate) fn write_verifier_files(
+fn write_verifier_files(
     files: &KeyFiles,
     circuit: CircuitId,
-    key: &Key,
+    key: &KeySource,
     seed: u64,
 ) -> Result<(), Error> {
     if !files.vk.exists() {
@@ -57,8 +120,8 @@ pub(crate) fn write_verifier_files(
     }
 }
 
-/// Does nothing if the file is there.
-pub(crate) fn write_aggregation_key(path: &Path, seed: u64) -> Result<(), Error> {
+/// Writes a key for SnarkPack, unless the file is there.
+fn write_aggregation_key(path: &Path, seed: u64) -> Result<(), Error> {
     if path.exists() {
         return Ok(());
     }

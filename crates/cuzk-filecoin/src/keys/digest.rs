@@ -19,7 +19,7 @@ const FORMAT_VERSION: u32 = 1;
 pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
     let problem = match path.metadata() {
         Ok(about) if about.len() == 0 => KeyProblem::Empty,
-        Ok(_) if config.allow_dev_keys || config.development_seed.is_some() => return Ok(()),
+        Ok(_) if config.allow_dev_keys => return Ok(()),
         Ok(_) => return check_published(path, config),
         Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
         Err(error) => KeyProblem::Unreadable(error),

@@ -78,8 +78,8 @@ pub struct Config {
     pub tuning: Tuning,
 }
 
-/// Every technique that is a switch for benchmarks and not a setting. None changes a proof, each is read in
-/// one place, and each default is the measured winner.
+/// Every technique that is a switch for benchmarks and not a setting. None changes a proof, and each
+/// default is the measured winner.
 #[derive(Clone, Debug, Default)]
 pub struct Tuning {
     /// The scheduler's.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bellperson::groth16::PreparedVerifyingKey;
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault};
-use cuzk_gpu::internal::{CardStep, Footprint, LARGEST_BATCH, Source};
+use cuzk_gpu::internal::{CardStep, Footprint, LARGEST_BATCH, ProofInput};
 use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
 use parking_lot::Mutex;
 
@@ -20,8 +20,10 @@ use super::sizing::{FOR_EXPRESS, RESERVED_BYTES, Streaming};
 use super::store::Store;
 use crate::{CircuitId, Error, Kind};
 
-/// The partitions in a batch, unless it is configured: with a key that is on the card, and with one that streams.
-const BATCH_SIZES: [usize; 2] = [5, 10];
+/// The partitions in a batch with a key that is on the card, unless that is configured.
+const RESIDENT_BATCH: usize = 5;
+/// The partitions in a batch with a key that streams, unless that is configured.
+const STREAMED_BATCH: usize = 10;
 /// How often a card is asked for its free memory.
 const POLL: Duration = Duration::from_millis(200);
 
@@ -91,14 +93,15 @@ impl ProverDevice {
     fn try_load(&self, id: CircuitId, stop: &AtomicBool) -> Result<Loaded, Error> {
         let open = self.store.get(id)?;
         let circuit = self.prover.load_circuit(open.compiled.clone())?;
-        let keep_free = self.keep_free(id, Footprint::of(&open.compiled));
+        let keep_free = self.keep_free(id, self.prover.footprint(&open.layout));
         let (key, verifier) = self.store.load(&self.prover, id, keep_free, stop)?;
         let (bytes, streamed) = (key.size_in_bytes(), key.streamed_bytes());
         let batch_size = match (id.kind, self.store.config.max_batch_size) {
             (Kind::WindowPost | Kind::WinningPost, _) => 1,
             (_, Some(size)) => size.get().min(LARGEST_BATCH),
             (_, None) if self.prover.card().is_none() => 1,
-            (_, None) => BATCH_SIZES[usize::from(streamed > 0)],
+            (_, None) if streamed == 0 => RESIDENT_BATCH,
+            (_, None) => STREAMED_BATCH,
         };
         if streamed == 0 {
             tracing::info!(circuit = %id, bytes, "the key is on the device");
@@ -122,11 +125,11 @@ impl ProverDevice {
         let prover = if terms.express { &self.express } else { &*self.prover };
         let blindings =
             Vec::from_iter(batch.iter().map(|_| fixed.clone().unwrap_or_else(Blinding::random)));
-        let sources = batch.iter().map(|(_, work)| match &work.input {
-            Input::Witness(witness) => Source::Compiled(&loaded.circuit, witness),
-            Input::Assignment(assignment) => Source::Assigned(assignment),
+        let inputs = batch.iter().map(|(_, work)| match &work.input {
+            Input::Witness(witness) => ProofInput::Compiled(&loaded.circuit, witness),
+            Input::Assignment(assignment) => ProofInput::Assigned(assignment),
         });
-        let proofs = prover.prove_batch(&loaded.key, &Vec::from_iter(sources.zip(&blindings)));
+        let proofs = prover.prove_batch(&loaded.key, &Vec::from_iter(inputs.zip(&blindings)));
         let proofs = proofs.map_err(|error| fault(prover, error.into()))?;
         let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
             ProvedPartition::new(

@@ -17,7 +17,7 @@ use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::verifier_bytes;
 use super::threads::Threads;
-use crate::keys::{KeyFiles, check_key_file};
+use crate::keys::{self, KeyFiles, KeyProvider, check_key_file};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
 
@@ -49,6 +49,7 @@ pub struct Front {
 
 struct Shared {
     config: Config,
+    keys: Box<dyn KeyProvider>,
     threads: Threads,
     fleet: Arc<dyn Fleet>,
     verifiers: Mutex<BTreeMap<CircuitId, Arc<PreparedVerifyingKey<Bls12>>>>,
@@ -68,7 +69,8 @@ impl Front {
     pub fn start(config: Config, fleet: Arc<dyn Fleet>) -> Result<Self, Error> {
         let (budget, threads) = (Budget::of(&config), Threads::start(config.threads)?);
         let scheduler = budget.apply(config.scheduler.clone());
-        let shared = Arc::new(Shared { config, threads, fleet, verifiers: Mutex::default() });
+        let keys = keys::provider(&config);
+        let shared = Arc::new(Shared { config, keys, threads, fleet, verifiers: Mutex::default() });
         let engine = Engine::start(scheduler, shared.clone(), vec![shared.clone()]);
         Ok(Self { engine: engine.map_err(Error::internal)?, shared, budget })
     }
@@ -129,7 +131,7 @@ impl Job for FrontJob {
         let Some(mut request) = self.request.lock().take().map(Arc::unwrap_or_clone) else {
             return Ok(Plan::new(0, 0));
         };
-        let check = || self.checked.set(Statement::new(&request)?, &self.shared.config);
+        let check = || self.checked.set(Statement::new(&request)?, &*self.shared.keys);
         let partitions = self.shared.threads.of(self.terms.lane()).install(check)?.partitions();
         // A share exists twice while it is encoded.
         let mut plan = Plan::new(partitions, 2 * request.payload_bytes() / partitions as u64);

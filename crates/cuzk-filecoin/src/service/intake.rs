@@ -9,10 +9,10 @@ use cuzk_core::{Priority, Terms};
 use parking_lot::Mutex;
 
 use super::report::PartitionTimes;
-use crate::aggregate::{Aggregator, SRS_FILE};
-use crate::keys::{check_key_file, development};
+use crate::aggregate::Aggregator;
+use crate::keys::KeyProvider;
 use crate::statement::Statement;
-use crate::{CircuitId, Config, Error, Kind, Request};
+use crate::{CircuitId, Error, Kind, Request};
 
 /// The terms of a request, or without one, of a job that only opens its key.
 pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<CircuitId> {
@@ -36,15 +36,13 @@ pub(super) struct Checked(Arc<OnceLock<(Statement, Option<Aggregator>)>>);
 
 impl Checked {
     /// Keeps `statement`, with the key for aggregating its partitions if it is whole and needs that.
-    pub(super) fn set(&self, statement: Statement, config: &Config) -> Result<&Statement, Error> {
-        let aggregator = statement.aggregation_transcript().map(|_| {
-            let path = config.params_dir.join(SRS_FILE);
-            if let Some(seed) = config.development_seed {
-                development::write_aggregation_key(&path, seed)?;
-            }
-            check_key_file(&path, config)?;
-            Aggregator::load(&path, statement.partitions())
-        });
+    pub(super) fn set(
+        &self,
+        statement: Statement,
+        keys: &dyn KeyProvider,
+    ) -> Result<&Statement, Error> {
+        let load = |_| Aggregator::load(&keys.aggregation_key()?, statement.partitions());
+        let aggregator = statement.aggregation_transcript().map(load);
         let aggregator = aggregator.transpose()?;
         Ok(&self.0.get_or_init(|| (statement, aggregator)).0)
     }

@@ -94,7 +94,7 @@ impl Job for ProofJob {
             && self.store.get(self.terms.key).is_ok_and(|open| open.has_been_loaded());
         let blocks = if samples { 1 } else { usize::MAX };
         let check = || {
-            self.checked.set(Statement::sampled(&request, self.only, blocks)?, &self.store.config)
+            self.checked.set(Statement::sampled(&request, self.only, blocks)?, &*self.store.keys)
         };
         let statement = self.threads().install(check)?;
         let partitions = match self.only {

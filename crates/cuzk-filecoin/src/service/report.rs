@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cuzk_gpu::internal::Stage;
 use cuzk_gpu::{CardInfo, Timings};
 
 use crate::{Budget, CircuitId};
@@ -30,27 +31,20 @@ pub struct PartitionTimes {
 
 impl PartitionTimes {
     /// Each stage with its name, for reports.
-    pub fn stages(&self) -> [(&'static str, Duration); 15] {
-        // Only a card tells the parts of the witness MSMs apart.
-        let undivided =
-            if self.device.tail_msms.is_zero() { self.device.witness_msms } else { Duration::ZERO };
-        [
-            ("pinning", self.pinning),
-            ("witness", self.witness),
-            ("upload", self.device.upload),
-            ("lock wait", self.device.lock_wait),
-            ("key stream", self.device.key_stream),
-            ("MSM preparation", self.device.msm_preparation),
-            ("bit sums", self.device.bit_sums),
-            ("tail MSMs", self.device.tail_msms),
-            ("B-G2", self.device.b_g2),
-            ("undivided witness MSMs", undivided),
-            ("matrices", self.device.matrices),
-            ("quotient", self.device.quotient),
-            ("H MSM", self.device.h_msm),
-            ("assembly", self.device.assembly),
-            ("verification", self.verification),
-        ]
+    pub fn stages(&self) -> Vec<(&'static str, Duration)> {
+        let on_device = Stage::ALL.iter().map(|&stage| match stage {
+            // Only a card tells the parts of the witness MSMs apart.
+            Stage::WitnessMsms => {
+                let is_divided = !self.device.tail_msms.is_zero();
+                (
+                    "undivided witness MSMs",
+                    if is_divided { Duration::ZERO } else { self.device[stage] },
+                )
+            }
+            _ => (stage.name(), self.device[stage]),
+        });
+        let before = [("pinning", self.pinning), ("witness", self.witness)];
+        before.into_iter().chain(on_device).chain([("verification", self.verification)]).collect()
     }
 }
 
@@ -78,21 +72,19 @@ pub struct Times {
 impl Times {
     /// Each stage with its name, for reports.
     #[doc(hidden)]
-    pub fn stages(&self) -> [(&'static str, Duration); 12] {
-        [
+    pub fn stages(&self) -> Vec<(&'static str, Duration)> {
+        let before = [
             ("validation", self.validation),
             ("key", self.key_load),
             ("queue", self.queue_wait),
             ("synthesis", self.synthesis),
-            ("upload", self.device.upload),
-            ("key stream", self.device.key_stream),
-            ("matrices", self.device.matrices),
-            ("quotient", self.device.quotient),
-            ("H MSM", self.device.h_msm),
-            ("witness MSMs", self.device.witness_msms),
-            ("assembly", self.device.assembly),
-            ("verification", self.verification),
-        ]
+        ];
+        // The wait for the lock only mirrors another partition's stages.
+        let is_own =
+            |stage: &&Stage| **stage != Stage::LockWait && !stage.is_part_of_witness_msms();
+        let on_device =
+            Stage::ALL.iter().filter(is_own).map(|&stage| (stage.name(), self.device[stage]));
+        before.into_iter().chain(on_device).chain([("verification", self.verification)]).collect()
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_core::KeySizes;
-use cuzk_gpu::Prover;
-use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint};
+use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout};
+use cuzk_gpu::{LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
 use super::budget::Budget;
@@ -20,7 +20,7 @@ pub(super) const RESERVED_BYTES: u64 = (CONTEXT_BYTES + FOR_EXPRESS) as u64;
 /// Where the sections of a key that a card has no room for come from, in each pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Streaming {
-    /// The whole file is in pinned memory for as long as the key is open.
+    /// The whole key is in pinned memory for as long as the key is open.
     Pinned,
     /// The file is read.
     File,
@@ -28,7 +28,10 @@ pub enum Streaming {
 
 impl fmt::Display for Streaming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["pinned memory", "its file"][*self as usize])
+        f.pad(match self {
+            Self::Pinned => "pinned memory",
+            Self::File => "its file",
+        })
     }
 }
 
@@ -82,17 +85,19 @@ impl Sizing {
     pub(super) fn key(
         &self,
         circuit: &CompiledCircuit,
+        layout: &KeyLayout,
         taken: u64,
         has_file: bool,
     ) -> (KeySizes, Option<Streaming>) {
-        let (shape, footprint, matrices) =
-            (circuit.shape(), Footprint::of(circuit), Footprint::matrices(circuit));
-        let (points, mut sizes, mut streams) =
-            (footprint.points() as u64, KeySizes::default(), false);
+        let shape = circuit.shape();
+        let matrices = LoadedCircuit::card_bytes_for(circuit);
+        let points = layout.bytes() as u64;
+        let mut sizes = KeySizes::default();
+        let mut streams = false;
         sizes.host = circuit.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
         for (prover, room) in &self.provers {
             let forecast =
-                footprint.forecast(prover, room.unwrap_or(usize::MAX).saturating_sub(matrices));
+                prover.forecast(layout, room.unwrap_or(usize::MAX).saturating_sub(matrices));
             sizes.host += forecast.on_host as u64;
             streams |= forecast.streams;
         }
@@ -100,8 +105,11 @@ impl Sizing {
             return (sizes, None);
         }
         sizes.device = points + matrices as u64;
-        (sizes.working, sizes.least) =
-            (footprint.working as u64, (footprint.least + matrices) as u64);
+        for (prover, _) in &self.provers {
+            let footprint = prover.footprint(layout);
+            sizes.working = sizes.working.max(footprint.working as u64);
+            sizes.least = sizes.least.max((footprint.least + matrices) as u64);
+        }
         if !streams {
             sizes.copy = points;
             return (sizes, None);

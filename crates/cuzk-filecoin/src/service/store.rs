@@ -1,4 +1,4 @@
-//! The host's side of the keys: trusted files, compiled circuits, and copies in pinned memory.
+//! The host's side of the keys: their sizes, compiled circuits, and copies in pinned memory.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -7,23 +7,22 @@ use std::sync::{Arc, OnceLock};
 use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
 use blstrs::Bls12;
 use cuzk_core::{KeySizes, KeyStore};
-use cuzk_gpu::{Key, KeyImage, KeySource, Prover};
+use cuzk_gpu::internal::{KeyLayout, KeySource};
+use cuzk_gpu::{Key, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 
 use super::budget::{Budget, Ledger, Use};
 use super::job::ProofJob;
 use super::sizing::{Sizing, Streaming};
-use crate::keys::{CircuitCache, KeyFiles, check_key_file, development};
+use crate::keys::{self, CircuitCache, KeyProvider, key_path};
 use crate::{CircuitId, Config, Error, Kind};
-
-/// Development keys above this size are made again and not cached: a card is faster than a disk.
-const LARGEST_CACHED_KEY: usize = 4 << 30;
 
 pub(super) struct Store {
     pub(super) config: Config,
+    pub(super) keys: Box<dyn KeyProvider>,
     pub(super) ledger: Ledger,
-    /// The first device's. What it pins, every card can use.
+    /// The first device's prover. What it pins, every card can use.
     pub(super) prover: Arc<Prover>,
     pub(super) sizing: Sizing,
     for_express_key: u64,
@@ -32,20 +31,26 @@ pub(super) struct Store {
 
 pub(super) struct OpenKey {
     pub(super) compiled: Arc<CompiledCircuit>,
+    pub(super) layout: KeyLayout,
     pub(super) sizes: KeySizes,
-    /// As it was foreseen when the key was opened.
+    /// Where the key streams from, as it was foreseen when the key was opened.
     pub(super) streaming: Option<Streaming>,
-    files: KeyFiles,
-    /// From the first load on.
-    loaded: OnceLock<(VerifyingKey<Bls12>, Arc<PreparedVerifyingKey<Bls12>>, Use)>,
-    copy: Mutex<Option<Arc<HostCopy>>>,
-    /// Devices load in turn where they would pin the same file, or with a development seed write it.
-    making: Mutex<()>,
+    first_load: OnceLock<FirstLoad>,
+    copy: Mutex<Option<HostCopy>>,
+    /// Held while the key is pinned for streaming, so that two devices share one copy.
+    pinning: Mutex<()>,
+}
+
+/// What the host keeps of a key from its first load on.
+struct FirstLoad {
+    vk: VerifyingKey<Bls12>,
+    verifier: Arc<PreparedVerifyingKey<Bls12>>,
+    _use: Use,
 }
 
 impl OpenKey {
     pub(super) fn has_been_loaded(&self) -> bool {
-        self.loaded.get().is_some()
+        self.first_load.get().is_some()
     }
 
     fn is_pinned(&self) -> bool {
@@ -57,15 +62,16 @@ impl OpenKey {
     }
 }
 
+/// A key in pinned memory.
 struct HostCopy {
-    /// A development key with no file has none until a device has made the key.
-    image: OnceLock<KeyImage>,
+    source: KeySource,
     _use: Use,
 }
 
 impl Store {
     pub(super) fn new(config: Config, budget: &Budget, provers: &[Arc<Prover>]) -> Self {
         Self {
+            keys: keys::provider(&config),
             ledger: Ledger::new(provers[0].pool().clone(), budget),
             prover: provers[0].clone(),
             sizing: Sizing::new(provers, budget, &config),
@@ -80,14 +86,6 @@ impl Store {
         open.ok_or_else(|| Error::Internal(format!("the key of {circuit} is not open")))
     }
 
-    /// The seed to make a key from, or else `None` if its file can be trusted.
-    fn seed_or_trust(&self, files: &KeyFiles) -> Result<Option<u64>, Error> {
-        match self.config.development_seed.filter(|_| !files.params.exists()) {
-            None => check_key_file(&files.params, &self.config).map(|()| None),
-            seed => Ok(seed),
-        }
-    }
-
     /// Puts an open key on a prover's device, and returns it with its verifier.
     pub(super) fn load(
         &self,
@@ -97,60 +95,48 @@ impl Store {
         stop: &AtomicBool,
     ) -> Result<(Key, Arc<PreparedVerifyingKey<Bls12>>), Error> {
         let open = self.get(circuit)?;
-        let OpenKey { files, compiled, .. } = &*open;
-        let _turn = (open.is_pinned() || self.config.development_seed.is_some())
-            .then(|| open.making.lock());
-        let first_use = open.loaded.get().is_none().then(|| self.ledger.begin_use(open.sizes.host));
-        let key = self.read_or_make(prover, &open, keep_free, stop)?;
-        let refuse = |problem| Error::Key { path: files.params.clone(), problem };
-        if let Err(mismatch) = key.check_circuit(compiled) {
+        let first_use = (!open.has_been_loaded()).then(|| self.ledger.begin_use(open.sizes.host));
+        let key = self.read(prover, circuit, &open, keep_free, stop)?;
+        let path = key_path(&self.config.params_dir, circuit)?;
+        let refuse = |problem| Error::Key { path, problem };
+        if let Err(mismatch) = key.check_circuit(&open.compiled) {
             // Either is stale, and the circuit is the one that the next request can make again.
             CircuitCache::new(&self.config.state_dir, circuit)?.forget();
             return Err(refuse(format!("does not fit {circuit} ({mismatch})")));
         }
-        let (first, verifier, _) = open.loaded.get_or_init(|| {
-            let verifier = Arc::new(prepare_verifying_key(key.verifying_key()));
-            (key.verifying_key().clone(), verifier, first_use.unwrap_or(self.ledger.begin_use(0)))
+        let first = open.first_load.get_or_init(|| FirstLoad {
+            vk: key.verifying_key().clone(),
+            verifier: Arc::new(prepare_verifying_key(key.verifying_key())),
+            _use: first_use.unwrap_or(self.ledger.begin_use(0)),
         });
-        if first != key.verifying_key() {
+        if first.vk != *key.verifying_key() {
             return Err(refuse("was replaced while it was in use".into()));
         }
-        if let Some(seed) = self.config.development_seed {
-            development::write_verifier_files(files, circuit, &key, seed)?;
-        }
-        Ok((key, verifier.clone()))
+        Ok((key, first.verifier.clone()))
     }
 
-    fn read_or_make(
+    /// Loads a key from its copy, or else from the provider. A key that is to stream from pinned memory gets its
+    /// copy here.
+    fn read(
         &self,
         prover: &Prover,
+        circuit: CircuitId,
         open: &OpenKey,
         keep_free: usize,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
-        let (copy, path) = (open.copy.lock().clone(), &open.files.params);
-        let load =
-            |source: KeySource<'_>| Ok::<_, Error>(prover.load_key_from(source, keep_free, stop)?);
-        if let Some(image) = copy.as_ref().and_then(|copy| copy.image.get()) {
-            return load(KeySource::Image(image));
+        let load = |source: &KeySource| Ok(prover.load_key_from(source, keep_free, stop)?);
+        let _pinning = open.is_pinned().then(|| open.pinning.lock());
+        let copied = open.copy.lock().as_ref().map(|copy| copy.source.clone());
+        if let Some(source) = copied {
+            return load(&source);
+        } else if !open.is_pinned() {
+            return load(&self.keys.proving_key(prover, circuit, &open.compiled)?);
         }
-        let Some(seed) = self.seed_or_trust(&open.files)? else {
-            if !open.is_pinned() {
-                return load(KeySource::File(path));
-            }
-            let image = prover.read_key_image(path)?;
-            let key = load(KeySource::Image(&image))?;
-            *open.copy.lock() =
-                Some(Arc::new(HostCopy { image: image.into(), _use: self.ledger.begin_use(0) }));
-            return Ok(key);
-        };
-        let key = prover.development_key_leaving(keep_free, &open.compiled, seed)?;
-        if key.size_in_bytes() + key.streamed_bytes() <= LARGEST_CACHED_KEY {
-            development::write_params(&open.files, &key)?;
-        }
-        if let Some(copy) = copy {
-            copy.image.set(KeyImage::of(prover, &key, path)?).ok();
-        }
+        let source = prover.pin_key(&self.keys.proving_key(prover, circuit, &open.compiled)?)?;
+        let key = load(&source)?;
+        // These bytes are among the key's own.
+        *open.copy.lock() = Some(HostCopy { source, _use: self.ledger.begin_use(0) });
         Ok(key)
     }
 }
@@ -158,17 +144,22 @@ impl Store {
 impl KeyStore<ProofJob> for Store {
     /// The quick checks come first, so that a missing key does not wait for a circuit to compile.
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
-        let files = KeyFiles::new(&self.config.params_dir, circuit)?;
-        let has_file = self.seed_or_trust(&files)?.is_none();
+        let has_file = self.keys.check(circuit)?;
         let compiled = Arc::new(CircuitCache::new(&self.config.state_dir, circuit)?.get()?);
+        let layout = KeyLayout::of(&compiled);
         let mut open = self.open.lock();
         let taken = open.values().map(|other| other.sizes.host).sum();
-        let (mut sizes, streaming) = self.sizing.key(&compiled, taken, has_file);
-        let (loaded, copy, making) = Default::default();
-        open.insert(
-            circuit,
-            Arc::new(OpenKey { compiled, sizes, streaming, files, loaded, copy, making }),
-        );
+        let (mut sizes, streaming) = self.sizing.key(&compiled, &layout, taken, has_file);
+        let key = OpenKey {
+            compiled,
+            layout,
+            sizes,
+            streaming,
+            first_load: OnceLock::new(),
+            copy: Mutex::default(),
+            pinning: Mutex::default(),
+        };
+        open.insert(circuit, Arc::new(key));
         if circuit.kind == Kind::WinningPost {
             // Its memory is set aside, on the cards and, unless the budget is tiny, on the host.
             (sizes.device, sizes.working, sizes.copy) = (0, 0, 0);
@@ -179,12 +170,10 @@ impl KeyStore<ProofJob> for Store {
 
     fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
-        let mut copy =
-            HostCopy { image: OnceLock::new(), _use: self.ledger.begin_use(open.sizes.copy) };
-        if self.seed_or_trust(&open.files)?.is_none() {
-            copy.image = self.prover.read_key_image(&open.files.params)?.into();
-        }
-        *open.copy.lock() = Some(Arc::new(copy));
+        let in_use = self.ledger.begin_use(open.sizes.copy);
+        let source = self.keys.proving_key(&self.prover, circuit, &open.compiled)?;
+        let source = self.prover.pin_key(&source)?;
+        *open.copy.lock() = Some(HostCopy { source, _use: in_use });
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Kind};
-use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint, Source};
-use cuzk_gpu::{Backend, Blinding, Options, Prover};
+use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout, ProofInput};
+use cuzk_gpu::{Backend, Blinding, LoadedCircuit, Options, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
 use group::prime::PrimeCurveAffine;
 
@@ -60,17 +60,23 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
     let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     write_hollow_key(file.as_file(), &compiled);
 
-    let least = CONTEXT_BYTES + Footprint::of(&compiled).least + Footprint::matrices(&compiled);
-    for limit in limits(least) {
+    let open = |vram_limit| {
         let mut options = Options::default();
-        (options.backend, options.vram_limit) = (Backend::Gpu(0), Some(limit));
+        options.backend = Backend::Gpu(0);
+        options.vram_limit = vram_limit;
         options.cache_dir = Some(state_dir().join("kernels"));
-        let (prover, blinding) = (Prover::open(options).unwrap(), Blinding::random());
+        Prover::open(options).unwrap()
+    };
+    let matrices = LoadedCircuit::card_bytes_for(&compiled);
+    let least = CONTEXT_BYTES + open(None).footprint(&KeyLayout::of(&compiled)).least + matrices;
+    for limit in limits(least) {
+        let prover = open(Some(limit));
+        let blinding = Blinding::random();
         let (circuit, key) =
             (prover.load_circuit(compiled.clone()).unwrap(), prover.load_key(file.path()).unwrap());
-        assert_eq!(circuit.card_bytes(), Footprint::matrices(&compiled));
+        assert_eq!(circuit.card_bytes(), matrices);
         let count = if matches!(id.kind, Kind::PoRep | Kind::Snap) { 10 } else { 1 };
-        let batch = vec![(Source::Compiled(&circuit, &witness), &blinding); count];
+        let batch = vec![(ProofInput::Compiled(&circuit, &witness), &blinding); count];
         let proofs = prover
             .prove_batch(&key, &batch)
             .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));

@@ -30,11 +30,12 @@ pub(crate) fn msm<G: Curve>(
     .sum()
 }
 
-/// The MSM of a query that has a point for each input and aux variable in `used`. Zeros are skipped,
+/// The MSM of a query that has a point for each input and aux variable that is used. Zeros are skipped,
 /// ones are summed, and only the rest go through Pippenger's method.
 pub(super) fn witness_msm<G: Curve>(
     points: &[G],
-    (used_inputs, used_aux): (&Bits, &Bits),
+    used_inputs: &Bits,
+    used_aux: &Bits,
     witness: &Witness,
     advance: &(dyn Fn(usize) + Sync),
 ) -> G::Curve {

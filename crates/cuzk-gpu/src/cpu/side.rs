@@ -1,24 +1,23 @@
-//! B's MSM in G2 on the CPU, while a card computes the rest.
+//! For benchmarks: the MSMs of queries that lie on the host, on the CPU while a card computes the rest.
 
 use std::io;
 use std::time::Duration;
 
-use blstrs::G2Projective;
-use group::Group;
 use parking_lot::RwLock;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::witness_msm;
+use super::protocol::witness_sums;
+use crate::Error;
 use crate::assembly::Sums;
-use crate::prover::Source;
-use crate::timings::timed;
+use crate::inputs::ProofInput;
+use crate::key::{Key, Place, Query};
+use crate::timings::{Timings, timed};
 use crate::tuning::Tuning;
-use crate::{Error, Key, Timings};
 
 pub(crate) struct SideMsm {
     threads: ThreadPool,
     /// Held for writing while an MSM runs.
-    turn: RwLock<()>,
+    running: RwLock<()>,
     throttles: bool,
 }
 
@@ -28,46 +27,46 @@ impl SideMsm {
             .num_threads(tuning.gpu_threads)
             .thread_name(|_| "cuzk-b-g2".into());
         let threads = threads.build().map_err(|error| Error::Thread(io::Error::other(error)))?;
-        Ok(Self { threads, turn: RwLock::default(), throttles: tuning.throttle_synthesis })
+        Ok(Self { threads, running: RwLock::default(), throttles: tuning.throttle_synthesis })
     }
 
-    /// See [`Prover::throttle`](crate::Prover::throttle).
+    /// Waits while an MSM runs, if synthesis is to give way to that.
     pub(crate) fn throttle(&self) {
         if self.throttles {
-            drop(self.turn.read());
+            drop(self.running.read());
         }
     }
 
-    /// Completes the sums that `rest` computes meanwhile.
+    /// Completes the sums that `on_card` computes meanwhile.
     pub(crate) fn beside(
         &self,
         key: &Key,
-        sources: &[Source<'_>],
+        queries: &[Query],
+        inputs: &[ProofInput<'_>],
         timings: &mut [Timings],
-        rest: impl FnOnce(&mut [Timings]) -> Result<Vec<Sums>, Error>,
+        on_card: impl FnOnce(&mut [Timings]) -> Result<Vec<Sums>, Error>,
     ) -> Result<Vec<Sums>, Error> {
-        let points = match key.b_g2_on_host.get() {
-            Some(points) => points,
-            None => key.b_g2.to_vec().map(|points| key.b_g2_on_host.get_or_init(|| points))?,
-        };
-        let mut own = vec![(G2Projective::identity(), Duration::ZERO); sources.len()];
-        // A thread of its own holds the turn, since one of the pool's could steal another caller's MSM.
+        let is_on_host = |query: &Query| key.placement.places[query] == Place::Host;
+        let queries = Vec::from_iter(queries.iter().copied().filter(is_on_host));
+        let mut own = Vec::new();
+        // A thread of its own holds the lock, since one of the pool's could steal another caller's MSM.
         let mut sums = std::thread::scope(|scope| {
             let compute = || {
-                let _turn = self.turn.write();
-                for (source, (sum, time)) in sources.iter().zip(&mut own) {
-                    let used = (&source.densities().b_inputs, &source.densities().b_aux);
-                    *sum = timed(time, || {
-                        self.threads
-                            .install(|| witness_msm(points, used, source.witness(), &|_| ()))
-                    });
+                let _running = self.running.write();
+                for &input in inputs {
+                    let mut time = Duration::ZERO;
+                    let sum = || witness_sums(key, &queries, input, &|_| ());
+                    own.push((timed(&mut time, || self.threads.install(sum)), time));
                 }
             };
             std::thread::Builder::new().spawn_scoped(scope, compute).map_err(Error::Thread)?;
-            rest(timings)
+            on_card(timings)
         })?;
-        for ((sums, timings), (sum, time)) in sums.iter_mut().zip(timings).zip(own) {
-            (sums.b_g2, timings.b_g2) = (sum, time);
+        for ((sums, timings), (own, time)) in sums.iter_mut().zip(timings).zip(own) {
+            let Sums { g1, g2 } = own?;
+            sums.g1.extend(g1);
+            sums.g2.extend(g2);
+            timings.b_g2 = time;
         }
         Ok(sums)
     }

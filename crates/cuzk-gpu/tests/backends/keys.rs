@@ -2,7 +2,8 @@ use std::fs;
 
 use bellperson::{Circuit, ConstraintSystem, SynthesisError, groth16};
 use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
-use cuzk_gpu::{Error, Key, KeyImage, KeySource, Prover};
+use cuzk_gpu::internal::{KeySource, Query};
+use cuzk_gpu::{Blinding, Error, Key, Prover};
 use cuzk_synth::CompiledCircuit;
 use ff::Field;
 use group::Group;
@@ -81,17 +82,50 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
     let (key, file) =
         (prover.development_key(&compiled, 1).unwrap(), NamedTempFile::new().unwrap());
     fs::write(&file, bytes_of(&key)).unwrap();
-    let images = [prover.read_key_image(file.path()), KeyImage::of(prover, &key, file.path())];
+    let sources = [
+        KeySource::open(file.path()).unwrap(),
+        KeySource::development(&compiled, 1, prover.progress()).unwrap(),
+    ];
+    let pinned = sources.each_ref().map(|source| prover.pin_key(source).unwrap());
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
-    let load = |image: &KeyImage, stop: bool| {
-        prover.load_key_from(KeySource::Image(image), 0, &stop.into())
-    };
-    for image in images.map(Result::unwrap) {
-        assert!(bytes_of(&load(&image, false).unwrap()) == bytes_of(&key));
-        assert!(matches!(load(&image, true), Err(Error::Stopped)));
+    let load = |source: &KeySource, stop: bool| prover.load_key_from(source, 0, &stop.into());
+    for source in pinned {
+        assert!(bytes_of(&load(&source, false).unwrap()) == bytes_of(&key));
+        assert!(matches!(load(&source, true), Err(Error::Stopped)));
     }
-    let cut = load(&prover.read_key_image(file.path()).unwrap(), false).unwrap_err().to_string();
-    assert!(cut.contains("is cut short") && cut.contains(file.path().to_str().unwrap()), "{cut}");
+    let cut = prover.pin_key(&sources[0]).unwrap_err().to_string();
+    assert!(cut.contains("cannot be read") && cut.contains(file.path().to_str().unwrap()), "{cut}");
+}
+
+pub fn a_section_that_is_left_out_serves_only_proofs_that_do_not_need_it(prover: &Prover) {
+    let circuit = Squarings { start: 3, count: 10 };
+    let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
+    let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
+    let [whole, part] = [source.clone(), source.without(Query::BG1)]
+        .map(|source| prover.load_key_from(&source, 0, &false.into()).unwrap());
+    assert_eq!(whole.size_in_bytes() - part.size_in_bytes(), 10 * 96 + 96);
+
+    let prove =
+        |key, r: u64| prover.create_proof(circuit.clone(), key, &Blinding::new(r.into(), 5.into()));
+    assert_eq!(prove(&part, 0).unwrap(), prove(&whole, 0).unwrap());
+    assert!(prove(&part, 1).unwrap_err().to_string().contains("without its b_g1 section"));
+    assert!(matches!(part.write(Vec::new()), Err(Error::Write(_))));
+}
+
+pub fn an_infinite_delta_is_refused_from_a_file_and_from_memory(prover: &Prover) {
+    let circuit = Squarings { start: 3, count: 2 };
+    let good =
+        groth16::generate_random_parameters::<Bls12, _, _>(circuit, &mut crate::rng()).unwrap();
+    let [mut in_g1, mut in_g2] = [good.clone(), good];
+    in_g1.vk.delta_g1 = G1Projective::identity().into();
+    in_g2.vk.delta_g2 = G2Projective::identity().into();
+    for parameters in [in_g1, in_g2] {
+        let file = NamedTempFile::new().unwrap();
+        parameters.write(file.as_file()).unwrap();
+        for key in [prover.import_key(&parameters), prover.load_key(file.path())] {
+            assert!(key.unwrap_err().to_string().contains("its δ is the point at infinity"));
+        }
+    }
 }
 
 pub fn an_unconstrained_variable_is_refused(prover: &Prover) {

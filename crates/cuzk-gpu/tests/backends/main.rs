@@ -67,6 +67,8 @@ on_both_backends!(
     keys::development_key_equals_the_stock_generators,
     keys::each_kind_of_bad_file_has_its_own_error,
     keys::a_key_loads_from_host_memory_unless_it_is_stopped,
+    keys::a_section_that_is_left_out_serves_only_proofs_that_do_not_need_it,
+    keys::an_infinite_delta_is_refused_from_a_file_and_from_memory,
     keys::an_unconstrained_variable_is_refused,
 );
 

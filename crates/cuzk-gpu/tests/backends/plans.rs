@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_gpu::internal::{CONTEXT_BYTES, Footprint, HostMemory, Source, Tuning};
-use cuzk_gpu::{Backend, Blinding, Error, KeySource, Prover};
+use cuzk_gpu::internal::{CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, ProofInput, Tuning};
+use cuzk_gpu::{Backend, Blinding, Error, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
 use crate::circuits::{Mixed, Squarings};
@@ -23,14 +23,14 @@ fn assert_same_batch(name: &str, card: &Prover) {
     std::fs::write(&file, bytes_of(&twins_key)).unwrap();
     let (key, circuit) =
         (card.load_key(file.path()).unwrap(), card.load_circuit(compiled).unwrap());
-    assert_eq!(circuit.card_bytes(), Footprint::matrices(circuit.compiled()));
+    assert_eq!(circuit.card_bytes(), LoadedCircuit::card_bytes_for(circuit.compiled()));
 
     let [first, second, third] = [1, 2, 3].map(|seed| card.assign(&key, Mixed(seed)).unwrap());
     let blinding = Blinding::new(Scalar::from(3), -Scalar::from(5));
     let sources = [
-        Source::Compiled(&circuit, first.witness()),
-        Source::Assigned(&second),
-        Source::Compiled(&circuit, third.witness()),
+        ProofInput::Compiled(&circuit, first.witness()),
+        ProofInput::Assigned(&second),
+        ProofInput::Compiled(&circuit, third.witness()),
     ];
     let proofs = card.prove_batch(&key, &sources.map(|source| (source, &blinding))).unwrap();
     for (assignment, (proof, timings)) in [&first, &second, &third].into_iter().zip(proofs) {
@@ -52,18 +52,38 @@ fn each_switch_gives_the_same_proofs() {
         }),
         ("inside", |tuning| tuning.upload_inside_lock = true),
         ("sync", |tuning| tuning.sync_each_batch = true),
-        ("plain", |tuning| (tuning.plain_witness_msms, tuning.fewest_pieces) = (true, 2)),
+        ("plain", |tuning| (tuning.plain_witness_msms, tuning.fewest_chunks) = (true, 2)),
         ("affine", |tuning| tuning.affine_buckets = Some(true)),
         ("b_g2", |tuning| {
             (tuning.b_g2_on_cpu, tuning.gpu_threads, tuning.throttle_synthesis) = (true, 2, true)
         }),
         ("streamed b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.stream_keys) = (true, true)),
-        ("pieces", |tuning| tuning.fewest_pieces = 2),
-        ("streamed pieces", |tuning| (tuning.stream_keys, tuning.fewest_pieces) = (true, 4)),
+        ("chunks", |tuning| tuning.fewest_chunks = 2),
+        ("streamed chunks", |tuning| (tuning.stream_keys, tuning.fewest_chunks) = (true, 4)),
         ("two vectors", |tuning| (tuning.stream_keys, tuning.two_vectors) = (true, true)),
     ];
     for (name, change) in switches {
         assert_same_batch(name, &tuned(change));
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn each_section_can_lie_partly_on_the_card() {
+    let compiled = CompiledCircuit::record(Mixed(0)).unwrap();
+    let layout = KeyLayout::of(&compiled);
+    for (percent, fewest_chunks) in [(10, 1), (35, 2), (55, 4), (70, 2), (90, 4)] {
+        let working =
+            tuned(|tuning| tuning.fewest_chunks = fewest_chunks).footprint(&layout).working;
+        let resident = layout.bytes() * percent / 100;
+        let card = open_with(Backend::Gpu(0), |options| {
+            options.vram_limit = Some(CONTEXT_BYTES + working + resident);
+            options.tuning.fewest_chunks = fewest_chunks;
+        });
+        let key = card.development_key(&compiled, 1).unwrap();
+        assert!((resident - 192..=resident).contains(&key.size_in_bytes()), "{percent}%");
+        drop(key);
+        assert_same_batch(&format!("{percent}%"), &card);
     }
 }
 
@@ -94,7 +114,7 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
         (twin.development_key(&compiled, 1).unwrap(), tempfile::NamedTempFile::new().unwrap());
     let (expected, least) = (
         twin.create_proof(circuit.clone(), &twins_key, &blinding).unwrap(),
-        Footprint::of(&compiled).least,
+        open(Backend::Gpu(0)).footprint(&KeyLayout::of(&compiled)).least,
     );
     std::fs::write(&file, bytes_of(&twins_key)).unwrap();
     let limited = |bytes| {
@@ -107,17 +127,20 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
     );
 
     let card = limited(least);
-    let image = card.read_key_image(file.path()).unwrap();
-    let key = card.load_key_from(KeySource::Image(&image), 0, &false.into()).unwrap();
-    drop(image);
+    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap()).unwrap();
+    let key = card.load_key_from(&pinned, 0, &false.into()).unwrap();
+    drop(pinned);
     assert_eq!((key.size_in_bytes(), key.streamed_bytes()), (0, twins_key.size_in_bytes()));
     assert_eq!(card.create_proof(circuit.clone(), &key, &blinding).unwrap(), expected);
 
     // Something else takes memory that the key had counted on: here, points.
-    card.free_working_memory();
-    let rival =
-        cuzk_gpu::internal::points(&card, &vec![expected.a; (least - (7 << 20)) / 96]).unwrap();
-    assert_eq!(card.create_proof(circuit.clone(), &key, &blinding).unwrap(), expected);
+    let roomy = open_with(Backend::Gpu(0), |options| {
+        options.vram_limit = Some(CONTEXT_BYTES + 2 * least);
+        options.tuning.stream_keys = true;
+    });
+    let key = roomy.load_key(file.path()).unwrap();
+    let rival = cuzk_gpu::internal::points(&roomy, &vec![expected.a; least / 96]).unwrap();
+    assert_eq!(roomy.create_proof(circuit.clone(), &key, &blinding).unwrap(), expected);
     drop(rival);
 
     let key = card.load_key(file.path()).unwrap();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cuzk_gpu::Timings;
+use cuzk_gpu::internal::Stage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -75,36 +76,30 @@ pub(super) enum State {
 }
 
 impl State {
-    pub(super) fn proved(proof: Vec<u8>, mut timings: Timings) -> Self {
-        Self::Proved {
-            proof,
-            microseconds: stages(&mut timings).map(|time| time.as_micros() as u64).into(),
-        }
+    pub(super) fn proved(proof: Vec<u8>, timings: Timings) -> Self {
+        let microseconds = SENT_STAGES.map(|stage| timings[stage].as_micros() as u64).into();
+        Self::Proved { proof, microseconds }
     }
 }
 
+/// The stages whose times an answer carries. Their order is part of the message format.
+const SENT_STAGES: [Stage; 8] = [
+    Stage::Upload,
+    Stage::LockWait,
+    Stage::Matrices,
+    Stage::Quotient,
+    Stage::HMsm,
+    Stage::WitnessMsms,
+    Stage::Assembly,
+    Stage::KeyStream,
+];
+
 pub(super) fn timings(microseconds: Vec<u64>) -> Timings {
     let mut timings = Timings::default();
-    stages(&mut timings)
-        .into_iter()
-        .zip(microseconds)
-        .for_each(|(stage, time)| *stage = Duration::from_micros(time));
+    for (stage, time) in SENT_STAGES.into_iter().zip(microseconds) {
+        timings[stage] = Duration::from_micros(time);
+    }
     timings
-}
-
-fn stages(timings: &mut Timings) -> [&mut Duration; 8] {
-    let Timings {
-        upload,
-        lock_wait,
-        matrices,
-        quotient,
-        h_msm,
-        witness_msms,
-        assembly,
-        key_stream,
-        ..
-    } = timings;
-    [upload, lock_wait, matrices, quotient, h_msm, witness_msms, assembly, key_stream]
 }
 
 /// What every worker hears.

@@ -1,0 +1,156 @@
+//! A card's primary context, its module, and the limit on its memory.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use parking_lot::Mutex;
+
+use super::cards::{self, CardInfo};
+use super::status::Doing;
+use crate::Error;
+
+/// What CUDA itself takes of a card for a process, with a margin for the rounding of allocations.
+pub const CONTEXT_BYTES: usize = 640 << 20;
+
+pub(crate) struct Context {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    module: sys::CUmodule,
+    functions: Mutex<HashMap<String, sys::CUfunction>>,
+    pub(crate) info: CardInfo,
+    pub(super) pinning_refused: AtomicBool,
+    /// What the limit leaves for further buffers.
+    allowance: AtomicUsize,
+}
+
+// SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
+unsafe impl Send for Context {}
+// SAFETY: the driver's calls are thread-safe, and all other shared state is atomic or locked.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// The context will take at most `vram_limit` bytes of the card, with CUDA's own.
+    pub(crate) fn open(ordinal: usize, vram_limit: Option<usize>) -> Result<Self, Error> {
+        let cards = cards::cards()?;
+        let info = cards.get(ordinal).cloned().ok_or_else(|| {
+            Error::Unusable(format!(
+                "card {ordinal} was asked for, but CUDA sees {} cards",
+                cards.len()
+            ))
+        })?;
+        let device = cards::device(ordinal)?;
+        // SAFETY: `device` came from the driver. Dropping the result releases the context.
+        let context = unsafe { result::primary_ctx::retain(device) }.doing("open the card")?;
+        let allowance = vram_limit.unwrap_or(usize::MAX).saturating_sub(CONTEXT_BYTES);
+        Ok(Self {
+            device,
+            context,
+            module: null_mut(),
+            functions: Mutex::default(),
+            info,
+            pinning_refused: AtomicBool::new(false),
+            allowance: allowance.into(),
+        })
+    }
+
+    /// Loads the context's one module, in which launches then find their kernels.
+    ///
+    /// # Safety
+    ///
+    /// `cubin` must be whole, as NVRTC wrote it: the driver takes its length from its headers.
+    pub(crate) unsafe fn load_module(&mut self, cubin: &[u8]) -> Result<(), Error> {
+        self.bind()?;
+        // SAFETY: the caller vouches for the image.
+        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
+        self.module = module.doing("load the kernels")?;
+        Ok(())
+    }
+
+    /// Makes this the calling thread's context.
+    pub(super) fn bind(&self) -> Result<(), Error> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { result::ctx::set_current(self.context) }.doing("select the card")
+    }
+
+    /// Frees a driver object in a destructor, where failure can only be reported.
+    pub(super) fn release(&self, free: impl FnOnce() -> Result<(), DriverError>) {
+        match self.bind().and_then(|()| free().doing("free a resource")) {
+            // The call that first met the poison has reported it.
+            Ok(()) | Err(Error::Poisoned { .. }) => {}
+            Err(error) => tracing::warn!(%error),
+        }
+    }
+
+    pub(super) fn function(&self, name: &str) -> Result<sys::CUfunction, Error> {
+        self.bind()?;
+        let mut functions = self.functions.lock();
+        if let Some(&function) = functions.get(name) {
+            return Ok(function);
+        }
+        let symbol = CString::new(name).unwrap_or_default();
+        // SAFETY: the module is loaded for as long as `self` lives.
+        let function =
+            unsafe { result::module::get_function(self.module, symbol) }.doing("find a kernel")?;
+        functions.insert(name.into(), function);
+        Ok(function)
+    }
+
+    /// How many threads of `kernel`, in blocks of `block`, the whole card runs at once.
+    pub(crate) fn resident_threads(&self, kernel: &str, block: usize) -> Result<usize, Error> {
+        let function = self.function(kernel)?;
+        // SAFETY: the function belongs to the loaded module.
+        let blocks = unsafe {
+            result::occupancy::max_active_block_per_multiprocessor(function, block as i32, 0)
+        };
+        Ok(blocks.doing("size a launch")?.max(1) as usize * block * self.processors()?)
+    }
+
+    pub(crate) fn processors(&self) -> Result<usize, Error> {
+        cards::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    }
+
+    /// The bytes that the memory can move for each multiprocessor in one of its cycles.
+    pub(crate) fn bytes_per_cycle(&self) -> Result<usize, Error> {
+        let of = |attribute| cards::attribute(self.device, attribute);
+        // The memory moves data on both edges of its clock.
+        let bandwidth = of(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
+            * of(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+            / 4;
+        Ok(bandwidth / (self.processors()? * of(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?).max(1))
+    }
+
+    /// Counts `bytes` against the limit, if they are within it.
+    pub(super) fn charge(&self, bytes: usize) -> bool {
+        let take = |allowance: usize| allowance.checked_sub(bytes);
+        self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        self.allowance.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// What is free and within the limit.
+    pub(crate) fn available_bytes(&self) -> Result<usize, Error> {
+        Ok(self.free_bytes()?.min(self.allowance.load(Ordering::Relaxed)))
+    }
+
+    pub(crate) fn free_bytes(&self) -> Result<usize, Error> {
+        self.bind()?;
+        Ok(result::mem_get_info().doing("report its memory")?.0)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !self.module.is_null() {
+            // SAFETY: every stream holds the context, so no kernel of the module can still run.
+            self.release(|| unsafe { result::module::unload(self.module) });
+        }
+        // SAFETY: this balances the retain in `open`.
+        self.release(|| unsafe { result::primary_ctx::release(self.device) });
+    }
+}

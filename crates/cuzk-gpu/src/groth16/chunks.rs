@@ -1,0 +1,118 @@
+//! Where a batch's columns can be cut into chunks, and which points and elements each chunk has.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use cuzk_synth::Bits;
+
+use crate::inputs::ProofInput;
+use crate::kernels::column_words;
+use crate::key::{Columns, KeyLayout};
+
+/// The most chunks that a query is cut into.
+pub(super) const MOST_CHUNKS: usize = 256;
+
+/// For each of the `MOST_CHUNKS + 1` cuts, the number of a set's columns before it.
+type Ranks = Vec<usize>;
+
+/// The finest cuts through the columns of a batch.
+pub(super) struct ColumnCuts {
+    words: usize,
+    /// The words from one cut to the next.
+    step: usize,
+    /// The ranks of each set of columns that has points.
+    points: BTreeMap<Columns, Ranks>,
+    /// The ranks of each witness's wide columns.
+    elements: Vec<Ranks>,
+}
+
+/// A range of columns.
+#[derive(Clone, Copy)]
+pub(super) struct ColumnChunk<'a> {
+    cuts: &'a ColumnCuts,
+    first_cut: usize,
+    last_cut: usize,
+}
+
+impl ColumnCuts {
+    fn empty(layout: &KeyLayout) -> Self {
+        let words = column_words(layout.inputs, layout.aux);
+        Self { words, step: words.div_ceil(MOST_CHUNKS), points: BTreeMap::new(), elements: vec![] }
+    }
+
+    /// The cuts for `inputs`, which must be of one circuit and fit `layout`.
+    pub(super) fn new(layout: &KeyLayout, inputs: &[ProofInput<'_>]) -> Self {
+        let mut cuts = Self::empty(layout);
+        let ranks = |inputs: &Bits, aux: &Bits| {
+            let words = inputs.words().iter().chain(aux.words());
+            let mut counts = words.map(|word| word.count_ones() as usize);
+            let mut ranks = vec![0];
+            for cut in 0..MOST_CHUNKS {
+                ranks.push(ranks[cut] + counts.by_ref().take(cuts.step).sum::<usize>());
+            }
+            ranks
+        };
+        for columns in layout.queries().filter_map(|query| layout.columns(query)) {
+            cuts.points.entry(columns).or_insert_with(|| {
+                let bits = columns.bits(inputs[0].densities());
+                ranks(&bits.inputs, &bits.aux)
+            });
+        }
+        let every_input = Bits::repeat(true, layout.inputs);
+        cuts.elements
+            .extend(inputs.iter().map(|input| ranks(&every_input, input.witness().wide())));
+        cuts
+    }
+
+    /// The cuts for one proof that takes the most memory: every variable is wide, and each query's points
+    /// crowd into its first columns.
+    pub(super) fn densest(layout: &KeyLayout) -> Self {
+        let mut cuts = Self::empty(layout);
+        let step = cuts.step;
+        let ranks =
+            |count: usize| (0..=MOST_CHUNKS).map(|cut| count.min(64 * step * cut)).collect();
+        for (query, count) in layout.counts() {
+            cuts.points.extend(layout.columns(query).map(|columns| (columns, ranks(count))));
+        }
+        cuts.elements.push(ranks(layout.inputs + layout.aux));
+        cuts
+    }
+
+    /// All columns as one chunk.
+    pub(super) fn whole(&self) -> ColumnChunk<'_> {
+        ColumnChunk { cuts: self, first_cut: 0, last_cut: MOST_CHUNKS }
+    }
+
+    /// The columns in at most `count` chunks. That must divide [`MOST_CHUNKS`].
+    pub(super) fn chunks(&self, count: usize) -> impl Iterator<Item = ColumnChunk<'_>> {
+        let each = MOST_CHUNKS / count;
+        let firsts = (0..self.words.div_ceil(self.step)).step_by(each);
+        firsts.map(move |first_cut| ColumnChunk {
+            cuts: self,
+            first_cut,
+            last_cut: first_cut + each,
+        })
+    }
+}
+
+impl ColumnChunk<'_> {
+    /// The chunk's words of a vector with a bit for each column.
+    pub(super) fn words(self) -> Range<usize> {
+        let ColumnCuts { words, step, .. } = *self.cuts;
+        self.first_cut * step..words.min(self.last_cut * step)
+    }
+
+    /// The chunk's points of a query over `columns`.
+    pub(super) fn points(self, columns: Columns) -> Range<usize> {
+        self.within(&self.cuts.points[&columns])
+    }
+
+    /// The chunk's elements of a proof's witness.
+    pub(super) fn elements(self, proof: usize) -> Range<usize> {
+        self.within(&self.cuts.elements[proof])
+    }
+
+    fn within(self, ranks: &Ranks) -> Range<usize> {
+        ranks[self.first_cut]..ranks[self.last_cut]
+    }
+}

@@ -1,0 +1,21 @@
+//! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `planner.rs` fits them into the card's
+//! memory, and `card.rs` lets two workers share the card.
+
+mod batch;
+mod card;
+mod chunks;
+mod h_msm;
+mod interlock;
+mod plan;
+mod planner;
+mod protocol;
+mod quotient;
+mod results;
+mod single_steps;
+mod staging;
+mod streamer;
+mod timer;
+mod witness_msms;
+
+pub(crate) use card::Card;
+pub use timer::CardStep;

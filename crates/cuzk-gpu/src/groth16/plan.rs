@@ -1,0 +1,100 @@
+//! How a batch of proofs is carried out. A plan holds sizes only, so its memory can be measured before there
+//! is a key or a witness.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use blstrs::Scalar;
+
+use super::chunks::{ColumnChunk, ColumnCuts};
+use crate::driver::Arena;
+use crate::kernels::{CardWitness, MsmSettings};
+use crate::key::{Columns, KeyLayout, Query};
+
+/// Where a proof's rows of A and B come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rows {
+    /// The host has evaluated them.
+    Uploaded,
+    /// The card multiplies the circuit's matrices by the witness.
+    Evaluated,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub(super) layout: &'a KeyLayout,
+    /// The queries that the batch sums, each with the number of its leading points that are on the card.
+    pub(super) resident: &'a BTreeMap<Query, usize>,
+    /// One for each proof of the batch.
+    pub(super) proofs: &'a [Rows],
+    pub(super) cuts: &'a ColumnCuts,
+    /// How many chunks each query is cut into: a power of two.
+    pub(super) chunk_count: usize,
+    /// Whether inputs are uploaded under the lock, into the shared memory, and the quotient has two vectors.
+    pub(super) low_memory: bool,
+    pub(super) msm: MsmSettings,
+    /// Whether zeros and ones go through Pippenger's method like any other variable.
+    pub(super) plain_witness_msms: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// The queries that are summed over the witness, with their columns.
+    pub(super) fn witness_queries(self) -> impl Iterator<Item = (Query, Columns)> {
+        self.resident.keys().filter_map(|&query| Some((query, self.layout.columns(query)?)))
+    }
+
+    pub(super) fn column_chunks(self) -> impl Iterator<Item = ColumnChunk<'a>> {
+        self.cuts.chunks(self.chunk_count)
+    }
+
+    /// The scalars in a chunk of H.
+    pub(super) fn h_chunk_len(self) -> usize {
+        self.layout.domain.div_ceil(self.chunk_count)
+    }
+
+    /// The points in each chunk of a query.
+    pub(super) fn point_chunks(self, query: Query) -> Vec<Range<usize>> {
+        if let Some(columns) = self.layout.columns(query) {
+            return self.column_chunks().map(|chunk| chunk.points(columns)).collect();
+        }
+        let len = self.h_chunk_len();
+        let firsts = (0..self.layout.domain).step_by(len);
+        firsts.map(|first| first..self.layout.count(query).min(first + len)).collect()
+    }
+
+    /// Room for a proof's witness.
+    pub(super) fn witness<'b>(self, arena: &mut Arena<'b>, proof: usize) -> CardWitness<'b> {
+        let whole = self.cuts.whole();
+        CardWitness::new(arena, whole.words().len(), whole.elements(proof).len())
+    }
+
+    /// Room for every proof's witness.
+    pub(super) fn witnesses<'b>(self, arena: &mut Arena<'b>) -> Vec<CardWitness<'b>> {
+        (0..self.proofs.len()).map(|proof| self.witness(arena, proof)).collect()
+    }
+}
+
+/// The memory that a plan takes, or that a card holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct MemoryRequirement {
+    /// A worker's own, for its inputs and results.
+    pub(super) slot_bytes: usize,
+    /// What the kernels work in, under the lock.
+    pub(super) shared_bytes: usize,
+    /// The length of the transforms' table.
+    pub(super) roots: usize,
+}
+
+impl MemoryRequirement {
+    pub(super) fn bytes(self) -> usize {
+        self.slot_bytes + self.shared_bytes + self.roots * size_of::<Scalar>()
+    }
+
+    pub(super) fn max(self, other: Self) -> Self {
+        Self {
+            slot_bytes: self.slot_bytes.max(other.slot_bytes),
+            shared_bytes: self.shared_bytes.max(other.shared_bytes),
+            roots: self.roots.max(other.roots),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The partial sums that a batch's MSMs leave on the card, and how the host finishes them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use group::Group;
+
+use super::plan::Plan;
+use crate::Error;
+use crate::curve::Curve;
+use crate::driver::{Arena, Span, Stream};
+use crate::key::Query;
+use crate::windows::Windows;
+
+/// Room for the partial sums of one MSM, with any windows.
+const SUMS_PER_MSM: usize = 320;
+
+/// What the partial sums of one MSM mean.
+#[derive(Clone, Copy)]
+pub(super) enum PartialSums {
+    /// They are the sums of these windows, for one proof of the batch.
+    Windows { windows: Windows, proof: usize },
+    /// After a total, there is each proof's sum of the points whose variable is one.
+    Ones,
+}
+
+/// The partial sums of a batch's MSMs in one group.
+pub(super) struct Results<'a, G: Curve> {
+    sums: Span<'a, G::Curve>,
+    msms: RefCell<Vec<(Query, PartialSums)>>,
+}
+
+impl<'a, G: Curve> Results<'a, G> {
+    pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
+        let queries = plan.resident.keys().filter(|query| query.group() == G::GROUP).count();
+        // In each chunk, a query has an MSM for each proof and one for all their ones.
+        let msms = queries * plan.chunk_count * (plan.proofs.len() + 1);
+        Self { sums: arena.take(msms * SUMS_PER_MSM), msms: RefCell::default() }
+    }
+
+    /// The sums are fetched whole, and no MSM fills all of its room.
+    pub(super) fn clear(&self, stream: &Stream) -> Result<(), Error> {
+        stream.fill(self.sums, 0)
+    }
+
+    /// Room for one more MSM.
+    pub(super) fn next(&self, query: Query, meaning: PartialSums) -> Span<'a, G::Curve> {
+        let mut msms = self.msms.borrow_mut();
+        let first = msms.len() * SUMS_PER_MSM;
+        msms.push((query, meaning));
+        self.sums.slice(first..first + SUMS_PER_MSM)
+    }
+
+    pub(super) fn fetch(&self, stream: &Stream) -> Result<FetchedResults<G>, Error> {
+        Ok(FetchedResults { sums: stream.fetch(self.sums)?, msms: self.msms.take() })
+    }
+}
+
+/// [`Results`] on the host.
+pub(super) struct FetchedResults<G: Curve> {
+    sums: Vec<G::Curve>,
+    msms: Vec<(Query, PartialSums)>,
+}
+
+impl<G: Curve> FetchedResults<G> {
+    /// One proof's sum of each query.
+    pub(super) fn totals(&self, wanted: usize) -> BTreeMap<Query, G::Curve> {
+        let mut totals = BTreeMap::new();
+        for (&(query, meaning), sums) in self.msms.iter().zip(self.sums.chunks(SUMS_PER_MSM)) {
+            *totals.entry(query).or_insert_with(G::Curve::identity) += match meaning {
+                PartialSums::Windows { windows, proof } if proof == wanted => windows.combine(sums),
+                PartialSums::Windows { .. } => continue,
+                PartialSums::Ones => sums[1 + wanted],
+            };
+        }
+        totals
+    }
+}

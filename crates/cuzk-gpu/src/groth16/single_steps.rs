@@ -1,0 +1,70 @@
+//! An MSM, a transform or a quotient on its own. Each time covers computing only.
+
+use std::time::Duration;
+
+use blstrs::Scalar;
+
+use super::card::Card;
+use super::interlock::Compute;
+use crate::Error;
+use crate::curve::Curve;
+use crate::driver::{Arena, Buffer, Span};
+use crate::kernels::{Msm, Ntt, Pairing, Roots, Scalars, Vector};
+use crate::timings::timed;
+
+impl Card {
+    /// The sum of the products of `scalars` and the leading `points`.
+    pub(crate) fn msm<G: Curve>(
+        &self,
+        points: Span<'_, G>,
+        scalars: &[Scalar],
+    ) -> Result<(G::Curve, Duration), Error> {
+        let context = self.context();
+        let count = scalars.len();
+        let points = points.first(count);
+        let scalars = Buffer::from_slice(context, scalars)?;
+        let Compute { kernels, memory, .. } = &mut *self.interlock.compute.lock();
+        let settings = self.planner.msm_settings();
+        let mut measure = Arena::measuring();
+        let windows = Msm::<G>::new(&settings, &mut measure, count, count).windows;
+        let out = Buffer::new(context, windows.partial_sums())?;
+        kernels.fill(out.span(), 0)?;
+        let msm = Msm::new(&settings, &mut memory.arena(context, measure.used())?, count, count);
+        let scalars = Scalars::all(scalars.span(), Pairing::InOrder);
+        let mut time = Duration::ZERO;
+        let sum = timed(&mut time, || {
+            // SAFETY: `first` has checked that there is a point for each scalar.
+            unsafe { msm.run(kernels, points, scalars, out.span()) }?;
+            kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
+        })?;
+        Ok((sum, time))
+    }
+
+    /// The forward transform in place, from natural to bit-reversed order.
+    pub(crate) fn ntt(&self, values: &mut [Scalar]) -> Result<Duration, Error> {
+        self.transform(values, |ntt, values| ntt.forward(values))
+    }
+
+    /// Replaces `a` by the coefficients of H, in bit-reversed order.
+    pub(crate) fn quotient(&self, a: &mut [Scalar], b: &[Scalar]) -> Result<Duration, Error> {
+        let scratch = Buffer::new(self.context(), b.len())?;
+        let b = Buffer::from_slice(self.context(), b)?;
+        self.transform(a, |ntt, a| ntt.quotient(a, b.span(), scratch.span()))
+    }
+
+    /// Uploads `values`, runs what `queue` queues on them, and downloads them again.
+    fn transform(
+        &self,
+        values: &mut [Scalar],
+        queue: impl FnOnce(&Ntt<'_>, Vector<'_>) -> Result<(), Error>,
+    ) -> Result<Duration, Error> {
+        let on_card = Buffer::from_slice(self.context(), values)?;
+        let Compute { kernels, roots, .. } = &mut *self.interlock.compute.lock();
+        let ntt = roots.transforms(kernels, Roots::needed(values.len(), false))?;
+        let start = kernels.mark()?;
+        queue(&ntt, on_card.span())?;
+        let time = kernels.mark()?.since(&start)?;
+        kernels.download(on_card.span(), values)?;
+        Ok(time)
+    }
+}

@@ -1,0 +1,91 @@
+//! A worker's own memory: the inputs that it uploads, and the results that it fetches, outside the lock.
+
+use blstrs::{G1Affine, G2Affine};
+
+use super::plan::{Plan, Rows};
+use super::results::Results;
+use crate::Error;
+use crate::assembly::Sums;
+use crate::assignment::Assignment;
+use crate::driver::{Arena, Span, Stream};
+use crate::inputs::ProofInput;
+use crate::kernels::{CardWitness, Vector};
+use crate::key::Masks;
+
+/// The values of a proof's rows in A and in B, padded with zeros to the domain's size.
+#[derive(Clone, Copy)]
+pub(super) struct RowValues<'a> {
+    pub(super) a: Vector<'a>,
+    pub(super) b: Vector<'a>,
+}
+
+impl RowValues<'_> {
+    pub(super) fn upload(self, stream: &Stream, assignment: &Assignment) -> Result<(), Error> {
+        for (vector, rows) in [(self.a, assignment.a()), (self.b, assignment.b())] {
+            stream.fill(vector.skip(rows.len()), 0)?;
+            stream.upload(vector, rows)?;
+        }
+        Ok(())
+    }
+}
+
+/// A batch's inputs and results. A low-memory plan has no rows and no witnesses here.
+pub(super) struct Staged<'a> {
+    /// Room for the circuit's masks, unless the first proof brings a loaded circuit that has them.
+    pub(super) masks: Option<Span<'a, u64>>,
+    /// For each proof, its rows if they are uploaded.
+    pub(super) rows: Vec<Option<RowValues<'a>>>,
+    pub(super) witnesses: Vec<CardWitness<'a>>,
+    pub(super) g1: Results<'a, G1Affine>,
+    pub(super) g2: Results<'a, G2Affine>,
+}
+
+impl<'a> Staged<'a> {
+    pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
+        let layout = plan.layout;
+        let masks = (plan.proofs[0] == Rows::Uploaded)
+            .then(|| arena.take(Masks::words(layout.inputs, layout.aux)));
+        let rows = plan.proofs.iter().map(|&rows| {
+            (rows == Rows::Uploaded && !plan.low_memory)
+                .then(|| RowValues { a: arena.take(layout.domain), b: arena.take(layout.domain) })
+        });
+        Self {
+            masks,
+            rows: rows.collect(),
+            witnesses: if plan.low_memory { Vec::new() } else { plan.witnesses(arena) },
+            g1: Results::new(arena, plan),
+            g2: Results::new(arena, plan),
+        }
+    }
+
+    /// `inputs` are those that the plan was made for.
+    pub(super) fn upload(&self, stream: &Stream, inputs: &[ProofInput<'_>]) -> Result<(), Error> {
+        self.g1.clear(stream)?;
+        self.g2.clear(stream)?;
+        if let Some(masks) = self.masks {
+            Masks::new(masks).upload(stream, inputs[0].densities())?;
+        }
+        for (input, rows) in inputs.iter().zip(&self.rows) {
+            if let (ProofInput::Assigned(assignment), Some(rows)) = (input, rows) {
+                rows.upload(stream, assignment)?;
+            }
+        }
+        for (input, witness) in inputs.iter().zip(&self.witnesses) {
+            witness.upload(stream, input.witness())?;
+        }
+        stream.wait()
+    }
+
+    /// Fetches the partial sums. The function that it returns finishes each proof's MSMs, and needs no card.
+    pub(super) fn fetch(
+        &self,
+        stream: &Stream,
+    ) -> Result<impl FnOnce() -> Vec<Sums> + use<>, Error> {
+        let proofs = 0..self.rows.len();
+        let g1 = self.g1.fetch(stream)?;
+        let g2 = self.g2.fetch(stream)?;
+        Ok(move || {
+            proofs.map(|proof| Sums { g1: g1.totals(proof), g2: g2.totals(proof) }).collect()
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! The MSMs over a batch's witnesses, which share one pass over L, A and B.
+
+use std::collections::BTreeMap;
+
+use blstrs::{G1Affine, G2Affine, Scalar};
+
+use super::batch::Batch;
+use super::chunks::ColumnChunk;
+use super::plan::Plan;
+use super::results::{PartialSums, Results};
+use super::streamer::{ChunkReceiver, KeyStreamer};
+use crate::Error;
+use crate::curve::{Curve, GroupId};
+use crate::driver::{Arena, Span};
+use crate::kernels::{CardWitness, Counts, Msm, Pairing, RankedMask, Scalars};
+use crate::key::{Columns, Points, Query};
+use crate::timings::Stage;
+use crate::windows::Windows;
+
+/// The working memory of the MSMs over the witnesses. The queries take turns with all of it but the streamer's.
+pub(super) struct WitnessMsms<'a> {
+    streamer: KeyStreamer<'a>,
+    g1: Vec<QueryMsms<'a, G1Affine>>,
+    g2: Vec<QueryMsms<'a, G2Affine>>,
+}
+
+impl<'a> WitnessMsms<'a> {
+    pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
+        let in_g1 = queries_in(plan, GroupId::G1);
+        let in_order = in_g1.chain(queries_in(plan, GroupId::G2)).map(|(query, _)| query);
+        let streamer = KeyStreamer::new(arena, plan, in_order);
+        let start = *arena;
+        let g1 = QueryMsms::of_group(start, arena, plan);
+        let g2 = QueryMsms::of_group(start, arena, plan);
+        Self { streamer, g1, g2 }
+    }
+
+    /// # Safety
+    ///
+    /// `batch` must be as its type describes, with the plan given to `new`. `witnesses` must be those of its
+    /// inputs, uploaded and ranked.
+    pub(super) unsafe fn run(
+        &self,
+        batch: &Batch<'_, '_>,
+        witnesses: &[CardWitness<'_>],
+    ) -> Result<(), Error> {
+        let Batch { key, staged, .. } = batch;
+        let g1 = GroupPass { batch, witnesses, points: &key.g1, results: &staged.g1 };
+        let g2 = GroupPass { batch, witnesses, points: &key.g2, results: &staged.g2 };
+        // SAFETY: the caller vouches for the batch and the witnesses.
+        self.streamer.run(batch, |receiver| unsafe {
+            self.g1.iter().try_for_each(|msms| msms.run(&g1, receiver))?;
+            self.g2.iter().try_for_each(|msms| msms.run(&g2, receiver))
+        })
+    }
+}
+
+fn queries_in(plan: Plan<'_>, group: GroupId) -> impl Iterator<Item = (Query, Columns)> {
+    plan.witness_queries().filter(move |(query, _)| query.group() == group)
+}
+
+/// What the MSMs in one group read and write.
+struct GroupPass<'a, 'b, G: Curve> {
+    batch: &'a Batch<'a, 'b>,
+    witnesses: &'a [CardWitness<'a>],
+    points: &'a BTreeMap<Query, Points<G>>,
+    results: &'a Results<'b, G>,
+}
+
+impl<G: Curve> GroupPass<'_, '_, G> {
+    /// All work in G2 is timed as one stage.
+    fn begin(&self, stage: Stage, proof: Option<usize>) -> Result<(), Error> {
+        let stage = if G::GROUP == GroupId::G2 { Stage::BG2 } else { stage };
+        self.batch.timer.begin(stage, proof)
+    }
+}
+
+/// The working memory of one query.
+struct QueryMsms<'a, G> {
+    query: Query,
+    columns: Columns,
+    mask_ranks: Counts<'a>,
+    method: Method<'a, G>,
+    msm: Msm<'a, G>,
+}
+
+enum Method<'a, G> {
+    /// Zeros are skipped, ones are summed, and only the wide variables go through Pippenger's method.
+    Split { ones: Box<Msm<'a, G>>, wide_points: Span<'a, u32> },
+    /// Every variable goes through Pippenger's method.
+    Plain { scalars: Span<'a, Scalar> },
+}
+
+impl<'a, G: Curve> QueryMsms<'a, G> {
+    /// Each of the group's queries takes its memory from `start` on, and `reach` then covers the most of them.
+    fn of_group(start: Arena<'a>, reach: &mut Arena<'a>, plan: Plan<'_>) -> Vec<Self> {
+        let one = |(query, columns)| {
+            let mut arena = start;
+            let msms = Self::new(&mut arena, plan, query, columns);
+            reach.cover(arena);
+            msms
+        };
+        queries_in(plan, G::GROUP).map(one).collect()
+    }
+
+    fn new(arena: &mut Arena<'a>, plan: Plan<'_>, query: Query, columns: Columns) -> Self {
+        let most =
+            |of: &dyn Fn(ColumnChunk<'_>) -> usize| plan.column_chunks().map(of).max().unwrap_or(0);
+        let points = most(&|chunk| chunk.points(columns).len());
+        let mask_ranks = Counts::new(arena, most(&|chunk| chunk.words().len()) + 1);
+        if plan.plain_witness_msms {
+            let method = Method::Plain { scalars: arena.take(points) };
+            let msm = Msm::new(&plan.msm, arena, points, points);
+            return Self { query, columns, mask_ranks, method, msm };
+        }
+
+        let proofs = 0..plan.proofs.len();
+        let elements = most(&|chunk| {
+            proofs.clone().map(|proof| chunk.elements(proof).len()).max().unwrap_or(0)
+        });
+        let bits = most(&|chunk| {
+            proofs.clone().map(|proof| 64 * chunk.words().len() - chunk.elements(proof).len()).sum()
+        });
+        // The ones are done with before the wide variables start, so the two share their memory.
+        let mut for_ones = *arena;
+        let patterns = Windows::for_patterns(proofs.len());
+        let ones = Msm::with_windows(&plan.msm, &mut for_ones, patterns, points, points.min(bits));
+        let method = Method::Split { ones: Box::new(ones), wide_points: arena.take(elements) };
+        let msm = Msm::new(&plan.msm, arena, elements, elements.min(points));
+        arena.cover(for_ones);
+        Self { query, columns, mask_ranks, method, msm }
+    }
+
+    /// # Safety
+    ///
+    /// The pass's batch must be as its type describes, with the plan given to `new`, and its witnesses must be
+    /// uploaded and ranked.
+    unsafe fn run(
+        &self,
+        pass: &GroupPass<'_, '_, G>,
+        receiver: &mut ChunkReceiver<'_>,
+    ) -> Result<(), Error> {
+        let batch = pass.batch;
+        let mask = batch.masks()?.of(self.columns);
+        for chunk in batch.plan.column_chunks() {
+            let points =
+                receiver.next(batch, &pass.points[&self.query], chunk.points(self.columns))?;
+            pass.begin(Stage::MsmPreparation, None)?;
+            let mask = RankedMask::new(batch.stream, mask, chunk.words(), self.mask_ranks)?;
+            // SAFETY: the inputs fit the key, so the chunk has as many points as its mask has bits. The caller
+            // vouches for the plan and the witnesses.
+            unsafe {
+                self.sum_ones(pass, &mask, points)?;
+                for proof in 0..pass.witnesses.len() {
+                    self.sum_others(pass, &mask, points, chunk, proof)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sums, for all proofs at once, the points whose variable is one.
+    ///
+    /// # Safety
+    ///
+    /// `mask` and `points` must be those of one of the plan's chunks, and the pass's witnesses the plan's.
+    unsafe fn sum_ones(
+        &self,
+        pass: &GroupPass<'_, '_, G>,
+        mask: &RankedMask<'_>,
+        points: Span<'_, G>,
+    ) -> Result<(), Error> {
+        let Method::Split { ones, .. } = &self.method else { return Ok(()) };
+        let out = pass.results.next(self.query, PartialSums::Ones);
+        // SAFETY: `first` has checked that each point has a key. A pattern is a bucket, and no wide column is
+        // among the ones, so those fit their entries.
+        unsafe {
+            mask.write_patterns(pass.witnesses, ones.keys().first(points.len()))?;
+            pass.begin(Stage::BitSums, None)?;
+            ones.sum_keys(pass.batch.stream, 0..1, points, points.len(), Pairing::InOrder, out)
+        }
+    }
+
+    /// Takes one proof's MSM over the variables that [`Self::sum_ones`] leaves.
+    ///
+    /// # Safety
+    ///
+    /// `mask` and `points` must be those of `chunk`, which must be the plan's. The pass's witnesses must be the
+    /// plan's too, and be ranked.
+    unsafe fn sum_others(
+        &self,
+        pass: &GroupPass<'_, '_, G>,
+        mask: &RankedMask<'_>,
+        points: Span<'_, G>,
+        chunk: ColumnChunk<'_>,
+        proof: usize,
+    ) -> Result<(), Error> {
+        let witness = &pass.witnesses[proof];
+        pass.begin(Stage::MsmPreparation, Some(proof))?;
+        let scalars = match self.method {
+            Method::Split { wide_points, .. } => {
+                // SAFETY: `new` has made room for the chunk's elements.
+                unsafe { mask.match_elements(witness, wide_points) }?;
+                Scalars::all(
+                    witness.elements.slice(chunk.elements(proof)),
+                    Pairing::Listed(wide_points),
+                )
+            }
+            Method::Plain { scalars } => {
+                let scalars = scalars.first(points.len());
+                // SAFETY: `first` has checked that there is a scalar for each point.
+                unsafe { mask.expand(witness, scalars) }?;
+                Scalars::all(scalars, Pairing::InOrder)
+            }
+        };
+        pass.begin(Stage::TailMsms, Some(proof))?;
+        let meaning = PartialSums::Windows { windows: self.msm.windows, proof };
+        let out = pass.results.next(self.query, meaning);
+        // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have the same.
+        unsafe { self.msm.run(pass.batch.stream, points, scalars, out) }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a proof is computed from, on either route.
+
+use std::sync::Arc;
+
+use cuzk_synth::{CompiledCircuit, Densities, Witness};
+
+use crate::Error;
+use crate::assignment::Assignment;
+use crate::driver::{Buffer, Context, Stream};
+use crate::kernels::CardMatrices;
+use crate::key::{Key, Masks};
+
+/// A compiled circuit that is ready on a prover's device.
+pub struct LoadedCircuit {
+    compiled: Arc<CompiledCircuit>,
+    on_card: Option<CardCircuit>,
+}
+
+/// What a card holds of a circuit.
+pub(crate) struct CardCircuit {
+    pub(crate) matrices: CardMatrices,
+    masks: Buffer<u64>,
+}
+
+impl CardCircuit {
+    fn new(context: &Arc<Context>, circuit: &CompiledCircuit) -> Result<Self, Error> {
+        let masks =
+            Buffer::new(context, Masks::words(circuit.shape().inputs, circuit.shape().aux))?;
+        Masks::new(masks.span()).upload(&Stream::new(context)?, circuit.densities())?;
+        Ok(Self { matrices: CardMatrices::new(context, circuit.layout())?, masks })
+    }
+
+    pub(crate) fn masks(&self) -> Masks<'_> {
+        Masks::new(self.masks.span())
+    }
+}
+
+impl LoadedCircuit {
+    pub(crate) fn new(
+        context: Option<&Arc<Context>>,
+        compiled: Arc<CompiledCircuit>,
+    ) -> Result<Self, Error> {
+        let on_card = context.map(|context| CardCircuit::new(context, &compiled)).transpose()?;
+        Ok(Self { compiled, on_card })
+    }
+
+    /// The circuit.
+    pub fn compiled(&self) -> &CompiledCircuit {
+        &self.compiled
+    }
+
+    /// The memory that it takes on the card.
+    pub fn card_bytes(&self) -> usize {
+        let bytes =
+            |own: &CardCircuit| own.matrices.size_in_bytes() + own.masks.span().bytes().len();
+        self.on_card.as_ref().map_or(0, bytes)
+    }
+
+    /// The memory that `circuit` would take on a card.
+    #[doc(hidden)]
+    pub fn card_bytes_for(circuit: &CompiledCircuit) -> usize {
+        let masks = Masks::words(circuit.shape().inputs, circuit.shape().aux);
+        CardMatrices::bytes_for(circuit.layout()) + masks * size_of::<u64>()
+    }
+
+    pub(crate) fn on(&self, context: &Arc<Context>) -> Result<&CardCircuit, Error> {
+        let own = self.on_card.as_ref().filter(|own| Arc::ptr_eq(own.masks.context(), context));
+        own.ok_or(Error::ForeignHandle)
+    }
+}
+
+/// What a proof is computed from.
+#[derive(Clone, Copy)]
+pub enum ProofInput<'a> {
+    /// The assignment route.
+    Assigned(&'a Assignment),
+    /// The compiled route.
+    Compiled(&'a LoadedCircuit, &'a Witness),
+}
+
+impl<'a> ProofInput<'a> {
+    pub(crate) fn witness(self) -> &'a Witness {
+        match self {
+            Self::Assigned(assignment) => &assignment.witness,
+            Self::Compiled(_, witness) => witness,
+        }
+    }
+
+    pub(crate) fn densities(self) -> &'a Densities {
+        match self {
+            Self::Assigned(assignment) => &assignment.densities,
+            Self::Compiled(circuit, _) => circuit.compiled.densities(),
+        }
+    }
+
+    /// Checks that its circuit fits `key`, and that a witness fits its circuit.
+    pub(crate) fn check(self, key: &Key) -> Result<(), Error> {
+        match self {
+            Self::Assigned(assignment) => key.layout.check(assignment.shape, &assignment.densities),
+            Self::Compiled(circuit, witness) => {
+                key.check_circuit(&circuit.compiled)?;
+                Ok(circuit.compiled.check_size(witness)?)
+            }
+        }
+    }
+}

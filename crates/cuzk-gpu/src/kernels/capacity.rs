@@ -1,0 +1,60 @@
+//! The figures of a card that launches are sized by.
+
+use blstrs::{G1Affine, G2Affine};
+
+use super::launch::{CURVE_BLOCK, kernel};
+use crate::Error;
+use crate::curve::{Curve, GroupId};
+use crate::driver::Context;
+
+/// Read once, when the card is opened. After that, working memory can be measured without the card.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capacity {
+    pub(super) processors: usize,
+    /// The bytes that the memory can move for each multiprocessor in one of its cycles.
+    pub(super) bytes_per_cycle: usize,
+    g1: ResidentThreads,
+    g2: ResidentThreads,
+}
+
+/// How many threads of a group's two long kernels the whole card runs at once.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ResidentThreads {
+    pub(super) accumulate: usize,
+    pub(super) add_pairs: usize,
+}
+
+impl ResidentThreads {
+    fn of<G: Curve>(context: &Context) -> Result<Self, Error> {
+        let threads = |name| context.resident_threads(&kernel::<G>(name), CURVE_BLOCK);
+        Ok(Self { accumulate: threads("accumulate")?, add_pairs: threads("add_pairs")? })
+    }
+}
+
+impl Capacity {
+    /// The kernels must be loaded.
+    pub(crate) fn of(context: &Context) -> Result<Self, Error> {
+        Ok(Self {
+            processors: context.processors()?,
+            bytes_per_cycle: context.bytes_per_cycle()?,
+            g1: ResidentThreads::of::<G1Affine>(context)?,
+            g2: ResidentThreads::of::<G2Affine>(context)?,
+        })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of_an_h100() -> Self {
+        let threads = |blocks: usize| {
+            let threads = 132 * blocks * CURVE_BLOCK;
+            ResidentThreads { accumulate: threads, add_pairs: threads }
+        };
+        Self { processors: 132, bytes_per_cycle: 12, g1: threads(4), g2: threads(2) }
+    }
+
+    pub(super) fn resident_threads<G: Curve>(&self) -> ResidentThreads {
+        match G::GROUP {
+            GroupId::G1 => self.g1,
+            GroupId::G2 => self.g2,
+        }
+    }
+}

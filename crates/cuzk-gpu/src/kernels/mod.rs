@@ -1,0 +1,29 @@
+//! One typed launcher for each header of `cuda/`, and Pippenger's method made of them. It knows no proof.
+
+mod capacity;
+mod digits;
+mod keys;
+mod launch;
+mod msm;
+mod ntt;
+mod pairs;
+mod pippenger;
+#[cfg(test)]
+mod probes;
+mod r1cs;
+mod scan;
+mod sort;
+mod source;
+mod witness;
+
+pub(crate) use capacity::Capacity;
+pub(crate) use digits::{Pairing, Scalars};
+pub(crate) use keys::{FixedBase, decode_points, encode_points};
+pub(crate) use ntt::{Ntt, Roots, Vector};
+pub(crate) use pippenger::{Msm, MsmSettings};
+pub(crate) use r1cs::CardMatrices;
+pub(crate) use scan::Counts;
+pub use source::compile_kernels;
+pub(crate) use source::load_kernels;
+pub use witness::LARGEST_BATCH;
+pub(crate) use witness::{CardWitness, RankedMask, column_words, upload_columns};

@@ -1,0 +1,133 @@
+//! Pippenger's method: digits, a sort, and buckets. No result is fetched here.
+
+use std::ops::Range;
+
+use blstrs::G1Affine;
+
+use super::capacity::Capacity;
+use super::digits::{Pairing, Scalars};
+use super::msm::Buckets;
+use super::pairs::halving_levels;
+use super::scan::Counts;
+use super::sort::{Sort, Sorted};
+use crate::Error;
+use crate::curve::Curve;
+use crate::driver::{Arena, Span, Stream};
+use crate::windows::Windows;
+
+/// Windows are sorted and summed in groups of two or more, with this many entries in G1 and half as many
+/// in G2. The least fills the card. The most bounds the memory, and the time for which express work waits.
+const GROUP_ENTRIES: Range<usize> = 1 << 26..1 << 28;
+
+/// What an MSM's method depends on, beside its size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MsmSettings {
+    pub(crate) capacity: Capacity,
+    /// Whether buckets start with affine additions. `None` chooses by the card and the size.
+    pub(crate) affine_buckets: Option<bool>,
+    /// Whether the host waits for each group of windows.
+    pub(crate) waits_for_each_group: bool,
+}
+
+/// The working memory of one MSM.
+pub(crate) struct Msm<'a, G> {
+    pub(crate) windows: Windows,
+    windows_per_group: u32,
+    waits_for_each_group: bool,
+    sort: Sort<'a>,
+    sorted: Sorted<'a>,
+    buckets: Buckets<'a, G>,
+}
+
+impl<'a, G: Curve> Msm<'a, G> {
+    /// For up to `scalars` scalars, of which at most `used` have a point.
+    pub(crate) fn new(
+        settings: &MsmSettings,
+        arena: &mut Arena<'a>,
+        scalars: usize,
+        used: usize,
+    ) -> Self {
+        Self::with_windows(settings, arena, Windows::for_msm(used), scalars, used)
+    }
+
+    pub(crate) fn with_windows(
+        settings: &MsmSettings,
+        arena: &mut Arena<'a>,
+        windows: Windows,
+        scalars: usize,
+        used: usize,
+    ) -> Self {
+        let MsmSettings { capacity, affine_buckets, waits_for_each_group } = *settings;
+        let most_entries = (2 * scalars).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
+            * size_of::<G1Affine>()
+            / size_of::<G>();
+        let groups = (windows.count as usize).div_ceil((most_entries / scalars.max(1)).max(1));
+        let windows_per_group = windows.count.div_ceil(groups as u32);
+        let entries = used * windows_per_group as usize;
+        let buckets = windows.buckets(0..windows_per_group);
+        let levels = halving_levels::<G>(&capacity, affine_buckets, entries, buckets);
+        let padded = entries + buckets.min(entries) * ((1 << levels) - 1);
+        let sorted = Sorted {
+            entries: arena.take(padded),
+            ends: Counts::new(arena, buckets),
+            unit: 1 << levels,
+        };
+        // The sort is over before the buckets are summed, so the two share their memory.
+        let mut for_sort = *arena;
+        let sort = Sort::new(&mut for_sort, windows, windows_per_group, scalars, used);
+        let buckets = Buckets::new(&capacity, arena, padded, buckets, levels);
+        arena.cover(for_sort);
+        Self { windows, windows_per_group, waits_for_each_group, sort, sorted, buckets }
+    }
+
+    /// Queues the MSM. [`Windows::combine`] gives its value from `out`.
+    ///
+    /// # Safety
+    ///
+    /// The pairing must give at most `used` of the scalars a point, and each such index must be in `points`.
+    pub(crate) unsafe fn run(
+        &self,
+        stream: &Stream,
+        points: Span<'_, G>,
+        scalars: Scalars<'_>,
+        out: Span<'_, G::Curve>,
+    ) -> Result<(), Error> {
+        for first in (0..self.windows.count).step_by(self.windows_per_group as usize) {
+            let group = first..self.windows.count.min(first + self.windows_per_group);
+            scalars.write_keys(stream, self.windows, group.clone(), self.keys())?;
+            // SAFETY: a digit's magnitude is at most its window's number of buckets. The caller vouches for
+            // the pairing.
+            unsafe { self.sum_keys(stream, group, points, scalars.count, scalars.pairing, out) }?;
+        }
+        Ok(())
+    }
+
+    /// Where the keys of a group go.
+    pub(crate) fn keys(&self) -> Span<'a, u32> {
+        self.sort.keys
+    }
+
+    /// Queues the sort and the sums for one group, whose rows in [`Self::keys`] have `count` keys each.
+    ///
+    /// # Safety
+    ///
+    /// Each key must be all ones or one of its window's buckets. At most `used` in a row may be the latter, and
+    /// the pairing must give each of those an index into `points`.
+    pub(crate) unsafe fn sum_keys(
+        &self,
+        stream: &Stream,
+        group: Range<u32>,
+        points: Span<'_, G>,
+        count: usize,
+        pairing: Pairing<'_>,
+        out: Span<'_, G::Curve>,
+    ) -> Result<(), Error> {
+        // SAFETY: `with_windows` has made room for the entries and their padding.
+        unsafe {
+            let ends = self.sort.run(stream, group.clone(), count, pairing, self.sorted)?;
+            self.buckets.sum(stream, points, self.sorted.entries, ends)?;
+        }
+        self.buckets.reduce(stream, self.windows, group, out)?;
+        if self.waits_for_each_group { stream.wait() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,118 @@
+//! bellperson's key format: a header of six points, then the section ic, and then one for each [`Query`].
+//! Each section is a big-endian u32 count and that many uncompressed points. Ceremony files go on
+//! after that, and the rest is ignored.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+
+use super::layout::KeyLayout;
+use super::query::Query;
+use super::section::{Emit, Section, Storage};
+use crate::curve::GroupId;
+use crate::{Error, KeyProblem};
+
+const HEADER_LEN: u64 = 864;
+
+/// An open file that is not empty.
+pub(super) struct KeyFile {
+    pub(super) path: Arc<Path>,
+    pub(super) file: Arc<File>,
+    pub(super) len: u64,
+}
+
+impl KeyFile {
+    pub(super) fn open(path: &Path) -> Result<Self, Error> {
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let problem = match opened {
+            Ok((0, _)) => KeyProblem::Empty,
+            Ok((len, file)) => return Ok(Self { path: path.into(), file: file.into(), len }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
+            Err(error) => KeyProblem::Unreadable(error),
+        };
+        Err(Error::KeyFile { path: path.into(), problem })
+    }
+
+    pub(super) fn error(&self, problem: KeyProblem) -> Error {
+        Error::KeyFile { path: self.path.to_path_buf(), problem }
+    }
+
+    /// Fails unless the file reaches `end`, where `section` ends.
+    pub(super) fn require(&self, section: &'static str, end: u64) -> Result<(), Error> {
+        match end <= self.len {
+            true => Ok(()),
+            false => {
+                Err(self.error(KeyProblem::Truncated { section, needed: end, found: self.len }))
+            }
+        }
+    }
+
+    pub(super) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
+        self.file
+            .read_exact_at(out, offset)
+            .map_err(|error| self.error(KeyProblem::Unreadable(error)))
+    }
+
+    /// The count at `offset`, and where that many points lie.
+    fn points_at(
+        &self,
+        name: &'static str,
+        group: GroupId,
+        offset: u64,
+    ) -> Result<(usize, Range<u64>), Error> {
+        let mut count = [0; 4];
+        let start = offset + count.len() as u64;
+        self.require(name, start)?;
+        self.read_at(offset, &mut count)?;
+        let count = u32::from_be_bytes(count) as usize;
+        let end = start + (count * group.point_bytes()) as u64;
+        self.require(name, end)?;
+        Ok((count, start..end))
+    }
+
+    /// Reads the verifying key, and finds every query's section.
+    pub(super) fn parse(&self) -> Result<(VerifyingKey<Bls12>, BTreeMap<Query, Section>), Error> {
+        let (_, ic) = self.points_at("ic", GroupId::G1, HEADER_LEN)?;
+        let mut sections = BTreeMap::new();
+        let mut offset = ic.end;
+        for query in Query::ALL {
+            let (count, bytes) = self.points_at(query.name(), query.group(), offset)?;
+            let storage = Storage::File { file: self.file.clone(), start: bytes.start };
+            sections.insert(query, Section { path: self.path.clone(), query, count, storage });
+            offset = bytes.end;
+        }
+        let mut bytes = vec![0; ic.end as usize];
+        self.read_at(0, &mut bytes)?;
+        let vk = VerifyingKey::read(&bytes[..]).map_err(|error| {
+            self.error(KeyProblem::Damaged(format!("its verifying key is not valid ({error})")))
+        })?;
+        Ok((vk, sections))
+    }
+}
+
+/// Writes a key whose points `encode` supplies, query by query.
+pub(super) fn write(
+    vk: &VerifyingKey<Bls12>,
+    layout: &KeyLayout,
+    writer: &mut dyn Write,
+    encode: impl Fn(Query, Emit<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if !layout.queries().eq(Query::ALL) {
+        let cause = "bellperson's format cannot hold a key that lacks a section";
+        return Err(Error::Write(io::Error::new(io::ErrorKind::Unsupported, cause)));
+    }
+    vk.write(&mut *writer).map_err(Error::Write)?;
+    let mut emit = |bytes: &[u8]| writer.write_all(bytes).map_err(Error::Write);
+    for (query, count) in layout.counts() {
+        emit(&(count as u32).to_be_bytes())?;
+        encode(query, &mut emit)?;
+    }
+    writer.flush().map_err(Error::Write)
+}

@@ -1,0 +1,74 @@
+//! A key that a prover has loaded.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+use std::sync::OnceLock;
+
+use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey};
+use blstrs::{Bls12, G1Affine, G2Affine};
+use cuzk_synth::CompiledCircuit;
+
+use super::format;
+use super::layout::KeyLayout;
+use super::placement::Placement;
+use super::points::Points;
+use super::query::Query;
+use crate::Error;
+use crate::curve::GroupId;
+
+/// A proving key, on the device of the prover that loaded it. The sections that a card has no room for stay
+/// on the host.
+pub struct Key {
+    pub(super) vk: VerifyingKey<Bls12>,
+    pub(crate) layout: KeyLayout,
+    pub(crate) placement: Placement,
+    /// The points of the layout's queries in G1.
+    pub(crate) g1: BTreeMap<Query, Points<G1Affine>>,
+    /// The points of the layout's queries in G2.
+    pub(crate) g2: BTreeMap<Query, Points<G2Affine>>,
+    /// Made when it is first needed.
+    pub(crate) verifier: OnceLock<PreparedVerifyingKey<Bls12>>,
+}
+
+impl Key {
+    /// The bytes that come from the host in each pass over it.
+    #[doc(hidden)]
+    pub fn streamed_bytes(&self) -> usize {
+        self.placement.streamed_bytes(&self.layout)
+    }
+
+    /// The part that verifiers need.
+    pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
+        &self.vk
+    }
+
+    /// The size of the evaluation domain: the most rows that a circuit for this key can have.
+    pub fn domain(&self) -> usize {
+        self.layout.domain
+    }
+
+    /// The memory that the points take on the device.
+    pub fn size_in_bytes(&self) -> usize {
+        self.layout.bytes() - self.streamed_bytes()
+    }
+
+    /// Writes the key as [`bellperson::groth16::Parameters::write`] does.
+    pub fn write(&self, mut writer: impl Write) -> Result<(), Error> {
+        format::write(&self.vk, &self.layout, &mut writer, |query, emit| match query.group() {
+            GroupId::G1 => self.g1[&query].encode(emit),
+            GroupId::G2 => self.g2[&query].encode(emit),
+        })
+    }
+
+    /// Checks that each of the key's lengths is the one that `circuit` needs.
+    pub fn check_circuit(&self, circuit: &CompiledCircuit) -> Result<(), Error> {
+        self.layout.check(circuit.shape(), circuit.densities())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Key").field("bytes", &self.size_in_bytes()).finish_non_exhaustive()
+    }
+}

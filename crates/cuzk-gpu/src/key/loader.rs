@@ -1,0 +1,248 @@
+//! Takes each query's points from their origin to their place: a device, pinned memory or a file.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use blstrs::{G1Affine, G2Affine, Scalar};
+
+use super::card::KeyCard;
+use super::format;
+use super::loaded::Key;
+use super::placement::{Place, Placement};
+use super::points::Points;
+use super::query::Query;
+use super::section::{Advance, Emit, Section, Storage, encode};
+use super::source::{KeySource, Logarithms, Origin};
+use super::table::Table;
+use crate::Error;
+use crate::curve::{Curve, GroupId};
+use crate::driver::{Buffer, HostBuffer};
+use crate::options::Progress;
+use crate::threads::in_parallel;
+
+/// Bytes that a thread reads from a file at a time.
+const READ: usize = 16 << 20;
+/// Multiples that do not stay on the device are made in this many pieces, so that a small card has room.
+const PIECES_OF_MULTIPLES: usize = 32;
+
+/// Moves keys, with a card's help if there is one.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyLoader<'a> {
+    pub(crate) card: Option<&'a KeyCard>,
+    pub(crate) progress: &'a Progress,
+}
+
+impl KeyLoader<'_> {
+    /// Checks every point that comes from a file. It gives up soon after another thread sets `stop`.
+    pub(crate) fn load(
+        self,
+        source: &KeySource,
+        placement: Placement,
+        stop: &AtomicBool,
+    ) -> Result<Key, Error> {
+        let count = self.progress.step("loading the key", source.layout.bytes());
+        let advance = |bytes| {
+            count(bytes);
+            if stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+        };
+        let groups = self
+            .load_group(source, &placement, &advance)
+            .and_then(|g1| Ok((g1, self.load_group(source, &placement, &advance)?)));
+        if let Some(card) = self.card {
+            card.staging.shrink_idle_to(0);
+        }
+        let (g1, g2) = groups?;
+        let KeySource { vk, layout, .. } = source.clone();
+        Ok(Key { vk, layout, placement, g1, g2, verifier: Default::default() })
+    }
+
+    fn load_group<G: Curve>(
+        self,
+        source: &KeySource,
+        placement: &Placement,
+        advance: Advance<'_>,
+    ) -> Result<BTreeMap<Query, Points<G>>, Error> {
+        let queries = source.layout.queries().filter(|query| query.group() == G::GROUP);
+        let load = |query| self.load_query(source, query, placement.places[&query], advance);
+        queries.map(|query| Ok((query, load(query)?))).collect()
+    }
+
+    fn load_query<G: Curve>(
+        self,
+        source: &KeySource,
+        query: Query,
+        place: Place,
+        advance: Advance<'_>,
+    ) -> Result<Points<G>, Error> {
+        advance(0)?;
+        let origin = &source.origins[&query];
+        let count = source.layout.count(query);
+        let (Some(card), Place::Card { resident }) = (self.card, place) else {
+            return Self { card: None, ..self }.whole(origin, count, advance);
+        };
+        if resident == count {
+            return self.whole(origin, count, advance);
+        }
+        let section = match origin {
+            Origin::Encoded(section) => section.clone(),
+            Origin::Points(_) | Origin::Multiples(_) => {
+                self.pin_query(source, query, &|_| Ok(()))?
+            }
+        };
+        Ok(Points::streamed(card.read(&section, resident, advance)?, section))
+    }
+
+    /// All `count` points of `origin`, on the device.
+    fn whole<G: Curve>(
+        self,
+        origin: &Origin,
+        count: usize,
+        advance: Advance<'_>,
+    ) -> Result<Points<G>, Error> {
+        match (origin, self.card) {
+            (Origin::Encoded(section), None) => Ok(Points::host(section.decode(advance)?.into())),
+            (Origin::Encoded(section), Some(card)) => {
+                card.read(section, count, advance).map(Points::card)
+            }
+            (Origin::Points(points), _) => {
+                advance(count * size_of::<G>())?;
+                self.points(typed(points))
+            }
+            (Origin::Multiples(logarithms), _) => {
+                // A stop takes effect at the next query.
+                let advance = |points: usize| drop(advance(points * size_of::<G>()));
+                self.with_table(&Table::new(count), count, &**logarithms, &advance)
+            }
+        }
+    }
+
+    /// Puts `points` on the device.
+    fn points<G: Curve>(self, points: Arc<Vec<G>>) -> Result<Points<G>, Error> {
+        match self.card {
+            Some(card) => Buffer::from_slice(&card.context, &points).map(Points::card),
+            None => Ok(Points::host(points)),
+        }
+    }
+
+    /// `count` multiples of the generator, on the device. `name` is the step's, for people.
+    pub(crate) fn multiples<G: Curve>(
+        self,
+        name: &str,
+        count: usize,
+        logarithms: &Logarithms<'_>,
+    ) -> Result<Points<G>, Error> {
+        self.with_table(&Table::new(count), count, logarithms, &self.progress.step(name, count))
+    }
+
+    fn with_table<G: Curve>(
+        self,
+        table: &Table<G>,
+        count: usize,
+        logarithms: &Logarithms<'_>,
+        advance: &(dyn Fn(usize) + Sync),
+    ) -> Result<Points<G>, Error> {
+        match self.card {
+            Some(card) => card.multiples(table, count, logarithms, advance).map(Points::card),
+            None => Ok(Points::host(table.multiples(count, logarithms, advance).into())),
+        }
+    }
+
+    /// The same key with every section in host memory, which is pinned if there is a card.
+    pub(crate) fn pin(self, source: &KeySource) -> Result<KeySource, Error> {
+        let count = self.progress.step("reading the key", source.layout.bytes());
+        let advance = |bytes| {
+            count(bytes);
+            Ok(())
+        };
+        let mut pinned = source.clone();
+        for (&query, origin) in &mut pinned.origins {
+            *origin = Origin::Encoded(self.pin_query(source, query, &advance)?);
+        }
+        Ok(pinned)
+    }
+
+    fn pin_query(
+        self,
+        source: &KeySource,
+        query: Query,
+        advance: Advance<'_>,
+    ) -> Result<Section, Error> {
+        let count = source.layout.count(query);
+        let context = self.card.map(|card| &card.context);
+        let mut bytes = HostBuffer::new(context, count * query.group().point_bytes())?;
+        let path = if let Origin::Encoded(section) = &source.origins[&query] {
+            in_parallel(bytes.chunks_mut(READ).enumerate(), |pieces| {
+                for (index, piece) in pieces {
+                    section.read_at(index * READ, piece)?;
+                    advance(piece.len())?;
+                }
+                Ok(())
+            })?;
+            &section.path
+        } else {
+            let mut rest = &mut bytes[..];
+            self.encode(source, query, &mut |piece| {
+                rest.write_all(piece).map_err(Error::Write)?;
+                advance(piece.len())
+            })?;
+            &source.path
+        };
+        Ok(Section { path: path.clone(), query, count, storage: Storage::Memory(bytes.into()) })
+    }
+
+    /// Writes a key in bellperson's format, without loading it.
+    pub(crate) fn write(self, source: &KeySource, writer: &mut dyn Write) -> Result<(), Error> {
+        let advance = self.progress.step("writing the key", source.layout.bytes());
+        format::write(&source.vk, &source.layout, writer, |query, emit| {
+            self.encode(source, query, &mut |piece| {
+                advance(piece.len());
+                emit(piece)
+            })
+        })
+    }
+
+    /// Passes a query's points on in a key file's encoding.
+    pub(super) fn encode(
+        self,
+        source: &KeySource,
+        query: Query,
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let origin = &source.origins[&query];
+        let count = source.layout.count(query);
+        match query.group() {
+            GroupId::G1 => self.encode_origin::<G1Affine>(origin, count, emit),
+            GroupId::G2 => self.encode_origin::<G2Affine>(origin, count, emit),
+        }
+    }
+
+    fn encode_origin<G: Curve>(
+        self,
+        origin: &Origin,
+        count: usize,
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let logarithms = match origin {
+            Origin::Encoded(section) => return section.copy_to(emit),
+            Origin::Points(points) => return encode(&typed::<G>(points), emit),
+            Origin::Multiples(logarithms) => logarithms,
+        };
+        let table = Table::<G>::new(count);
+        let step = count.div_ceil(PIECES_OF_MULTIPLES).max(1);
+        (0..count).step_by(step).try_for_each(|first| {
+            let logarithms = |range: Range<usize>, out: &mut [Scalar]| {
+                logarithms(first + range.start..first + range.end, out)
+            };
+            self.with_table(&table, step.min(count - first), &logarithms, &|_| ())?.encode(emit)
+        })
+    }
+}
+
+/// The vector in an [`Origin::Points`].
+fn typed<G: Curve>(points: &Arc<dyn Any + Send + Sync>) -> Arc<Vec<G>> {
+    points.clone().downcast().expect("a query's points are of its group")
+}
