@@ -58,11 +58,11 @@ public:
         return m;
     }
 
-    // The sum over 2^(32 N), once the low N limbs are clear.
-    INLINE void finish(u32* out) const {
+    // The sum over 2^(32 cleared), once that many low limbs are clear.
+    INLINE void finish(u32* out, int cleared = N) const {
         Chain chain;
 #pragma unroll
-        for (int j = 0; j < N; j++) out[j] = chain.add(t[0][N + j], t[1][N + j]);
+        for (int j = 0; j < N; j++) out[j] = chain.add(t[0][cleared + j], t[1][cleared + j]);
     }
 };
 
@@ -123,6 +123,21 @@ struct alignas(16) Field {
         return from_limbs([&](int j) { return chain.add_if(borrow, difference.limb[j], M::modulus(j)); });
     }
     INLINE Field operator-() const { return zero() - *this; }
+    INLINE Field half() const {
+        Chain chain;
+        Field even = from_limbs([&](int j) { return chain.add_if(limb[0] & 1, limb[j], M::modulus(j)); });
+        return from_limbs([&](int j) { return __funnelshift_r(even.limb[j], j + 1 < N ? even.limb[j + 1] : 0, 1); });
+    }
+
+    // x word / 2^32, which is one step of a product: 2 N wide multiply-adds.
+    INLINE Field times_word(u32 word) const {
+        Columns<M> sum;
+        sum.add_row(0, limb, word);
+        sum.clear_limb(0);
+        Field r;
+        sum.finish(r.limb, 1);
+        return r.reduced();
+    }
 
     // a[0] b[0] + ... + a[K-1] b[K-1] with one reduction: (K + 1) N^2 wide multiply-adds.
     template <int K>

@@ -5,3 +5,4 @@
 #include "r1cs.cuh"
 #include "scan.cuh"
 #include "sort.cuh"
+#include "transform.cuh"

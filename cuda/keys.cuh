@@ -10,7 +10,7 @@ INLINE Fp reverse_bytes(const Fp& x) {
 }
 
 // The format's flag bits lie above the modulus, so the range check also refuses a point that is
-// compressed or infinite, neither of which a key may hold.
+// compressed.
 OUTLINE Fp decode(Fp encoded, bool& valid) {
     Fp x = reverse_bytes(encoded);
     bool in_range;
@@ -27,11 +27,21 @@ INLINE Fp2 encode(Fp2 x) { return {encode(x.im), encode(x.re)}; }
 INLINE Fp quarter_of_b(const Fp&) { return Fp::one(); }
 INLINE Fp2 quarter_of_b(const Fp2&) { return {Fp::one(), Fp::one()}; }
 
+// Infinity is this flag in the first byte, and zeros. Only a derived key may hold it.
+constexpr u32 INFINITY_FLAG = 0x40;
+INLINE u32& first_word(Fp& encoded) { return encoded.limb[0]; }
+INLINE u32& first_word(Fp2& encoded) { return encoded.re.limb[0]; }
+
 // In place. Lowers `first_bad`, unless that is null, to the index of any point that is not on the curve.
 template <class F>
-INLINE void decode_points(Affine<F>* points, u32 count, u32* first_bad) {
+INLINE void decode_points(Affine<F>* points, u32 count, u32 allows_infinity, u32* first_bad) {
     u32 i = thread_index();
     if (i >= count) return;
+    if (allows_infinity && first_word(points[i].x) == INFINITY_FLAG) {
+        first_word(points[i].x) = 0;
+        if (first_bad && !(points[i].x.is_zero() && points[i].y.is_zero())) atomicMin(first_bad, i);
+        return;
+    }
     bool valid = true;
     F x = decode(points[i].x, valid), y = decode(points[i].y, valid);
     F half_b = quarter_of_b(x) + quarter_of_b(x);
@@ -42,7 +52,9 @@ INLINE void decode_points(Affine<F>* points, u32 count, u32* first_bad) {
 template <class F>
 INLINE void encode_points(const Affine<F>* points, u32 count, Affine<F>* out) {
     u32 i = thread_index();
-    if (i < count) out[i] = {encode(points[i].x), encode(points[i].y)};
+    if (i >= count) return;
+    out[i] = {encode(points[i].x), encode(points[i].y)};
+    if (points[i].is_infinite()) first_word(out[i].x) = INFINITY_FLAG;
 }
 
 // Makes bucket i the table entries that sum to scalar i times the generator, for msm.cuh to add up.
@@ -82,8 +94,8 @@ INLINE void normalize(const Point<F>* points, u32 count, Affine<F>* out) {
 }
 
 #define KEY_KERNELS(G, F)                                                                            \
-    KERNEL(CURVE_BLOCK) G##_decode(Affine<F>* points, u32 count, u32* first_bad) {                   \
-        decode_points(points, count, first_bad);                                                     \
+    KERNEL(CURVE_BLOCK) G##_decode(Affine<F>* points, u32 count, u32 allows_infinity, u32* first_bad) { \
+        decode_points(points, count, allows_infinity, first_bad);                                    \
     }                                                                                                \
     KERNEL(CURVE_BLOCK) G##_encode(const Affine<F>* points, u32 count, Affine<F>* out) {             \
         encode_points(points, count, out);                                                           \

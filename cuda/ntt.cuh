@@ -5,8 +5,8 @@
 // does not depend on L, so one table serves every size. All butterflies in block k of a stage use root k,
 // so passes need no twiddle factors between them: a transform costs at most n/2 products a stage.
 //
-// There is no inverse transform. The forward one gives the same values, n times too large and at negated
-// indices, and the quotient's steps allow for that.
+// No transform divides by n. The quotient of a ceremony's key needs no inverse transform: the forward one gives
+// the same values at negated indices, and its steps allow for that.
 #pragma once
 #include "field.cuh"
 
@@ -18,13 +18,22 @@ enum : u32 {
     NTT_PRODUCT = 1,   // on loading, multiply by `factor`
     NTT_COSET = 2,     // on loading, multiply by g^i, or by -1 for i = 0
     NTT_QUOTIENT = 4,  // on storing, replace x by minuend_scale minuend[-i] + scale g^i x
+    NTT_RAMP = 8,      // on loading, multiply by (-i mod n) / 2^32
+    NTT_WEIGH = 16,    // on storing, multiply by `factor` less any bit of `shift`, and add any `addend`
+};
+
+enum Direction {
+    SPLIT,    // forward, by Cooley-Tukey butterflies, from natural order to bit-reversed
+    MERGE,    // forward, by Gentleman-Sande butterflies, from bit-reversed order to natural
+    INVERSE,  // undoes SPLIT, but for a factor of n
 };
 
 struct NttPass {
     Fr far_roots[8];  // roots 0, 2^log_roots, 2 2^log_roots and so on
     Fr scale, minuend_scale;
     Fr* out;
-    const Fr *in, *factor, *minuend;
+    const Fr *in, *factor, *minuend, *addend;
+    const u64* shift;
     const Fr* roots;  // the first 2^log_roots, which is at least n/8
     u32 log_roots, log_n;
     u32 low, stages;  // the pass pairs positions that differ in one of bits low .. low + stages - 1
@@ -58,34 +67,36 @@ struct NttTile {
     }
 };
 
-// SPLIT: Cooley-Tukey butterflies, natural order to bit-reversed. Otherwise Gentleman-Sande, back again.
-template <bool SPLIT>
+// The inverse of root k is minus root mirror(k), so INVERSE takes that one and subtracts the other way round.
+template <Direction D>
 INLINE void butterfly(Fr& x, Fr& y, const Fr& root, bool root_is_one) {
-    if (SPLIT && !root_is_one) y = y * root;
-    Fr difference = x - y;
+    if (D == SPLIT && !root_is_one) y = y * root;
+    Fr difference = D == INVERSE ? y - x : x - y;
     x = x + y;
-    y = SPLIT || root_is_one ? difference : difference * root;
+    if (D == SPLIT || root_is_one) y = D == INVERSE ? -difference : difference;
+    else y = difference * root;
 }
 
 // Block k of a stage and, if `both`, its two blocks in the next.
-template <bool SPLIT>
+template <Direction D>
 INLINE void butterflies(const NttPass& pass, Fr (&x)[4], u32 k, bool both) {
+    auto root_of = [&](u32 block) { return pass.root(D == INVERSE ? mirror(block) : block); };
     auto outer = [&] {
-        Fr root = pass.root(k);
-        butterfly<SPLIT>(x[0], x[2], root, k == 0);
-        butterfly<SPLIT>(x[1], x[3], root, k == 0);
+        Fr root = root_of(k);
+        butterfly<D>(x[0], x[2], root, k == 0);
+        butterfly<D>(x[1], x[3], root, k == 0);
     };
-    if (SPLIT) outer();
+    if (D == SPLIT) outer();
     if (both) {
-        butterfly<SPLIT>(x[0], x[1], pass.root(2 * k), k == 0);
-        butterfly<SPLIT>(x[2], x[3], pass.root(2 * k + 1), false);
+        butterfly<D>(x[0], x[1], root_of(2 * k), k == 0);
+        butterfly<D>(x[2], x[3], root_of(2 * k + 1), false);
     }
-    if (!SPLIT) outer();
+    if (D != SPLIT) outer();
 }
 
 // A tile is 2^stages rows, 2^low apart in memory, of as many adjacent columns as fill it. In a round each
 // thread takes four values through two stages. An odd stage has the outermost round to itself.
-template <bool SPLIT>
+template <Direction D>
 INLINE void ntt_pass(const NttPass& pass) {
     __shared__ NttTile tile;
     // Fewer than four values are repeated, in spare columns.
@@ -96,14 +107,16 @@ INLINE void ntt_pass(const NttPass& pass) {
     auto position = [&](u32 i) { return (corner | i >> log_columns << low | (i & ((1u << log_columns) - 1))) >> spare; };
 
     // The first round loads and the last one stores, unless more is to be done there.
-    bool loads = !spare && !(pass.flags & (NTT_PRODUCT | NTT_COSET)), stores = !spare && !(pass.flags & NTT_QUOTIENT);
+    bool loads = !spare && !(pass.flags & (NTT_PRODUCT | NTT_COSET | NTT_RAMP));
+    bool stores = !spare && !(pass.flags & (NTT_QUOTIENT | NTT_WEIGH));
     if (!loads) {
 #pragma unroll 1
         for (u32 i = threadIdx.x; i < 1u << log_tile; i += blockDim.x) {
             u32 at = position(i);
             Fr x = pass.in[at];
-            if (SPLIT && (pass.flags & NTT_PRODUCT)) x = x * pass.factor[at];
-            if (!SPLIT && (pass.flags & NTT_COSET)) x = at ? x * pass.root(at) : -x;
+            if (D == SPLIT && (pass.flags & NTT_PRODUCT)) x = x * pass.factor[at];
+            if (D == MERGE && (pass.flags & NTT_COSET)) x = at ? x * pass.root(at) : -x;
+            if (D == INVERSE && (pass.flags & NTT_RAMP)) x = x.times_word(reverse_bits(mirror(at), pass.log_n));
             tile.set(tile.slot(i), x);
         }
         __syncthreads();
@@ -112,7 +125,7 @@ INLINE void ntt_pass(const NttPass& pass) {
     u32 rounds = (pass.stages + 1) / 2, odd = pass.stages & 1;
 #pragma unroll 1
     for (u32 round = 0; round < rounds; round++) {
-        u32 level = SPLIT ? round : rounds - 1 - round, depth = level ? 2 * level - odd : 0;
+        u32 level = D == SPLIT ? round : rounds - 1 - round, depth = level ? 2 * level - odd : 0;
         u32 bit = log_tile - 2 - depth, block = threadIdx.x >> bit, first = threadIdx.x + (3 * block << bit);
         u32 one = tile.slot(1u << bit), two = tile.slot(2u << bit), slot = tile.slot(first);
         u32 slots[4] = {slot, slot ^ one, slot ^ two, slot ^ one ^ two};
@@ -124,7 +137,7 @@ INLINE void ntt_pass(const NttPass& pass) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) x[j] = tile.get(slots[j]);
         }
-        butterflies<SPLIT>(pass, x, group << depth | block, level || !odd);
+        butterflies<D>(pass, x, group << depth | block, level || !odd);
         if (round + 1 == rounds && stores) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) pass.out[position(first | j << bit)] = x[j];
@@ -139,15 +152,21 @@ INLINE void ntt_pass(const NttPass& pass) {
     for (u32 i = threadIdx.x; i < 1u << log_tile; i += blockDim.x) {
         u32 at = position(i);
         Fr x = tile.get(tile.slot(i));
-        if (SPLIT && (pass.flags & NTT_QUOTIENT))
+        if (D == SPLIT && (pass.flags & NTT_QUOTIENT))
             x = x * pass.root(at) * pass.scale + pass.minuend[mirror(at)] * pass.minuend_scale;
+        if (D == INVERSE && (pass.flags & NTT_WEIGH)) {
+            Fr factor = pass.factor[at];
+            x = x * (pass.shift && (pass.shift[at / 64] >> at % 64 & 1) ? factor - Fr::one() : factor);
+            if (pass.addend) x = x + pass.addend[at];
+        }
         pass.out[at] = x;
     }
 }
 
 // Seven blocks share a multiprocessor, which caps the registers at 72.
-KERNEL(NTT_BLOCK, 7) ntt_split(NttPass pass) { ntt_pass<true>(pass); }
-KERNEL(NTT_BLOCK, 7) ntt_merge(NttPass pass) { ntt_pass<false>(pass); }
+KERNEL(NTT_BLOCK, 7) ntt_split(NttPass pass) { ntt_pass<SPLIT>(pass); }
+KERNEL(NTT_BLOCK, 7) ntt_merge(NttPass pass) { ntt_pass<MERGE>(pass); }
+KERNEL(NTT_BLOCK, 7) ntt_inverse(NttPass pass) { ntt_pass<INVERSE>(pass); }
 
 // Doubles a table of `count` roots. `step` is the primitive (4 count)-th root of unity.
 KERNEL(BLOCK) ntt_extend_roots(Fr* roots, u32 count, Fr step) {
@@ -155,7 +174,8 @@ KERNEL(BLOCK) ntt_extend_roots(Fr* roots, u32 count, Fr step) {
     if (k < count) roots[count + k] = roots[k] * step;
 }
 
-KERNEL(BLOCK) ntt_multiply(const Fr* a, const Fr* b, u32 count, Fr* out) {
+// out = a b, plus `addend` unless that is null.
+KERNEL(BLOCK) ntt_multiply(const Fr* a, const Fr* b, const Fr* addend, u32 count, Fr* out) {
     u32 i = thread_index();
-    if (i < count) out[i] = a[i] * b[i];
+    if (i < count) out[i] = a[i] * b[i] + (addend ? addend[i] : Fr::zero());
 }

@@ -16,6 +16,8 @@ constexpr u32 NONE = 0xffffffff;  // an index that points nowhere
 constexpr u32 NEGATIVE = 1u << 31;
 
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+// The low `bits` bits of `index`, in reverse order.
+INLINE u32 reverse_bits(u32 index, u32 bits) { return u32(u64(__brev(index)) >> (32 - bits)); }
 
 // One chain of additions or subtractions, each taking the carry of the one before.
 // The card has a single carry flag per thread, so chains must not be interleaved.

@@ -6,8 +6,8 @@ KERNEL(CURVE_BLOCK) fr_probe(const Fr* pairs, u32 count, Fr* out) {
     u32 i = thread_index();
     if (i >= count) return;
     Fr a = pairs[2 * i], b = pairs[2 * i + 1];
-    Fr results[] = {a + b, a - b, -a, a * b};
-    for (u32 k = 0; k < 4; k++) out[4 * i + k] = results[k];
+    Fr results[] = {a + b, a - b, -a, a * b, a.half(), a.times_word(b.limb[0])};
+    for (u32 k = 0; k < 6; k++) out[6 * i + k] = results[k];
 }
 
 template <class F>

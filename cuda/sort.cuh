@@ -69,7 +69,7 @@ KERNEL(SORT_BLOCK) sort_scatter(Sort sort) {
         if (tile.key[k] == NONE) continue;
         u32 i = tile.index(k) - row_start;
         if (!sort.total && i >= sort.count) i %= sort.count;
-        u32 point = sort.points ? sort.points[i] : sort.reversed_bits ? __brev(i) >> (32 - sort.reversed_bits) : i;
+        u32 point = sort.points ? sort.points[i] : sort.reversed_bits ? reverse_bits(i, sort.reversed_bits) : i;
         entry[k] = point | (tile.key[k] & NEGATIVE);
     }
     for (u32 j = 0; j < OWN_BINS; j++) own_bins[j] = 0;

@@ -73,9 +73,11 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
 const std::map<std::string, Kernel> KERNELS = {
     GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product),
     BARRIERS(scan_tiles), PLAIN(scan_add),
-    BARRIERS(ntt_split), BARRIERS(ntt_merge), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
-    PLAIN(msm_digits), BARRIERS(sort_count), BARRIERS(sort_scatter),
+    BARRIERS(ntt_split), BARRIERS(ntt_merge), BARRIERS(ntt_inverse), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
+    PLAIN(msm_digits), BARRIERS(msm_list_nonzero), BARRIERS(sort_count), BARRIERS(sort_scatter),
     PLAIN(witness_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_expand),
+    PLAIN(transform_lift), PLAIN(transform_multiply), PLAIN(transform_twiddles), PLAIN(transform_ramp),
+    PLAIN(transform_butterflies),
     PLAIN(fr_probe), PLAIN(fp_probe), PLAIN(fp2_probe), PLAIN(g1_probe), PLAIN(g2_probe),
 };
 

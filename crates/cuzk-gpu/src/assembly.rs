@@ -10,22 +10,37 @@ use group::Curve;
 
 use crate::key::Query;
 
-/// The two secret scalars that make a proof zero-knowledge. Never use a pair twice.
+/// The secret scalars that make a proof zero-knowledge. Never use them twice.
 #[derive(Clone)]
 pub struct Blinding {
     r: Scalar,
     s: Scalar,
+    /// The finished proof's A is divided by this, and its B multiplied.
+    t: Scalar,
 }
 
 impl Blinding {
-    /// Fresh factors from the operating system.
+    /// Fresh factors from the operating system. The proof is distributed as bellperson's is, and needs no MSM
+    /// over B in G1.
     pub fn random() -> Self {
-        Self::new(Scalar::random(rand::rngs::OsRng), Scalar::random(rand::rngs::OsRng))
+        let random = || Scalar::random(rand::rngs::OsRng);
+        let t = std::iter::repeat_with(random).find(|t| !t.is_zero_vartime());
+        Self::rescaling(random(), t.unwrap_or(Scalar::ONE))
+    }
+
+    /// The factors that [`random`](Self::random) draws. `t` must not be zero.
+    ///
+    /// B in G1 enters a proof only times `r`, which is zero here. `t` blinds A in its place: A and B are then uniform
+    /// and independent, and C is the one value that verifies. This is the re-randomisation of Baghery, Kohlweiss,
+    /// Siim and Volkhov (2020). With `r` zero and no `t`, a proof would not be zero-knowledge.
+    #[doc(hidden)]
+    pub fn rescaling(s: Scalar, t: Scalar) -> Self {
+        Self { r: Scalar::ZERO, s, t }
     }
 
     /// The `r` and `s` of [`bellperson::groth16::create_proof`], which gives the same proof with them.
     pub fn new(r: Scalar, s: Scalar) -> Self {
-        Self { r, s }
+        Self { r, s, t: Scalar::ONE }
     }
 
     /// Whether a proof with this blinding depends on the MSM over `query`.
@@ -48,7 +63,7 @@ pub(crate) struct Sums {
 
 /// The prover's last step, in the notation of Groth (2016), section 3.2.
 pub(crate) fn assemble(vk: &VerifyingKey<Bls12>, sums: &Sums, blinding: &Blinding) -> Proof<Bls12> {
-    let Blinding { r, s } = blinding;
+    let Blinding { r, s, t } = blinding;
     let a = sums.g1[&Query::A] + vk.alpha_g1 + vk.delta_g1 * r;
     let b = sums.g2[&Query::BG2] + vk.beta_g2 + vk.delta_g2 * s;
     let mut c = sums.g1[&Query::L] + sums.g1[&Query::H] + a * s;
@@ -56,5 +71,6 @@ pub(crate) fn assemble(vk: &VerifyingKey<Bls12>, sums: &Sums, blinding: &Blindin
         // In s·A + r·B - r·s·δ, the last term cancels the s·δ of B.
         c += (sums.g1[&Query::BG1] + vk.beta_g1) * r;
     }
-    Proof { a: a.to_affine(), b: b.to_affine(), c: c.to_affine() }
+    let over_t = t.invert().unwrap_or(Scalar::ZERO);
+    Proof { a: (a * over_t).to_affine(), b: (b * t).to_affine(), c: c.to_affine() }
 }

@@ -46,7 +46,7 @@ pub unsafe trait Curve: PrimeCurveAffine<Scalar = Scalar, Curve: Plain> + Plain 
     fn add_each(sums: &mut [Self], terms: &[Self]);
     /// Converts `points` with one inversion. The slices have the same length.
     fn normalize(points: &[Self::Curve], out: &mut [Self]);
-    /// Reads a key file's `size_of::<Self>()` bytes. The point must be on the curve and finite.
+    /// Reads a key file's `size_of::<Self>()` bytes. The point must be on the curve, or infinite.
     fn decode(bytes: &[u8]) -> Option<Self>;
     /// Writes what [`Self::decode`] reads.
     fn encode(&self, out: &mut [u8]);
@@ -159,9 +159,9 @@ macro_rules! curve {
             }
 
             fn decode(bytes: &[u8]) -> Option<Self> {
-                let flags = bytes.first()? >> 5;
+                let is_compressed = bytes.first()? & 0x80 != 0;
                 let point = Self::from_uncompressed_unchecked(bytes.try_into().ok()?);
-                Option::from(point).filter(|_| flags == 0)
+                Option::from(point).filter(|_| !is_compressed)
             }
 
             fn encode(&self, out: &mut [u8]) {

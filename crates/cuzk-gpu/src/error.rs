@@ -90,6 +90,11 @@ pub enum Error {
     /// The caller stopped the loading of a key.
     #[error("the key's loading was stopped")]
     Stopped,
+    /// A derivation's result failed its check, and was discarded.
+    #[error(
+        "the derived key failed its check and was discarded; the device or the disk may be faulty"
+    )]
+    Underived,
     /// Writing failed.
     #[error("cannot write: {0}")]
     Write(io::Error),
@@ -115,6 +120,9 @@ pub enum KeyProblem {
         /// The file's length.
         found: u64,
     },
+    /// It is a derived key that was made from another key or circuit, or in a format that this release lacks.
+    #[error("does not belong here: {0}")]
+    Foreign(String),
     /// Some of its content is not valid.
     #[error("is damaged: {0}")]
     Damaged(String),

@@ -12,6 +12,7 @@ mod assignment;
 mod cases;
 mod cpu;
 mod curve;
+mod derive;
 mod domain;
 mod driver;
 mod error;
@@ -49,13 +50,14 @@ pub use timings::Timings;
 pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
     pub use crate::curve::{Curve, GroupId};
+    pub use crate::derive::DiskNeeds;
     pub use crate::driver::{CONTEXT_BYTES, driver_version, nvrtc_version};
     pub use crate::groth16::CardStep;
     pub use crate::inputs::ProofInput;
     pub use crate::kernels::LARGEST_BATCH;
     pub use crate::key::{Footprint, KeyLayout, KeySource, Points, Query};
     pub use crate::loading::Forecast;
-    pub use crate::steps::{msm, multiples, ntt, points, quotient};
+    pub use crate::steps::{msm, multiples, ntt, points, quotient, slope};
     pub use crate::timings::Stage;
     pub use crate::tuning::{HostMemory, Tuning};
 }

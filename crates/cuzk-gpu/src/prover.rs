@@ -192,7 +192,9 @@ impl Prover {
     ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
         let inputs = Vec::from_iter(batch.iter().map(|(input, _)| *input));
         inputs.iter().try_for_each(|input| input.check(key))?;
-        let is_needed = |&query: &Query| batch.iter().any(|(_, blinding)| blinding.needs(query));
+        let is_needed = |&query: &Query| {
+            self.tuning.always_b_g1 || batch.iter().any(|(_, blinding)| blinding.needs(query))
+        };
         let queries = Vec::from_iter(Query::ALL.into_iter().filter(is_needed));
         key.layout.require(&queries)?;
 

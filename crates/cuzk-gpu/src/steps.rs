@@ -82,3 +82,20 @@ pub fn quotient(prover: &Prover, a: &mut [Scalar], b: &[Scalar]) -> Result<Durat
         Some(card) => card.quotient(a, b),
     }
 }
+
+/// Replaces a polynomial's values on the domain by those of `x·f'(x) / n`.
+///
+/// # Panics
+///
+/// If the length is not a power of two.
+pub fn slope(prover: &Prover, values: &mut [Scalar]) -> Result<Duration, Error> {
+    assert!(values.len().is_power_of_two());
+    match prover.on_card() {
+        None => {
+            let mut time = Duration::ZERO;
+            timed(&mut time, || cpu::slope(values));
+            Ok(time)
+        }
+        Some(card) => card.slope(values),
+    }
+}

@@ -12,7 +12,17 @@ pub(crate) fn in_parallel<I: ExactSizeIterator + Send>(
     items: I,
     work: impl Fn(&mut dyn Iterator<Item = I::Item>) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
-    let (helpers, queue) = (THREADS.min(items.len()).saturating_sub(1), Mutex::new(Some(items)));
+    on_threads(THREADS, items, work)
+}
+
+/// Runs `work` on up to `threads` threads, which take `items` from one queue. After an error the queue is empty.
+pub(crate) fn on_threads<I: ExactSizeIterator + Send>(
+    threads: usize,
+    items: I,
+    work: impl Fn(&mut dyn Iterator<Item = I::Item>) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let helpers = threads.min(items.len()).saturating_sub(1);
+    let queue = Mutex::new(Some(items));
     let run = || {
         let result = work(&mut std::iter::from_fn(|| queue.lock().as_mut()?.next()));
         result.inspect_err(|_| *queue.lock() = None)

@@ -27,6 +27,10 @@ pub struct Tuning {
     pub fewest_chunks: usize,
     /// Whether the quotient has two vectors on the card even where three fit.
     pub two_vectors: bool,
+    /// Whether B's MSM in G1 is taken even for a blinding that multiplies it by zero.
+    pub always_b_g1: bool,
+    /// The points that a derivation takes through the device at a time, if fewer than suit a card: a power of two.
+    pub derivation_tile: Option<usize>,
 }
 
 /// Where a proof's large host buffers come from.

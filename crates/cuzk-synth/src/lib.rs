@@ -10,6 +10,7 @@ mod assignment;
 mod bits;
 mod compiled;
 mod error;
+mod powers;
 mod shape;
 mod slices;
 mod store;
@@ -25,6 +26,7 @@ pub use witness::Witness;
 /// What the other cuzk crates need of this one. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::compiled::{Instance, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
+    pub use crate::compiled::{Entry, Instance, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
+    pub use crate::powers::Powers;
     pub use crate::store::StoredFile;
 }

@@ -6,6 +6,6 @@ mod protocol;
 mod side;
 
 pub(crate) use msm::msm;
-pub(crate) use ntt::{Roots, quotient};
+pub(crate) use ntt::{Roots, quotient, slope};
 pub(crate) use protocol::Cpu;
 pub(crate) use side::SideMsm;

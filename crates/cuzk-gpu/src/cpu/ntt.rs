@@ -4,7 +4,9 @@ use blstrs::Scalar;
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::domain::{quotient_scales, root_of_unity};
+use crate::domain::{
+    inverse_power_of_two, inverse_root_of_unity, quotient_scales, reverse, root_of_unity,
+};
 
 /// Below this many values, one thread does all the remaining stages.
 const SERIAL: usize = 1 << 12;
@@ -18,9 +20,7 @@ impl Roots {
     }
 
     fn inverse(n: usize) -> Self {
-        Self::from_steps(n, |log_order| {
-            root_of_unity(log_order).pow_vartime([(1 << log_order) - 1])
-        })
+        Self::from_steps(n, inverse_root_of_unity)
     }
 
     fn from_steps(n: usize, step: impl Fn(u32) -> Scalar) -> Self {
@@ -41,7 +41,7 @@ impl Roots {
         });
     }
 
-    /// The same transform, from bit-reversed to natural order.
+    /// The transform from bit-reversed to natural order.
     fn forward_from_reversed(&self, values: &mut [Scalar]) {
         self.stages(values, 0, false, &|x, y, root| (*x, *y) = (*x + *y, (*x - *y) * root));
     }
@@ -103,4 +103,15 @@ pub(crate) fn quotient(a: &mut [Scalar], b: &mut [Scalar], advance: &dyn Fn(usiz
     let (c_scale, p_scale) = quotient_scales(a.len().ilog2());
     a.par_iter_mut().zip(c).for_each(|(p, c)| *p = c * c_scale - *p * p_scale);
     advance(1);
+}
+
+/// Replaces a polynomial's values on the domain by those of its slope, which [`crate::domain`] defines.
+pub(crate) fn slope(values: &mut [Scalar]) {
+    let log_n = values.len().ilog2();
+    Roots::inverse(values.len()).forward(values);
+    let scale = inverse_power_of_two(2 * log_n);
+    values.par_iter_mut().enumerate().for_each(|(position, coefficient)| {
+        *coefficient *= Scalar::from(reverse(position, log_n) as u64) * scale;
+    });
+    Roots::new(values.len()).forward_from_reversed(values);
 }

@@ -10,13 +10,13 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::msm::{msm, witness_msm};
-use super::ntt::quotient;
+use super::ntt::{quotient, slope};
 use crate::Error;
 use crate::assembly::Sums;
 use crate::curve::Curve;
 use crate::domain::reverse;
 use crate::inputs::ProofInput;
-use crate::key::{Key, Points, Query};
+use crate::key::{Key, Points, Query, Shift};
 use crate::options::Progress;
 use crate::timings::{Timings, timed};
 
@@ -60,7 +60,10 @@ fn prove(
 ) -> Result<Sums, Error> {
     let points = key.g1[&Query::H].on_host()?;
     let [a, b] = timed(&mut timings.matrices, || rows(input, key.domain()))?;
-    let h = timed(&mut timings.quotient, || coefficients(a, b, &progress.step("quotient", 6)));
+    let h = timed(&mut timings.quotient, || match &key.shift {
+        None => coefficients(a, b, &progress.step("quotient", 6)),
+        Some(shift) => derived_scalars(a, &b, shift, &progress.step("quotient", 4)),
+    });
     let advance = progress.step("H MSM", points.len());
     let h_sum = timed(&mut timings.h_msm, || msm(points, &h[..points.len()], &advance));
     drop(h);
@@ -93,6 +96,25 @@ fn coefficients(mut a: Vec<Scalar>, mut b: Vec<Scalar>, advance: &dyn Fn(usize))
     quotient(&mut a, &mut b, advance);
     b.par_iter_mut().enumerate().for_each(|(i, h)| *h = a[reverse(i, a.len().ilog2())]);
     b
+}
+
+/// The scalars for a derived key's H: `(a - u)·slope(b) + b·slope(a)`. Its L makes up the rest of the quotient.
+fn derived_scalars(
+    mut a: Vec<Scalar>,
+    b: &[Scalar],
+    shift: &Shift,
+    advance: &dyn Fn(usize),
+) -> Vec<Scalar> {
+    let mut first_term = b.to_vec();
+    slope(&mut first_term);
+    (&mut first_term, &a).into_par_iter().enumerate().for_each(|(row, (term, a))| {
+        *term *= if shift.get(row) { a - Scalar::ONE } else { *a };
+    });
+    advance(2);
+    slope(&mut a);
+    (&mut a, b, first_term).into_par_iter().for_each(|(a, b, first_term)| *a = *a * b + first_term);
+    advance(2);
+    a
 }
 
 /// The sums of those `queries` that go over the witness.

@@ -173,7 +173,7 @@ impl Card {
         let staged = Staged::new(&mut memory.arena(context, needed.slot_bytes)?, plan);
         let mut lock = || timed(&mut on_host.lock_wait, || self.interlock.compute.lock());
         let locked_early = self.planner.tuning.upload_inside_lock.then(&mut lock);
-        timed(&mut on_host.upload, || staged.upload(copies, inputs))?;
+        timed(&mut on_host.upload, || staged.upload(copies, key, inputs))?;
 
         let mut compute = locked_early.unwrap_or_else(lock);
         let Compute { kernels: stream, memory, roots } = &mut *compute;

@@ -47,7 +47,7 @@ impl<'a> Workspace<'a> {
             // Σ aᵢ·Lᵢ, Σ aᵢ·Aᵢ and Σ aᵢ·Bᵢ over each witness a, in one pass over those queries.
             self.witness_msms.run(batch, witnesses)?;
             for (quotient, h_msm) in &self.proofs {
-                // h = (A·B - C) / Z, from the rows' values.
+                // h = (A·B - C) / Z, from the rows' values. A derived key has h's linear terms in L.
                 let h = quotient.run(batch)?;
                 // Σ hᵢ·Hᵢ.
                 h_msm.run(batch, h)?;

@@ -7,9 +7,9 @@ use super::batch::Batch;
 use super::plan::Plan;
 use super::staging::RowValues;
 use crate::Error;
-use crate::driver::Arena;
+use crate::driver::{Arena, Span};
 use crate::inputs::ProofInput;
-use crate::kernels::{CardWitness, Vector};
+use crate::kernels::{CardWitness, Vector, Weights};
 use crate::timings::Stage;
 
 /// With two vectors, a third passes between the card and the host in this many parts.
@@ -45,7 +45,9 @@ impl<'a> Quotient<'a> {
         (Self { proof, rows: RowValues { a, b }, scratch, witness }, reach)
     }
 
-    /// Queues the quotient, and returns where H's coefficients will be, in bit-reversed order.
+    /// Queues the quotient, and returns where its scalars will be. For a ceremony's key they are H's coefficients
+    /// in bit-reversed order. For a derived key they are `(a - u)·slope(b) + b·slope(a)` for each row, divided
+    /// by the slopes' scale.
     ///
     /// # Safety
     ///
@@ -56,7 +58,11 @@ impl<'a> Quotient<'a> {
             let mut on_host = batch.card.staging.take(a.len())?;
             // SAFETY: the caller vouches for the batch.
             unsafe { self.fill_rows_through_host(batch, witness, &mut on_host) }?;
-            self.divide_through_host(batch, &mut on_host)?;
+            batch.timer.begin(Stage::Quotient, Some(self.proof))?;
+            match batch.staged.shift {
+                None => self.divide_through_host(batch, &mut on_host)?,
+                Some(shift) => self.weigh_slopes_through_host(batch, shift, &on_host)?,
+            }
             return Ok(a);
         }
         if let ProofInput::Compiled(circuit, _) = batch.inputs[self.proof] {
@@ -70,11 +76,23 @@ impl<'a> Quotient<'a> {
             }
         }
         batch.timer.begin(Stage::Quotient, Some(self.proof))?;
-        batch.ntt.quotient(a, b, self.scratch)?;
+        let Batch { ntt, staged, .. } = batch;
+        match staged.shift {
+            None => ntt.quotient(a, b, self.scratch)?,
+            shift @ Some(_) => {
+                ntt.slope(b, Some(Weights { factor: a, shift, addend: None }), self.scratch)?;
+                ntt.slope(
+                    a,
+                    Some(Weights { factor: b, shift: None, addend: Some(self.scratch) }),
+                    a,
+                )?;
+            }
+        }
         Ok(a)
     }
 
-    /// Fills both vectors of rows. B's wait `on_host` for as long as the witness has their place.
+    /// Fills both vectors of rows. Evaluated rows of B wait `on_host` while the witness has their place, and
+    /// stay there.
     ///
     /// # Safety
     ///
@@ -114,16 +132,41 @@ impl<'a> Quotient<'a> {
         let Batch { stream, ntt, .. } = batch;
         let RowValues { a, b } = self.rows;
         let part = self.scratch;
-        batch.timer.begin(Stage::Quotient, Some(self.proof))?;
         for (first, products) in (0..).step_by(part.len()).zip(on_host.chunks_mut(part.len())) {
-            ntt.multiply(a.skip(first), b.skip(first), part)?;
+            ntt.multiply(a.skip(first), b.skip(first), None, part)?;
             stream.download(part, products)?;
         }
         ntt.onto_coset(a)?;
         ntt.onto_coset(b)?;
-        ntt.multiply(a, b, a)?;
+        ntt.multiply(a, b, None, a)?;
         stream.upload(b, on_host)?;
         ntt.forward(b)?;
         ntt.divide(a, None, b)
+    }
+
+    /// The four transforms, with B's rows on the host in place of a third vector. `evaluated` has those rows,
+    /// unless the proof's assignment does.
+    fn weigh_slopes_through_host(
+        &self,
+        batch: &Batch<'_, '_>,
+        shift: Span<'_, u64>,
+        evaluated: &[Scalar],
+    ) -> Result<(), Error> {
+        let Batch { stream, ntt, .. } = batch;
+        let RowValues { a, b } = self.rows;
+        let part = self.scratch;
+        ntt.slope(b, Some(Weights { factor: a, shift: Some(shift), addend: None }), b)?;
+        ntt.slope(a, None, a)?;
+        let rows_of_b = match batch.inputs[self.proof] {
+            ProofInput::Assigned(assignment) => assignment.b(),
+            ProofInput::Compiled(..) => evaluated,
+        };
+        for (first, rows) in (0..).step_by(part.len()).zip(rows_of_b.chunks(part.len())) {
+            let out = a.skip(first).first(rows.len());
+            stream.upload(part, rows)?;
+            ntt.multiply(out, part, Some(b.skip(first)), out)?;
+        }
+        // Past the last row both factors are zero.
+        stream.fill(a.skip(rows_of_b.len()), 0)
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use blstrs::Scalar;
 use group::Group;
 
 use super::plan::Plan;
@@ -20,6 +21,8 @@ const SUMS_PER_MSM: usize = 320;
 pub(super) enum PartialSums {
     /// They are the sums of these windows, for one proof of the batch.
     Windows { windows: Windows, proof: usize },
+    /// They are the sums of these windows for one proof, whose scalars lacked a factor of `scale`.
+    Scaled { windows: Windows, proof: usize, scale: Scalar },
     /// After a total, there is each proof's sum of the points whose variable is one.
     Ones,
 }
@@ -69,7 +72,10 @@ impl<G: Curve> FetchedResults<G> {
         for (&(query, meaning), sums) in self.msms.iter().zip(self.sums.chunks(SUMS_PER_MSM)) {
             *totals.entry(query).or_insert_with(G::Curve::identity) += match meaning {
                 PartialSums::Windows { windows, proof } if proof == wanted => windows.combine(sums),
-                PartialSums::Windows { .. } => continue,
+                PartialSums::Scaled { windows, proof, scale } if proof == wanted => {
+                    windows.combine(sums) * scale
+                }
+                PartialSums::Windows { .. } | PartialSums::Scaled { .. } => continue,
                 PartialSums::Ones => sums[1 + wanted],
             };
         }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use blstrs::Scalar;
+use rayon::prelude::*;
 
 use super::card::Card;
 use super::interlock::Compute;
 use crate::Error;
 use crate::curve::Curve;
 use crate::driver::{Arena, Buffer, Span};
-use crate::kernels::{Msm, Ntt, Pairing, Roots, Scalars, Vector};
+use crate::kernels::{Msm, Ntt, Pairing, Roots, Scalars, Vector, slope_scale};
 use crate::timings::timed;
 
 impl Card {
@@ -50,6 +51,14 @@ impl Card {
         let scratch = Buffer::new(self.context(), b.len())?;
         let b = Buffer::from_slice(self.context(), b)?;
         self.transform(a, |ntt, a| ntt.quotient(a, b.span(), scratch.span()))
+    }
+
+    /// Replaces a polynomial's values on the domain by those of its slope.
+    pub(crate) fn slope(&self, values: &mut [Scalar]) -> Result<Duration, Error> {
+        let time = self.transform(values, |ntt, values| ntt.slope(values, None, values))?;
+        let scale = slope_scale(values.len());
+        values.par_iter_mut().for_each(|value| *value *= scale);
+        Ok(time)
     }
 
     /// Uploads `values`, runs what `queue` queues on them, and downloads them again.

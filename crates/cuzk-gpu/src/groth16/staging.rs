@@ -10,7 +10,7 @@ use crate::assignment::Assignment;
 use crate::driver::{Arena, Span, Stream};
 use crate::inputs::ProofInput;
 use crate::kernels::{CardWitness, Vector};
-use crate::key::Masks;
+use crate::key::{Key, Masks};
 
 /// The values of a proof's rows in A and in B, padded with zeros to the domain's size.
 #[derive(Clone, Copy)]
@@ -33,6 +33,8 @@ impl RowValues<'_> {
 pub(super) struct Staged<'a> {
     /// Room for the circuit's masks, unless the first proof brings a loaded circuit that has them.
     pub(super) masks: Option<Span<'a, u64>>,
+    /// Room for a derived key's shift.
+    pub(super) shift: Option<Span<'a, u64>>,
     /// For each proof, its rows if they are uploaded.
     pub(super) rows: Vec<Option<RowValues<'a>>>,
     pub(super) witnesses: Vec<CardWitness<'a>>,
@@ -45,12 +47,14 @@ impl<'a> Staged<'a> {
         let layout = plan.layout;
         let masks = (plan.proofs[0] == Rows::Uploaded)
             .then(|| arena.take(Masks::words(layout.inputs, layout.aux)));
+        let shift = layout.is_derived().then(|| arena.take(layout.domain.div_ceil(64)));
         let rows = plan.proofs.iter().map(|&rows| {
             (rows == Rows::Uploaded && !plan.low_memory)
                 .then(|| RowValues { a: arena.take(layout.domain), b: arena.take(layout.domain) })
         });
         Self {
             masks,
+            shift,
             rows: rows.collect(),
             witnesses: if plan.low_memory { Vec::new() } else { plan.witnesses(arena) },
             g1: Results::new(arena, plan),
@@ -58,10 +62,18 @@ impl<'a> Staged<'a> {
         }
     }
 
-    /// `inputs` are those that the plan was made for.
-    pub(super) fn upload(&self, stream: &Stream, inputs: &[ProofInput<'_>]) -> Result<(), Error> {
+    /// `key` and `inputs` are those that the plan was made for.
+    pub(super) fn upload(
+        &self,
+        stream: &Stream,
+        key: &Key,
+        inputs: &[ProofInput<'_>],
+    ) -> Result<(), Error> {
         self.g1.clear(stream)?;
         self.g2.clear(stream)?;
+        if let Some((room, shift)) = self.shift.zip(key.shift.as_ref()) {
+            stream.upload(room, shift.words())?;
+        }
         if let Some(masks) = self.masks {
             Masks::new(masks).upload(stream, inputs[0].densities())?;
         }

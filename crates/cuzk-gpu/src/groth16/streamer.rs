@@ -123,7 +123,8 @@ impl<'a> ChunkReceiver<'a> {
         let whole = self.buffers[self.received % 2].items(chunk.len());
         self.received += 1;
         stream.copy(whole, resident_part)?;
-        decode_points(stream, whole.skip(resident_part.len()), None)?;
+        let allows_infinity = points.section().is_some_and(|section| section.allows_infinity);
+        decode_points(stream, whole.skip(resident_part.len()), allows_infinity, None)?;
         Ok(whole)
     }
 }

@@ -6,7 +6,7 @@ use blstrs::Scalar;
 
 use super::launch::{Agreement, BLOCK};
 use crate::Error;
-use crate::driver::{Grid, Span, Stream, arguments};
+use crate::driver::{Arena, Grid, Span, Stream, arguments};
 use crate::windows::Windows;
 
 pub(super) const AGREEMENTS: &[Agreement] = &[("sizeof(Windows)", size_of::<Windows>())];
@@ -22,7 +22,8 @@ pub(crate) enum Pairing<'a> {
     Listed(Span<'a, u32>),
 }
 
-/// `count` scalars, `stride` apart from the start of `values`.
+/// `count` scalars, `stride` apart from the start of `values`. With a stride of 0, the pairing's list also says
+/// where each is in `values`.
 #[derive(Clone, Copy)]
 pub(crate) struct Scalars<'a> {
     pub(crate) values: Span<'a, Scalar>,
@@ -37,7 +38,11 @@ impl<'a> Scalars<'a> {
     }
 
     /// Queues a row of `keys` for each window of `group`. A key is a digit's bucket, or all ones for none.
-    pub(super) fn write_keys(
+    ///
+    /// # Safety
+    ///
+    /// With a stride of 0, the pairing must be a list of indices into `values`.
+    pub(super) unsafe fn write_keys(
         self,
         stream: &Stream,
         windows: Windows,
@@ -45,7 +50,8 @@ impl<'a> Scalars<'a> {
         keys: Span<'_, u32>,
     ) -> Result<(), Error> {
         let Self { values, stride, count, pairing } = self;
-        let values = values.first((count * stride).saturating_sub(stride - 1)).address();
+        let values =
+            values.first(count.checked_sub(1).map_or(0, |last| last * stride + 1)).address();
         let list = match pairing {
             Pairing::Listed(list) => list.first(count).address(),
             Pairing::InOrder | Pairing::Reversed(_) => 0,
@@ -54,7 +60,44 @@ impl<'a> Scalars<'a> {
         let Range { start, end } = group;
         let arguments =
             arguments![values, stride as u32, list, count as u32, windows, start, end, keys];
-        // SAFETY: `first` has checked the lengths of the values, the list and the keys.
+        // SAFETY: `first` has checked the lengths of the values, the list and the keys. The caller vouches for
+        // what the list holds.
         unsafe { stream.launch("msm_digits", Grid::covering(count, BLOCK), arguments) }
+    }
+}
+
+/// Room for the indices of a vector's scalars that are not zero.
+pub(crate) struct NonzeroList<'a> {
+    indices: Span<'a, u32>,
+    count: Span<'a, u32>,
+}
+
+impl<'a> NonzeroList<'a> {
+    /// For a vector of up to `len` scalars.
+    pub(crate) fn new(arena: &mut Arena<'a>, len: usize) -> Self {
+        Self { indices: arena.take(len), count: arena.take(1) }
+    }
+
+    /// Those of `values` that are not zero, each paired with the point at its own index. It waits for the stream,
+    /// to learn their number.
+    pub(crate) fn select(
+        &self,
+        stream: &Stream,
+        values: Span<'a, Scalar>,
+    ) -> Result<Scalars<'a>, Error> {
+        let indices = self.indices.first(values.len());
+        stream.fill(self.count, 0)?;
+        let arguments = arguments![
+            values.address(),
+            values.len() as u32,
+            indices.address(),
+            self.count.address()
+        ];
+        // SAFETY: the list starts empty, and `first` has checked that it has room for every value.
+        unsafe {
+            stream.launch("msm_list_nonzero", Grid::covering(values.len(), BLOCK), arguments)
+        }?;
+        let count = stream.fetch(self.count)?[0] as usize;
+        Ok(Scalars { values, stride: 0, count, pairing: Pairing::Listed(indices.first(count)) })
     }
 }

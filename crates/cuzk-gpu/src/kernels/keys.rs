@@ -1,4 +1,5 @@
-//! Launches `cuda/keys.cuh`: points to and from a key file's encoding, and multiples of one point.
+//! Launches `cuda/keys.cuh`: points to and from a key file's encoding, multiples of one point, and sums
+//! in affine form.
 
 use blstrs::Scalar;
 
@@ -18,10 +19,12 @@ const POINTS_PER_INVERSION: usize = 64;
 pub(crate) fn decode_points<G: Curve>(
     stream: &Stream,
     points: Span<'_, G>,
+    allows_infinity: bool,
     first_bad: Option<Span<'_, u32>>,
 ) -> Result<(), Error> {
     let first_bad = first_bad.map_or(0, |index| index.first(1).address());
-    let arguments = arguments![points.address(), points.len() as u32, first_bad];
+    let arguments =
+        arguments![points.address(), points.len() as u32, u32::from(allows_infinity), first_bad];
     let grid = Grid::covering(points.len(), CURVE_BLOCK);
     // SAFETY: a span is in bounds, and `first` has checked that there is an index.
     unsafe { stream.launch(&kernel::<G>("decode"), grid, arguments) }
@@ -102,5 +105,50 @@ impl<'a, G: Curve> FixedBase<'a, G> {
             self.buckets.sum(stream, table, entries, ends)?;
         }
         normalize(stream, self.buckets.sums, out.first(scalars.len()))
+    }
+}
+
+/// The working memory for summing consecutive runs of points.
+pub(crate) struct RunSums<'a, G> {
+    buckets: Buckets<'a, G>,
+    points: Span<'a, G>,
+    entries: Span<'a, u32>,
+    ends: Span<'a, u32>,
+}
+
+impl<'a, G: Curve> RunSums<'a, G> {
+    /// For `points` points in `runs` runs.
+    pub(crate) fn new(
+        capacity: &Capacity,
+        arena: &mut Arena<'a>,
+        points: usize,
+        runs: usize,
+    ) -> Self {
+        Self {
+            buckets: Buckets::new(capacity, arena, points, runs, 0),
+            points: arena.take(points),
+            entries: arena.take(points),
+            ends: arena.take(runs),
+        }
+    }
+
+    /// The sum of each run of `points`. `ends` says where each stops, and no run is empty.
+    pub(crate) fn sums(
+        &self,
+        stream: &Stream,
+        points: &[G],
+        ends: &[u32],
+    ) -> Result<Vec<G>, Error> {
+        assert!(ends.is_sorted() && ends.last() == Some(&(points.len() as u32)));
+        stream.upload(self.points, points)?;
+        stream.upload(self.entries, &Vec::from_iter(0..points.len() as u32))?;
+        stream.upload(self.ends, ends)?;
+        // SAFETY: the ends ascend to the number of points, and the entries are those points' indices.
+        unsafe {
+            self.buckets.sum(stream, self.points, self.entries, self.ends.first(ends.len()))
+        }?;
+        let out = self.points.first(ends.len());
+        normalize(stream, self.buckets.sums, out)?;
+        stream.fetch(out)
     }
 }

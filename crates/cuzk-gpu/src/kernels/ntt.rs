@@ -5,7 +5,7 @@ use ff::Field;
 
 use super::launch::{Agreement, BLOCK};
 use crate::Error;
-use crate::domain::{quotient_scales, reverse, root_of_unity};
+use crate::domain::{inverse_power_of_two, quotient_scales, reverse, root_of_unity};
 use crate::driver::{Address, Buffer, Grid, Span, Stream, arguments};
 
 const LOG_TILE: u32 = 9;
@@ -18,15 +18,20 @@ const PAUSE_FROM: usize = 1 << 23;
 const PRODUCT: u32 = 1;
 const COSET: u32 = 2;
 const QUOTIENT: u32 = 4;
+const RAMP: u32 = 8;
+const WEIGH: u32 = 16;
 
 pub(super) const AGREEMENTS: &[Agreement] = &[
     ("NTT_LOG_TILE", LOG_TILE as usize),
     ("NTT_PRODUCT", PRODUCT as usize),
     ("NTT_COSET", COSET as usize),
     ("NTT_QUOTIENT", QUOTIENT as usize),
+    ("NTT_RAMP", RAMP as usize),
+    ("NTT_WEIGH", WEIGH as usize),
     ("sizeof(NttPass)", size_of::<NttPass>()),
 ];
 
+#[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 struct NttPass {
     far_roots: [Scalar; FAR_ROOTS],
@@ -36,6 +41,8 @@ struct NttPass {
     input: Address,
     factor: Address,
     minuend: Address,
+    addend: Address,
+    shift: Address,
     roots: Address,
     log_roots: u32,
     log_n: u32,
@@ -47,20 +54,35 @@ struct NttPass {
 /// A polynomial's values or coefficients on the card.
 pub(crate) type Vector<'a> = Span<'a, Scalar>;
 
-/// One transform, and what is fused into its first and last pass.
+/// What a slope is weighed by as it is stored.
 #[derive(Clone, Copy)]
-struct Transform<'a> {
-    /// Whether it goes from bit-reversed order back to natural, onto the coset.
-    onto_coset: bool,
-    input: Vector<'a>,
-    out: Vector<'a>,
-    factor: Option<Vector<'a>>,
-    minuend: Option<Vector<'a>>,
+pub(crate) struct Weights<'a> {
+    pub(crate) factor: Vector<'a>,
+    /// A bit for each value, which is taken from the factor.
+    pub(crate) shift: Option<Span<'a, u64>>,
+    /// What is added to the product.
+    pub(crate) addend: Option<Vector<'a>>,
+}
+
+/// What turns the output of [`Ntt::slope`] into the true slope, for `n` values.
+pub(crate) fn slope_scale(n: usize) -> Scalar {
+    Scalar::from(1 << 32) * inverse_power_of_two(2 * n.ilog2())
+}
+
+/// A transform, with what is fused into its first and last pass.
+#[derive(Clone, Copy)]
+enum Transform<'a> {
+    /// From natural to bit-reversed order. It multiplies by `factor` first, and with `minuend` ends in H.
+    Forward { input: Vector<'a>, factor: Option<Vector<'a>>, minuend: Option<Vector<'a>> },
+    /// From bit-reversed order back to natural, onto the coset.
+    OntoCoset,
+    /// From bit-reversed order back to natural, with each coefficient times its degree.
+    InverseOfRamp(Option<Weights<'a>>),
 }
 
 impl<'a> Transform<'a> {
-    fn in_place(values: Vector<'a>) -> Self {
-        Self { onto_coset: false, input: values, out: values, factor: None, minuend: None }
+    fn forward(input: Vector<'a>) -> Self {
+        Self::Forward { input, factor: None, minuend: None }
     }
 }
 
@@ -112,7 +134,7 @@ pub(crate) struct Ntt<'a> {
 impl Ntt<'_> {
     /// The forward transform in place, from natural to bit-reversed order.
     pub(crate) fn forward(&self, values: Vector<'_>) -> Result<(), Error> {
-        self.run(Transform::in_place(values))
+        self.run(Transform::forward(values), values)
     }
 
     /// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::domain`] derives them.
@@ -123,7 +145,7 @@ impl Ntt<'_> {
         b: Vector<'_>,
         c: Vector<'_>,
     ) -> Result<(), Error> {
-        self.run(Transform { input: a, factor: Some(b), ..Transform::in_place(c) })?;
+        self.run(Transform::Forward { input: a, factor: Some(b), minuend: None }, c)?;
         self.onto_coset(a)?;
         self.onto_coset(b)?;
         self.divide(a, Some(b), c)
@@ -132,7 +154,7 @@ impl Ntt<'_> {
     /// From a polynomial's values on the domain to `-n` times those on a coset, at negated indices.
     pub(crate) fn onto_coset(&self, values: Vector<'_>) -> Result<(), Error> {
         self.forward(values)?;
-        self.run(Transform { onto_coset: true, ..Transform::in_place(values) })
+        self.run(Transform::OntoCoset, values)
     }
 
     /// Replaces `a` on the coset, times any `factor`, by H. `c` is the transform of the products on the domain.
@@ -142,66 +164,103 @@ impl Ntt<'_> {
         factor: Option<Vector<'_>>,
         c: Vector<'_>,
     ) -> Result<(), Error> {
-        self.run(Transform { factor, minuend: Some(c), ..Transform::in_place(a) })
+        self.run(Transform::Forward { input: a, factor, minuend: Some(c) }, a)
     }
 
-    /// Fills `out` with the products of `a` and `b`. It may be one of them.
+    /// Writes the slope of `values` to `out`, which may be the same vector, weighed by any `weights`. The slope
+    /// comes divided by [`slope_scale`].
+    pub(crate) fn slope(
+        &self,
+        values: Vector<'_>,
+        weights: Option<Weights<'_>>,
+        out: Vector<'_>,
+    ) -> Result<(), Error> {
+        self.run(Transform::forward(values), out)?;
+        self.run(Transform::InverseOfRamp(weights), out)
+    }
+
+    /// Fills `out` with the products of `a` and `b`, plus any `addend`. It may be one of them.
     pub(crate) fn multiply(
         &self,
         a: Vector<'_>,
         b: Vector<'_>,
+        addend: Option<Vector<'_>>,
         out: Vector<'_>,
     ) -> Result<(), Error> {
-        let [a, b] = [a, b].map(|vector| vector.first(out.len()).address());
-        let arguments = arguments![a, b, out.len() as u32, out.address()];
-        // SAFETY: `first` has checked the lengths.
+        let [a, b, addend] = [Some(a), Some(b), addend].map(|vector| address(vector, out.len()));
+        let arguments = arguments![a, b, addend, out.len() as u32, out.address()];
+        // SAFETY: `address` has checked the lengths.
         unsafe { self.stream.launch("ntt_multiply", Grid::covering(out.len(), BLOCK), arguments) }
     }
 
-    fn run(&self, transform: Transform<'_>) -> Result<(), Error> {
-        let n = transform.out.len();
-        assert!(n.is_power_of_two() && n <= FAR_ROOTS * self.roots.len());
-        let log_n = n.ilog2();
-        let log_roots = self.roots.len().ilog2();
-        let address =
-            |vector: Option<Vector<'_>>| vector.map_or(0, |vector| vector.first(n).address());
-        let (minuend_scale, scale) = quotient_scales(log_n);
-        let g = root_of_unity(log_n + 1);
-        let far_bits = log_n.saturating_sub(log_roots);
-        let far_roots = std::array::from_fn(|k| g.pow_vartime([reverse(k, far_bits) as u64]));
-        let kernel = if transform.onto_coset { "ntt_merge" } else { "ntt_split" };
-        let mut passes = passes(log_n);
-        if !transform.onto_coset {
-            passes.reverse();
-        }
+    fn run(&self, transform: Transform<'_>, out: Vector<'_>) -> Result<(), Error> {
+        let n = out.len();
+        let mut common = self.in_place(out);
+        let mut passes = passes(n.ilog2());
+        let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
+        let (kernel, input, first_flags, last_flags) = match transform {
+            Transform::Forward { input, factor, minuend } => {
+                passes.reverse();
+                common.factor = address(factor, n);
+                common.minuend = address(minuend, n);
+                (
+                    "ntt_split",
+                    input,
+                    flag(PRODUCT, factor.is_some()),
+                    flag(QUOTIENT, minuend.is_some()),
+                )
+            }
+            Transform::OntoCoset => ("ntt_merge", out, COSET, 0),
+            Transform::InverseOfRamp(None) => ("ntt_inverse", out, RAMP, 0),
+            Transform::InverseOfRamp(Some(Weights { factor, shift, addend })) => {
+                common.factor = address(Some(factor), n);
+                common.shift = address(shift, n.div_ceil(64));
+                common.addend = address(addend, n);
+                ("ntt_inverse", out, RAMP, WEIGH)
+            }
+        };
+        let grid = Grid::covering(n.div_ceil(4), n.min(1 << LOG_TILE).div_ceil(4));
         for (index, &(low, stages)) in passes.iter().enumerate() {
-            let first = index == 0;
-            let last = index + 1 == passes.len();
-            let flag = |flag, on: bool| if on { flag } else { 0 };
             let pass = NttPass {
-                far_roots,
-                scale: -scale,
-                minuend_scale,
-                out: transform.out.address(),
-                input: address(Some(if first { transform.input } else { transform.out })),
-                factor: address(transform.factor),
-                minuend: address(transform.minuend),
-                roots: self.roots.address(),
-                log_roots,
-                log_n,
+                input: address(Some(if index == 0 { input } else { out }), n),
                 low,
                 stages,
-                flags: flag(COSET, first && transform.onto_coset)
-                    | flag(PRODUCT, first && transform.factor.is_some())
-                    | flag(QUOTIENT, last && transform.minuend.is_some()),
+                flags: flag(first_flags, index == 0) | flag(last_flags, index + 1 == passes.len()),
+                ..common
             };
-            let grid = Grid::covering(n.div_ceil(4), n.min(1 << LOG_TILE).div_ceil(4));
             // SAFETY: each vector that a flag selects has `n` values, the blocks' tiles cover exactly
             // those, and the table and the far roots reach root `n - 1`.
             unsafe { self.stream.launch(kernel, grid, arguments![pass]) }?;
         }
         if n >= PAUSE_FROM { self.stream.pause() } else { Ok(()) }
     }
+
+    /// The arguments that all passes over `values` share, with nothing fused.
+    fn in_place(&self, values: Vector<'_>) -> NttPass {
+        let n = values.len();
+        assert!(n.is_power_of_two() && n <= FAR_ROOTS * self.roots.len());
+        let log_n = n.ilog2();
+        let log_roots = self.roots.len().ilog2();
+        let (minuend_scale, scale) = quotient_scales(log_n);
+        let g = root_of_unity(log_n + 1);
+        let far_bits = log_n.saturating_sub(log_roots);
+        NttPass {
+            far_roots: std::array::from_fn(|k| g.pow_vartime([reverse(k, far_bits) as u64])),
+            scale: -scale,
+            minuend_scale,
+            out: values.address(),
+            input: values.address(),
+            roots: self.roots.address(),
+            log_roots,
+            log_n,
+            ..NttPass::default()
+        }
+    }
+}
+
+/// The address of a span that has at least `len` items, or null.
+fn address<T>(span: Option<Span<'_, T>>, len: usize) -> Address {
+    span.map_or(0, |span| span.first(len).address())
 }
 
 /// The lowest bit and the number of stages of each pass, from bit 0 up.

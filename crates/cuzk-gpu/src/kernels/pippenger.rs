@@ -85,6 +85,7 @@ impl<'a, G: Curve> Msm<'a, G> {
     /// # Safety
     ///
     /// The pairing must give at most `used` of the scalars a point, and each such index must be in `points`.
+    /// With a stride of 0 it must be in the scalars' values too.
     pub(crate) unsafe fn run(
         &self,
         stream: &Stream,
@@ -94,10 +95,12 @@ impl<'a, G: Curve> Msm<'a, G> {
     ) -> Result<(), Error> {
         for first in (0..self.windows.count).step_by(self.windows_per_group as usize) {
             let group = first..self.windows.count.min(first + self.windows_per_group);
-            scalars.write_keys(stream, self.windows, group.clone(), self.keys())?;
             // SAFETY: a digit's magnitude is at most its window's number of buckets. The caller vouches for
             // the pairing.
-            unsafe { self.sum_keys(stream, group, points, scalars.count, scalars.pairing, out) }?;
+            unsafe {
+                scalars.write_keys(stream, self.windows, group.clone(), self.keys())?;
+                self.sum_keys(stream, group, points, scalars.count, scalars.pairing, out)?;
+            }
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use super::launch::{CURVE_BLOCK, kernel};
 use super::source::{HEADERS, options};
 use crate::curve::Curve;
+use crate::domain::inverse_power_of_two;
 use crate::driver::{Buffer, Context, Grid, Nvrtc, Stream, arguments, driver_version};
 
 static CONTEXT: LazyLock<Arc<Context>> = LazyLock::new(|| {
@@ -83,7 +84,10 @@ fn assert_curve<G: Curve>() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_fields_agree_with_blstrs() {
-    assert_probe("fr_probe", &edge_cases(256, Scalar::ONE), |a, b| [a + b, a - b, -a, a * b]);
+    assert_probe("fr_probe", &edge_cases(256, Scalar::ONE), |a, b| {
+        let word = Scalar::from(u64::from(blst::blst_fr::from(b).l[0] as u32));
+        [a + b, a - b, -a, a * b, a * inverse_power_of_two(1), a * word * inverse_power_of_two(32)]
+    });
     assert_coordinate_field("fp_probe", G1Affine::generator().x());
     assert_coordinate_field("fp2_probe", G2Affine::generator().x());
 }

@@ -26,12 +26,14 @@ pub(super) const HEADERS: &[(&str, &str)] = sources!(
     "keys.cuh",
     "moduli.cuh",
     "msm.cuh",
+    "multiply.cuh",
     "ntt.cuh",
     "pairs.cuh",
     "platform.cuh",
     "r1cs.cuh",
     "scan.cuh",
     "sort.cuh",
+    "transform.cuh",
     "witness.cuh"
 );
 

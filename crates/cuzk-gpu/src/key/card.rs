@@ -28,7 +28,7 @@ const LOGARITHMS_PER_TASK: usize = 1 << 14;
 /// What keys need of a card.
 pub(crate) struct KeyCard {
     pub(crate) context: Arc<Context>,
-    capacity: Capacity,
+    pub(crate) capacity: Capacity,
     /// Pinned memory for what comes from a file, and for what does not fit the card.
     pub(crate) staging: Pool,
 }
@@ -98,7 +98,7 @@ impl KeyCard {
         self.upload(section, first * size_of::<G>(), points.bytes(), advance)?;
         let stream = Stream::new(&self.context)?;
         let first_bad = Buffer::from_slice(&self.context, &[u32::MAX])?;
-        decode_points(&stream, points, Some(first_bad.span()))?;
+        decode_points(&stream, points, section.allows_infinity, Some(first_bad.span()))?;
         match stream.fetch(first_bad.span())?[0] {
             u32::MAX => Ok(()),
             index => Err(section.bad_point(first + index as usize)),

@@ -85,7 +85,10 @@ impl KeyFile {
         for query in Query::ALL {
             let (count, bytes) = self.points_at(query.name(), query.group(), offset)?;
             let storage = Storage::File { file: self.file.clone(), start: bytes.start };
-            sections.insert(query, Section { path: self.path.clone(), query, count, storage });
+            sections.insert(
+                query,
+                Section { path: self.path.clone(), query, count, allows_infinity: false, storage },
+            );
             offset = bytes.end;
         }
         let mut bytes = vec![0; ic.end as usize];
@@ -104,8 +107,8 @@ pub(super) fn write(
     writer: &mut dyn Write,
     encode: impl Fn(Query, Emit<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if !layout.queries().eq(Query::ALL) {
-        let cause = "bellperson's format cannot hold a key that lacks a section";
+    if layout.is_derived() || !layout.queries().eq(Query::ALL) {
+        let cause = "bellperson's format cannot hold a key that is derived or lacks a section";
         return Err(Error::Write(io::Error::new(io::ErrorKind::Unsupported, cause)));
     }
     vk.write(&mut *writer).map_err(Error::Write)?;

@@ -46,6 +46,19 @@ impl KeyLayout {
         is_possible.then_some(this)
     }
 
+    /// The layout of the key that is derived from this one.
+    pub fn derived(mut self) -> Self {
+        self.basis = Basis::Lagrange;
+        self.counts.insert(Query::H, self.basis.points(self.domain));
+        self.counts.insert(Query::L, self.inputs + self.aux);
+        self
+    }
+
+    /// Whether H is in the Lagrange basis.
+    pub fn is_derived(&self) -> bool {
+        self.basis == Basis::Lagrange
+    }
+
     /// Leaves a query out.
     pub fn without(mut self, query: Query) -> Self {
         self.counts.remove(&query);

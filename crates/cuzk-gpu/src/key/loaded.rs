@@ -14,6 +14,7 @@ use super::layout::KeyLayout;
 use super::placement::Placement;
 use super::points::Points;
 use super::query::Query;
+use super::shift::Shift;
 use crate::Error;
 use crate::curve::GroupId;
 
@@ -22,6 +23,8 @@ use crate::curve::GroupId;
 pub struct Key {
     pub(super) vk: VerifyingKey<Bls12>,
     pub(crate) layout: KeyLayout,
+    /// There if the key is derived.
+    pub(crate) shift: Option<Shift>,
     pub(crate) placement: Placement,
     /// The points of the layout's queries in G1.
     pub(crate) g1: BTreeMap<Query, Points<G1Affine>>,
@@ -36,6 +39,12 @@ impl Key {
     #[doc(hidden)]
     pub fn streamed_bytes(&self) -> usize {
         self.placement.streamed_bytes(&self.layout)
+    }
+
+    /// Which sections it has.
+    #[doc(hidden)]
+    pub fn layout(&self) -> &KeyLayout {
+        &self.layout
     }
 
     /// The part that verifiers need.
@@ -53,7 +62,8 @@ impl Key {
         self.layout.bytes() - self.streamed_bytes()
     }
 
-    /// Writes the key as [`bellperson::groth16::Parameters::write`] does.
+    /// Writes the key as [`bellperson::groth16::Parameters::write`] does. That format cannot hold a derived
+    /// key.
     pub fn write(&self, mut writer: impl Write) -> Result<(), Error> {
         format::write(&self.vk, &self.layout, &mut writer, |query, emit| match query.group() {
             GroupId::G1 => self.g1[&query].encode(emit),

@@ -56,8 +56,8 @@ impl KeyLoader<'_> {
             card.staging.shrink_idle_to(0);
         }
         let (g1, g2) = groups?;
-        let KeySource { vk, layout, .. } = source.clone();
-        Ok(Key { vk, layout, placement, g1, g2, verifier: Default::default() })
+        let KeySource { vk, layout, shift, .. } = source.clone();
+        Ok(Key { vk, layout, shift, placement, g1, g2, verifier: Default::default() })
     }
 
     fn load_group<G: Curve>(
@@ -104,7 +104,9 @@ impl KeyLoader<'_> {
         advance: Advance<'_>,
     ) -> Result<Points<G>, Error> {
         match (origin, self.card) {
-            (Origin::Encoded(section), None) => Ok(Points::host(section.decode(advance)?.into())),
+            (Origin::Encoded(section), None) => {
+                Ok(Points::host(section.decode(0..count, advance)?.into()))
+            }
             (Origin::Encoded(section), Some(card)) => {
                 card.read(section, count, advance).map(Points::card)
             }
@@ -191,7 +193,14 @@ impl KeyLoader<'_> {
             })?;
             &source.path
         };
-        Ok(Section { path: path.clone(), query, count, storage: Storage::Memory(bytes.into()) })
+        let allows_infinity = query.is_derived(source.layout.basis);
+        Ok(Section {
+            path: path.clone(),
+            query,
+            count,
+            allows_infinity,
+            storage: Storage::Memory(bytes.into()),
+        })
     }
 
     /// Writes a key in bellperson's format, without loading it.
@@ -206,7 +215,7 @@ impl KeyLoader<'_> {
     }
 
     /// Passes a query's points on in a key file's encoding.
-    pub(super) fn encode(
+    pub(crate) fn encode(
         self,
         source: &KeySource,
         query: Query,

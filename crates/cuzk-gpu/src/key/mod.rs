@@ -1,6 +1,8 @@
 //! A proving key as data: which sections it has, where each comes from, and where each lies.
 
+mod blocks;
 mod card;
+mod derived;
 mod development;
 mod format;
 mod layout;
@@ -11,10 +13,13 @@ mod placement;
 mod points;
 mod query;
 mod section;
+mod shift;
 mod source;
 mod table;
 
+pub(crate) use blocks::{Blocks, cannot_write};
 pub(crate) use card::KeyCard;
+pub(crate) use derived::{BLOCK_POINTS, DerivedFile, Header};
 pub use layout::KeyLayout;
 pub use loaded::Key;
 pub(crate) use loader::KeyLoader;
@@ -24,4 +29,6 @@ pub(crate) use placement::{Place, Placement};
 pub use points::Points;
 pub(crate) use query::Columns;
 pub use query::Query;
+pub(crate) use section::Section;
+pub(crate) use shift::Shift;
 pub use source::KeySource;

@@ -71,7 +71,9 @@ impl<G: Curve> Points<G> {
     pub fn to_vec(&self) -> Result<Vec<G>, Error> {
         match &self.0 {
             Location::Host(points) => Ok(points.to_vec()),
-            Location::Card { section: Some(section), .. } => section.decode(&|_| Ok(())),
+            Location::Card { section: Some(section), .. } => {
+                section.decode(0..section.count, &|_| Ok(()))
+            }
             Location::Card { resident, .. } => resident.to_vec(),
         }
     }

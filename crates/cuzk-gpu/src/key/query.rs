@@ -26,6 +26,9 @@ pub enum Query {
 pub(crate) enum Basis {
     /// A point for each coefficient, as the ceremony wrote them. The top coefficient is zero and has none.
     Monomial,
+    /// A point for each value on the domain. Such a key is *derived*: its L also holds the quotient's terms that
+    /// are linear in the witness.
+    Lagrange,
 }
 
 impl Basis {
@@ -33,6 +36,7 @@ impl Basis {
     pub(super) fn points(self, domain: usize) -> usize {
         match self {
             Self::Monomial => domain - 1,
+            Self::Lagrange => domain,
         }
     }
 }
@@ -55,7 +59,7 @@ impl Query {
     pub(super) fn counted(self) -> &'static str {
         match self {
             Self::H => "H points",
-            Self::L => "aux variables",
+            Self::L => "L points",
             Self::A => "A points",
             Self::BG1 => "B points in G1",
             Self::BG2 => "B points in G2",
@@ -74,9 +78,15 @@ impl Query {
         match (self, basis) {
             (Self::H, _) => None,
             (Self::L, Basis::Monomial) => Some(Columns::Aux),
+            (Self::L, Basis::Lagrange) => Some(Columns::Every),
             (Self::A, _) => Some(Columns::InA),
             (Self::BG1 | Self::BG2, _) => Some(Columns::InB),
         }
+    }
+
+    /// Whether deriving has replaced its points. Only such points may be infinite.
+    pub(super) fn is_derived(self, basis: Basis) -> bool {
+        basis == Basis::Lagrange && matches!(self, Self::H | Self::L)
     }
 
     /// Sections with lower ranks stay on a card first. H is last, since its own MSM takes longer than its
@@ -97,6 +107,8 @@ impl Query {
 pub(crate) enum Columns {
     /// Every aux variable, and no input.
     Aux,
+    /// Every input and aux variable.
+    Every,
     /// Every input, and the aux variables that A uses.
     InA,
     /// The variables that B uses.
@@ -110,13 +122,14 @@ pub(crate) struct ColumnBits<'a> {
 }
 
 impl Columns {
-    pub(crate) const ALL: [Self; 3] = [Self::Aux, Self::InA, Self::InB];
+    pub(crate) const ALL: [Self; 4] = [Self::Aux, Self::Every, Self::InA, Self::InB];
 
     pub(crate) fn bits(self, densities: &Densities) -> ColumnBits<'_> {
         let inputs = |bit| Cow::Owned(Bits::repeat(bit, densities.b_inputs.len()));
         let every_aux = || Cow::Owned(Bits::repeat(true, densities.b_aux.len()));
         let (inputs, aux) = match self {
             Self::Aux => (inputs(false), every_aux()),
+            Self::Every => (inputs(true), every_aux()),
             Self::InA => (inputs(true), Cow::Borrowed(&densities.a_aux)),
             Self::InB => (Cow::Borrowed(&densities.b_inputs), Cow::Borrowed(&densities.b_aux)),
         };

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::blocks::Blocks;
 use super::query::Query;
 use crate::curve::Curve;
 use crate::driver::HostBuffer;
@@ -30,6 +32,8 @@ pub(super) enum Storage {
         file: Arc<File>,
         start: u64,
     },
+    /// In a file, under checksums.
+    Blocks(Blocks),
     Memory(Arc<HostBuffer<u8>>),
 }
 
@@ -39,11 +43,20 @@ pub(crate) struct Section {
     /// The file that errors name.
     pub(super) path: Arc<Path>,
     pub(super) query: Query,
-    pub(super) count: usize,
+    pub(crate) count: usize,
+    /// Whether a point may be infinite.
+    pub(crate) allows_infinity: bool,
     pub(super) storage: Storage,
 }
 
 impl Section {
+    /// The points of G1 that `blocks` hold. Messages name them as `query`'s.
+    pub(crate) fn of_blocks(blocks: Blocks, query: Query) -> Self {
+        let count = blocks.len / query.group().point_bytes();
+        let path = blocks.path.clone();
+        Self { path, query, count, allows_infinity: true, storage: Storage::Blocks(blocks) }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.count * self.query.group().point_bytes()
     }
@@ -52,6 +65,7 @@ impl Section {
     pub(super) fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
         match &self.storage {
             Storage::Memory(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Storage::Blocks(blocks) => blocks.read_at(offset, out)?,
             Storage::File { file, start } => file
                 .read_exact_at(out, start + offset as u64)
                 .map_err(|error| self.error(KeyProblem::Unreadable(error)))?,
@@ -63,7 +77,7 @@ impl Section {
     pub(super) fn in_memory(&self) -> Option<&[u8]> {
         match &self.storage {
             Storage::Memory(bytes) => Some(bytes),
-            Storage::File { .. } => None,
+            Storage::File { .. } | Storage::Blocks(_) => None,
         }
     }
 
@@ -77,23 +91,39 @@ impl Section {
         self.error(KeyProblem::Damaged(cause))
     }
 
-    /// Decodes and checks every point, on the CPU.
-    pub(super) fn decode<G: Curve>(&self, advance: Advance<'_>) -> Result<Vec<G>, Error> {
+    /// Decodes and checks a range of the points, on the CPU.
+    pub(crate) fn decode<G: Curve>(
+        &self,
+        range: Range<usize>,
+        advance: Advance<'_>,
+    ) -> Result<Vec<G>, Error> {
         let mut points = Vec::new();
         points
-            .try_reserve_exact(self.count)
+            .try_reserve_exact(range.len())
             .map_err(|_| self.error(KeyProblem::Unreadable(io::ErrorKind::OutOfMemory.into())))?;
-        points.par_extend(rayon::iter::repeat_n(G::identity(), self.count));
-        points.par_chunks_mut(POINTS_PER_TASK).enumerate().try_for_each(|(task, points)| {
-            let first = task * POINTS_PER_TASK;
+        points.par_extend(rayon::iter::repeat_n(G::identity(), range.len()));
+        self.decode_into(range.start, &mut points, advance)?;
+        Ok(points)
+    }
+
+    /// Fills `out` with the points from `first` on, decoded and checked on the CPU.
+    pub(crate) fn decode_into<G: Curve>(
+        &self,
+        first: usize,
+        out: &mut [G],
+        advance: Advance<'_>,
+    ) -> Result<(), Error> {
+        let is_allowed = |point: &G| self.allows_infinity || !bool::from(point.is_identity());
+        out.par_chunks_mut(POINTS_PER_TASK).enumerate().try_for_each(|(task, points)| {
+            let first = first + task * POINTS_PER_TASK;
             let mut bytes = vec![0; size_of_val(points)];
             self.read_at(first * size_of::<G>(), &mut bytes)?;
             for (index, encoded) in bytes.chunks(size_of::<G>()).enumerate() {
-                points[index] = G::decode(encoded).ok_or_else(|| self.bad_point(first + index))?;
+                let point = G::decode(encoded).filter(is_allowed);
+                points[index] = point.ok_or_else(|| self.bad_point(first + index))?;
             }
             advance(bytes.len())
-        })?;
-        Ok(points)
+        })
     }
 
     /// Passes the section's bytes on as they are.

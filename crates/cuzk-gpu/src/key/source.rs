@@ -15,6 +15,7 @@ use super::format::KeyFile;
 use super::layout::KeyLayout;
 use super::query::Query;
 use super::section::Section;
+use super::shift::Shift;
 use crate::curve::Curve;
 use crate::{Error, KeyProblem};
 
@@ -38,6 +39,8 @@ pub struct KeySource {
     pub(super) path: Arc<Path>,
     pub(super) vk: VerifyingKey<Bls12>,
     pub(super) layout: KeyLayout,
+    /// There if the key is derived.
+    pub(crate) shift: Option<Shift>,
     /// One for each query of the layout.
     pub(super) origins: BTreeMap<Query, Origin>,
 }
@@ -55,7 +58,7 @@ impl KeySource {
             let problem = KeyProblem::Damaged("its δ is the point at infinity".into());
             return Err(Error::KeyFile { path: path.into(), problem });
         }
-        Ok(Self { path: path.into(), vk, layout, origins })
+        Ok(Self { path: path.into(), vk, layout, shift: None, origins })
     }
 
     /// Opens a file in bellperson's format, and reads all but its queries' points.
@@ -92,6 +95,26 @@ impl KeySource {
             Error::Length("the lengths of the parameters' sections do not agree".into())
         })?;
         Self::new(Path::new("(parameters)"), parameters.vk.clone(), layout, origins)
+    }
+
+    /// The derived key that has this one's other queries.
+    pub(super) fn into_derived(mut self, shift: Shift, h: Origin, l: Origin) -> Self {
+        self.origins.extend([(Query::H, h), (Query::L, l)]);
+        Self { layout: self.layout.derived(), shift: Some(shift), ..self }
+    }
+
+    /// Takes H and L from another key that is derived, unless it is not. Nothing checks that they belong here.
+    pub fn with_derived_from(self, other: &Self) -> Option<Self> {
+        let [h, l] = [Query::H, Query::L].map(|query| other.origins[&query].clone());
+        Some(self.into_derived(other.shift.clone()?, h, l))
+    }
+
+    /// A query's points, if they are in a file or in pinned memory.
+    pub(crate) fn section(&self, query: Query) -> Option<&Section> {
+        match self.origins.get(&query)? {
+            Origin::Encoded(section) => Some(section),
+            Origin::Points(_) | Origin::Multiples(_) => None,
+        }
     }
 
     /// Leaves a query out, so that its points are never read.

@@ -104,3 +104,54 @@ impl Circuit<Scalar> for Mixed {
         Ok(())
     }
 }
+
+/// The low `bits` bits of a public number: rows of the form `(1 - x)·x = 0`, and powers of two in B and C.
+#[derive(Clone)]
+pub struct Unpacking {
+    pub value: u64,
+    pub bits: usize,
+}
+
+impl Circuit<Scalar> for Unpacking {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let mut sum = LinearCombination::zero();
+        for index in 0..self.bits {
+            let bit =
+                AllocatedBit::alloc(cs.namespace(|| "bit"), Some(self.value >> index & 1 == 1))?;
+            sum = sum + (Scalar::from(1 << index), bit.get_variable());
+        }
+        let number = cs.alloc_input(|| "number", || Ok(Scalar::from(self.value)))?;
+        cs.enforce(|| "in B", |lc| lc + CS::one(), |lc| lc + &sum, |lc| lc + number);
+        cs.enforce(|| "in C", |lc| lc + number, |lc| lc + CS::one(), |lc| lc + &sum);
+        Ok(())
+    }
+}
+
+/// Circuits of one row, over the value 7.
+#[derive(Clone)]
+pub enum Degenerate {
+    /// `x·1 = x` for an input.
+    NoAux,
+    /// `x·0 = x - 7`.
+    NoB,
+    /// `kx·1 = kx`.
+    Scaled(u64),
+}
+
+impl Circuit<Scalar> for Degenerate {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let seven = Scalar::from(7);
+        let x = match self {
+            Self::NoAux => cs.alloc_input(|| "x", || Ok(seven))?,
+            Self::NoB | Self::Scaled(_) => cs.alloc(|| "x", || Ok(seven))?,
+        };
+        let term = (Scalar::from(if let Self::Scaled(k) = self { k } else { 1 }), x);
+        match self {
+            Self::NoB => {
+                cs.enforce(|| "row", |lc| lc + x, |lc| lc, |lc| lc + x - (seven, CS::one()))
+            }
+            _ => cs.enforce(|| "row", |lc| lc + term, |lc| lc + CS::one(), |lc| lc + term),
+        }
+        Ok(())
+    }
+}

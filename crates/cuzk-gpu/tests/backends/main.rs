@@ -1,6 +1,7 @@
 //! Every check runs twice: on the CPU twin, and, when ignored tests are asked for, on a card.
 
 mod circuits;
+mod derived;
 mod keys;
 mod plans;
 mod proofs;
@@ -57,6 +58,11 @@ on_both_backends!(
     steps::multiples_are_those_of_the_generator,
     steps::ntt_evaluates_the_polynomial,
     steps::quotient_divides_by_the_vanishing_polynomial,
+    steps::slope_multiplies_each_coefficient_by_its_degree,
+    derived::derived_keys_of_small_circuits_give_bellpersons_proofs,
+    derived::a_derivation_in_tiles_gives_the_trapdoors_file,
+    derived::a_bad_derived_file_is_named_with_its_fault,
+    proofs::both_s_and_t_blind_a_proof_without_b_in_g1,
     proofs::sha256_proof_equals_bellpersons,
     proofs::dense_proof_equals_bellpersons,
     proofs::random_proofs_equal_bellpersons,
@@ -80,6 +86,18 @@ fn large_steps_match_the_cpu_twin() {
             open_with(Backend::Gpu(0), |options| options.tuning.affine_buckets = Some(affine));
         steps::large_steps_match(&card, &open(Backend::Cpu));
     }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and is too large for the emulator"]
+fn large_circuits_derive_on_the_card() {
+    derived::derive_large_circuits(&open(Backend::Gpu(0)));
+}
+
+#[test]
+#[ignore = "takes several minutes of CPU time"]
+fn long_large_circuits_derive_on_the_cpu() {
+    derived::derive_large_circuits(&open(Backend::Cpu));
 }
 
 /// Other tests would take memory from the same card.

@@ -1,10 +1,11 @@
 //! However a card goes about a proof, it gives the CPU twin's bytes.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_gpu::internal::{CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, ProofInput, Tuning};
-use cuzk_gpu::{Backend, Blinding, Error, LoadedCircuit, Prover};
+use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
 use crate::circuits::{Mixed, Squarings};
@@ -17,12 +18,21 @@ fn tuned(change: impl FnOnce(&mut Tuning)) -> Prover {
 
 /// A batch of three with different witnesses, on both routes, with the key from a file.
 fn assert_same_batch(name: &str, card: &Prover) {
+    assert_same_batch_with(name, card, |file, _| card.load_key(file).unwrap());
+}
+
+/// A batch of three on both routes, with a key that `load` makes from the original's file and the circuit.
+fn assert_same_batch_with(
+    name: &str,
+    card: &Prover,
+    load: impl Fn(&Path, &CompiledCircuit) -> Key,
+) {
     let (twin, file) = (open(Backend::Cpu), tempfile::NamedTempFile::new().unwrap());
     let compiled = Arc::new(CompiledCircuit::record(Mixed(0)).unwrap());
     let twins_key = twin.development_key(&compiled, 1).unwrap();
     std::fs::write(&file, bytes_of(&twins_key)).unwrap();
-    let (key, circuit) =
-        (card.load_key(file.path()).unwrap(), card.load_circuit(compiled).unwrap());
+    let key = load(file.path(), &compiled);
+    let circuit = card.load_circuit(compiled).unwrap();
     assert_eq!(circuit.card_bytes(), LoadedCircuit::card_bytes_for(circuit.compiled()));
 
     let [first, second, third] = [1, 2, 3].map(|seed| card.assign(&key, Mixed(seed)).unwrap());
@@ -69,6 +79,25 @@ fn each_switch_gives_the_same_proofs() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn a_derived_key_gives_the_same_proofs_in_each_plan() {
+    let resident = Tuning::default();
+    let affine = Tuning { affine_buckets: Some(true), always_b_g1: true, ..Tuning::default() };
+    let streamed = Tuning { stream_keys: true, fewest_chunks: 4, ..Tuning::default() };
+    let two_vectors = Tuning { stream_keys: true, two_vectors: true, ..Tuning::default() };
+    for tuning in [resident, affine, streamed, two_vectors] {
+        let name = format!("{tuning:?}");
+        let card = tuned(|own| *own = tuning);
+        assert_same_batch_with(&name, &card, |original, compiled| {
+            let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+            let source = card.derived_development_key(compiled, 1).unwrap();
+            card.write_derived_key(&source, compiled, file, &path).unwrap();
+            card.load_derived_key(original, compiled, &path).unwrap()
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn each_section_can_lie_partly_on_the_card() {
     let compiled = CompiledCircuit::record(Mixed(0)).unwrap();
     let layout = KeyLayout::of(&compiled);
@@ -101,6 +130,7 @@ fn a_streamed_key_is_made_checked_and_imported_like_a_resident_one() {
     let prover = tuned(|tuning| tuning.stream_keys = true);
     crate::keys::development_key_equals_the_stock_generators(&prover);
     crate::keys::each_kind_of_bad_file_has_its_own_error(&prover);
+    crate::derived::derived_keys_of_small_circuits_give_bellpersons_proofs(&prover);
     crate::stand_in::proofs_equal_bellpersons_and_mistakes_are_named(&prover);
 }
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use bellperson::Circuit;
 use bellperson::groth16::{self, Parameters};
 use blstrs::{Bls12, Scalar};
+use cuzk_gpu::internal::{KeySource, Query};
 use cuzk_gpu::{Blinding, Error, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
 use ff::Field;
@@ -10,7 +11,8 @@ use ff::Field;
 use crate::circuits::{Preimage, Random, Squarings};
 use crate::keys::bytes_of;
 
-/// Stock bellperson proves and verifies with our key, and both of our routes give its bytes.
+/// Stock bellperson proves and verifies with our key, and both of our routes give its bytes. So does the
+/// key's derived form.
 fn assert_same_proof<C: Circuit<Scalar> + Clone + Send>(prover: &Prover, circuit: C) {
     let compiled = Arc::new(CompiledCircuit::record(circuit.clone()).unwrap());
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -29,8 +31,11 @@ fn assert_same_proof<C: Circuit<Scalar> + Clone + Send>(prover: &Prover, circuit
     let blinding = Blinding::new(r, s);
     let assignment = prover.assign(&key, circuit).unwrap();
     assert_eq!(prover.prove(&key, &assignment, &blinding).unwrap().0, expected);
+    let derived = prover.derived_development_key(&compiled, 1).unwrap();
     let loaded = prover.load_circuit(compiled).unwrap();
-    assert_eq!(prover.prove_compiled(&key, &loaded, &witness, &blinding).unwrap().0, expected);
+    for key in [key, prover.load_key_from(&derived, 0, &false.into()).unwrap()] {
+        assert_eq!(prover.prove_compiled(&key, &loaded, &witness, &blinding).unwrap().0, expected);
+    }
 }
 
 pub fn sha256_proof_equals_bellpersons(prover: &Prover) {
@@ -44,6 +49,31 @@ pub fn dense_proof_equals_bellpersons(prover: &Prover) {
 pub fn random_proofs_equal_bellpersons(prover: &Prover) {
     for (seed, rows) in (0..).zip([0, 1, 2, 3, 6, 13, 64, 300]) {
         assert_same_proof(prover, Random { seed, rows });
+    }
+}
+
+pub fn both_s_and_t_blind_a_proof_without_b_in_g1(prover: &Prover) {
+    let circuit = Squarings { start: 3, count: 5 };
+    let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
+    let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
+    let key = prover.load_key_from(&source.without(Query::BG1), 0, &false.into()).unwrap();
+    // This call returns only proofs that verify.
+    let prove = |blinding| prover.create_proof(circuit.clone(), &key, &blinding).unwrap();
+    let with = |s: u64, t: u64| prove(Blinding::rescaling(s.into(), t.into()));
+    let bare = prove(Blinding::new(Scalar::ZERO, Scalar::ZERO));
+
+    // t alone moves A over the whole group, and then s moves B over the whole group whatever A is.
+    let delta = key.verifying_key().delta_g2;
+    for (s, t) in [(0, 1), (0, 5), (3, 1), (3, 5)] {
+        let proof = with(s, t);
+        assert_eq!(proof.a * Scalar::from(t), bare.a.into());
+        assert_eq!((delta * Scalar::from(s) + bare.b) * Scalar::from(t), proof.b.into());
+    }
+
+    // Random factors use both: without t, A would be the bare one, and without s, C would.
+    let [first, second] = [(); 2].map(|()| prove(Blinding::random()));
+    for (one, other) in [(&first, &bare), (&second, &bare), (&first, &second)] {
+        assert!(one.a != other.a && one.b != other.b && one.c != other.c);
     }
 }
 

@@ -150,6 +150,20 @@ pub fn quotient_divides_by_the_vanishing_polynomial(prover: &Prover) {
     }
 }
 
+pub fn slope_multiplies_each_coefficient_by_its_degree(prover: &Prover) {
+    let rng = &mut crate::rng();
+    for n in [1, 2, 4, 8, 512, 1024, 4096] {
+        let mut values = random(rng, n);
+        let over_n = Scalar::from(n as u64).invert().unwrap();
+        let mut expected =
+            Vec::from_iter((0..).zip(&values).map(|(k, c)| Scalar::from(k) * over_n * c));
+        prover.ntt(&mut values).unwrap();
+        prover.ntt(&mut expected).unwrap();
+        internal::slope(prover, &mut values).unwrap();
+        assert!(values == expected, "{n}");
+    }
+}
+
 /// Sizes with three NTT passes, several waves of threads and long chains of heads.
 pub fn large_steps_match(card: &Prover, twin: &Prover) {
     let (rng, n) = (&mut crate::rng(), 1 << 21);
@@ -157,6 +171,7 @@ pub fn large_steps_match(card: &Prover, twin: &Prover) {
     let [on_card, on_twin] = [card, twin].map(|prover| {
         let mut h = a.clone();
         internal::quotient(prover, &mut h, &b).unwrap();
+        internal::slope(prover, &mut h).unwrap();
         h
     });
     assert!(on_card == on_twin);

@@ -128,6 +128,15 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// A variable's place among the inputs followed by the aux variables.
+    #[inline]
+    pub(super) fn column(&self, variable: Index) -> usize {
+        match variable {
+            Index::Input(index) => index,
+            Index::Aux(index) => self.shape.inputs + index,
+        }
+    }
+
     /// Appends a block whose own variables and rows follow those so far.
     pub(super) fn push(&mut self, template: usize, imports: Vec<Import>) {
         let (first_row, first_aux) = (self.shape.rows, self.shape.aux);

@@ -1,4 +1,7 @@
+mod booleans;
+mod entries;
 mod evaluate;
+mod fingerprint;
 mod layout;
 mod record;
 mod repeat;
@@ -11,6 +14,7 @@ use blstrs::Scalar;
 
 use crate::store::StoredFile;
 use crate::{Densities, Error, Shape};
+pub use entries::Entry;
 pub use layout::{Instance, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
 use record::Recorder;
 
