@@ -78,6 +78,10 @@ pub enum Fault<E> {
     Device(E),
     /// The device cannot be used again. Its work moves to the others.
     Fatal(E),
+    /// The device's copy of the key is no good, and another load would give a better one. The key is loaded again
+    /// and the partition proved again, which counts against nobody. So a device must not report it without end.
+    #[doc(hidden)]
+    StaleKey,
 }
 
 impl<E> Fault<E> {
@@ -87,6 +91,7 @@ impl<E> Fault<E> {
             Self::Full(error) => Fault::Full(convert(error)),
             Self::Device(error) => Fault::Device(convert(error)),
             Self::Fatal(error) => Fault::Fatal(convert(error)),
+            Self::StaleKey => Fault::StaleKey,
         }
     }
 }

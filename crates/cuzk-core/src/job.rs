@@ -128,6 +128,14 @@ pub trait Job: Send + Sync + 'static {
         work: &Self::Work,
         output: &Self::Output,
     ) -> Result<bool, Self::Error>;
+
+    /// After [`verify`](Self::verify) has found `output` invalid: whether something other than the device may be
+    /// at fault. The partition is then proved again without blame, so this must not say so without end.
+    #[doc(hidden)]
+    fn excuses_device(&self, output: &Self::Output) -> bool {
+        let _ = output;
+        false
+    }
 }
 
 /// A job whose partitions are all verified.

@@ -88,10 +88,18 @@ pub(crate) enum Event<J: Job> {
     Closed(J::Key),
     Synthesized(FlightId, Result<J::Work, Failed<J>>),
     Proved(Vec<Attempt<J>>, usize),
-    /// With the output, if it is valid.
-    Verified(FlightId, J::Work, Result<Option<J::Output>, Failed<J>>),
+    Verified(FlightId, J::Work, Result<Verdict<J::Output>, Failed<J>>),
     Freed(FlightId),
     Replied,
+}
+
+/// What verification has found of an output.
+pub(crate) enum Verdict<O> {
+    Valid(O),
+    /// It is invalid, and the device is to blame.
+    Invalid,
+    /// It is invalid, and the job does not blame the device.
+    Excused,
 }
 
 /// What tasks run on.
@@ -131,8 +139,13 @@ impl<J: Job> Task<J> {
             }
             Self::Prove(batch, device) => Event::Proved(prove(&*devices[device], batch), device),
             Self::Verify(part, work, output) => {
-                let valid = guarded(|| part.of.job.verify(part.partition, &work, &output));
-                Event::Verified(part.flight, work, valid.map(|valid| valid.then_some(output)))
+                let job = &part.of.job;
+                let verdict = guarded(|| match job.verify(part.partition, &work, &output)? {
+                    true => Ok(Verdict::Valid(output)),
+                    false if job.excuses_device(&output) => Ok(Verdict::Excused),
+                    false => Ok(Verdict::Invalid),
+                });
+                Event::Verified(part.flight, work, verdict)
             }
             Self::Free(flight, work) => {
                 cleanup(|| drop(work));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Scheduler;
 use super::state::{Check, Flight, HostCopy, KeyState, Placement, Step};
-use crate::task::{Attempt, Event, Failed, FlightId, OnDevice, Task};
+use crate::task::{Attempt, Event, Failed, FlightId, OnDevice, Task, Verdict};
 use crate::{Failure, Fault, Job, JobId, Plan};
 
 impl<J: Job> Scheduler<J> {
@@ -152,7 +152,7 @@ impl<J: Job> Scheduler<J> {
         &mut self,
         flight: FlightId,
         work: J::Work,
-        result: Result<Option<J::Output>, Failed<J>>,
+        result: Result<Verdict<J::Output>, Failed<J>>,
         took: Duration,
         now: Instant,
     ) {
@@ -162,7 +162,7 @@ impl<J: Job> Scheduler<J> {
         };
         self.jobs.entry(job).and_modify(|entry| entry.times.verification += took);
         match result {
-            Ok(Some(output)) => {
+            Ok(Verdict::Valid(output)) => {
                 self.free(flight, work);
                 let station = &mut self.stations[device];
                 (station.strikes, station.proved) = (0, station.proved + 1);
@@ -172,7 +172,8 @@ impl<J: Job> Scheduler<J> {
                     self.finish(job);
                 }
             }
-            Ok(None) => {
+            Ok(Verdict::Excused) => self.set_step(flight, Step::Ready(work)),
+            Ok(Verdict::Invalid) => {
                 tracing::warn!(device, partition, "the device returned an invalid proof");
                 self.set_step(flight, Step::Ready(work));
                 if let Some(attempts) = self.blame((job, Some(partition)), device, now) {

@@ -96,7 +96,7 @@ impl<J: Job> Scheduler<J> {
             Placement::Loading { since, .. } | Placement::Unloading { since } => {
                 Some((since, patience.saturating_mul(LOAD_PATIENCE)))
             }
-            Placement::Loaded { .. } => None,
+            Placement::Loaded { .. } | Placement::Stale => None,
         });
         proofs.chain(moves).find(|&(since, limit)| now - since > limit).map(|(_, limit)| limit)
     }
@@ -128,6 +128,13 @@ impl<J: Job> Scheduler<J> {
             Fault::Job(failure) => self.fail(id, failure),
             Fault::Full(failure) => self.wait_for_memory(id, device, failure, now),
             Fault::Fatal(failure) => self.lose(device, failure.to_string()),
+            Fault::StaleKey => {
+                let key = self.jobs.get(&id).map(Entry::key);
+                let placement = key.and_then(|key| self.stations[device].keys.get_mut(&key));
+                if let Some(placement @ Placement::Loaded { .. }) = placement {
+                    *placement = Placement::Stale;
+                }
+            }
             Fault::Device(failure) => {
                 tracing::warn!(device, error = %failure, "the device failed");
                 if self.blame((id, partition), device, now).is_some() {

@@ -103,19 +103,22 @@ impl<J: Job> Scheduler<J> {
     /// Unloads what a device is not to keep, once its partitions there are done, and loads what fits.
     pub(super) fn move_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
         let station = &self.stations[device];
-        let leaving = station.keys.keys().copied().filter(|key| !station.keep.contains(key));
+        let is_leaving = |key: &J::Key| {
+            !station.keep.contains(key) || matches!(station.keys[key], Placement::Stale)
+        };
+        let leaving = station.keys.keys().copied().filter(is_leaving);
         for key in Vec::from_iter(leaving) {
             let in_use =
                 self.flights.values().any(|flight| flight.key == key && flight.is_on(device));
             let station = &mut self.stations[device];
             match &station.keys[&key] {
                 Placement::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
-                Placement::Loaded { .. } if !in_use => {
+                Placement::Loaded { .. } | Placement::Stale if !in_use => {
                     station.keys.insert(key, Placement::Unloading { since: now });
                     station.calls += 1;
                     self.start(Task::Unload(key, device));
                 }
-                Placement::Loaded { .. } | Placement::Unloading { .. } => {}
+                Placement::Loaded { .. } | Placement::Stale | Placement::Unloading { .. } => {}
             }
         }
 

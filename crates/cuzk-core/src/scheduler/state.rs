@@ -220,9 +220,18 @@ pub(super) enum Service {
 }
 
 pub(super) enum Placement {
-    Loading { since: Instant, stop: Arc<AtomicBool> },
-    Loaded { batch_size: usize },
-    Unloading { since: Instant },
+    Loading {
+        since: Instant,
+        stop: Arc<AtomicBool>,
+    },
+    Loaded {
+        batch_size: usize,
+    },
+    /// Loaded, but to be unloaded once the calls with it have returned.
+    Stale,
+    Unloading {
+        since: Instant,
+    },
 }
 
 /// The time for which a call had a device to itself.
@@ -248,7 +257,7 @@ impl<K: Ord> Station<K> {
     pub(super) fn batch_size(&self, key: &K) -> Option<usize> {
         match self.keys.get(key)? {
             Placement::Loaded { batch_size } => Some(*batch_size),
-            Placement::Loading { .. } | Placement::Unloading { .. } => None,
+            Placement::Loading { .. } | Placement::Stale | Placement::Unloading { .. } => None,
         }
     }
 

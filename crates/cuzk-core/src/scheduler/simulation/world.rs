@@ -176,6 +176,9 @@ impl Device<FakeJob> for FakeDevice {
             return Err(Fault::Fatal("poisoned".into()));
         }
         world.device_mishap()?;
+        if !world.is_calm && world.rng.gen_bool(0.003) {
+            return Err(Fault::StaleKey);
+        }
         // The last device is flaky enough to be rested.
         let is_corrupt = !world.is_calm && world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
         Ok((job.number, work.partition + usize::from(is_corrupt)))
