@@ -62,6 +62,9 @@ pub(crate) enum Command {
         /// The directory
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+        /// Write only the file that `cuzk-daemon derive` would make of that key
+        #[arg(long)]
+        derived: bool,
     },
     /// Proves one request, and times its stages
     Single {

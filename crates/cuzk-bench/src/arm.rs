@@ -62,7 +62,7 @@ pub(crate) fn run(mut setup: Setup, options: &Batch, inputs: &Path) -> Result<Re
         Ok(Request::try_from(SubmitProofRequest::decode(&bytes[..])?)?)
     };
     let requests = (0..=options.count.get()).map(read).collect::<Result<Vec<_>>>()?;
-    setup.config.tuning.blinding = Some(Blinding::new(Scalar::from(3), -Scalar::from(5)));
+    setup.config.tuning.blinding = Some(Blinding::rescaling(Scalar::from(3), -Scalar::from(5)));
     let target = Target::open(setup, None)?;
     let run = sustain(&target, &requests, options.concurrency.get(), |_| Ok(()))?;
 

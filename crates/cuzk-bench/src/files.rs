@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use cuzk_filecoin::fixtures::{Fixture, write_request};
-use cuzk_filecoin::internal::write_development_keys;
+use cuzk_filecoin::internal::{write_development_keys, write_trapdoor_derivation};
 use cuzk_filecoin::{CircuitId, Config, Request};
 
 use crate::args::Input;
@@ -34,12 +34,20 @@ pub(crate) fn keygen(
     circuit: CircuitId,
     seed: u64,
     out: &Path,
+    is_derived: bool,
 ) -> Result<Report> {
     let (prover, start, mut report) = (config.open_prover()?, Instant::now(), Report::default());
     bars.begin("compiling the circuit");
-    let [params, vk] = write_development_keys(&prover, circuit, seed, out, &config.state_dir)?;
     report.text("circuit", circuit).text("device", device_name(prover.card()));
-    report.text("params", params.display()).text("vk", vk.display());
-    report.bytes("size", params.metadata()?.len() as usize).time("time", start.elapsed());
+    let key = if is_derived {
+        let derived = write_trapdoor_derivation(&prover, circuit, seed, out, &config.state_dir)?;
+        report.text("derived", derived.display());
+        derived
+    } else {
+        let [params, vk] = write_development_keys(&prover, circuit, seed, out, &config.state_dir)?;
+        report.text("params", params.display()).text("vk", vk.display());
+        params
+    };
+    report.bytes("size", key.metadata()?.len() as usize).time("time", start.elapsed());
     Ok(report)
 }

@@ -97,8 +97,8 @@ fn run(cli: &Cli) -> Result<Report> {
             on_target(&|target| prove::single(target, &bars, input, &Default::default()))
         }
         Command::Gen { input, out } => files::generate(&bars, input, out),
-        Command::Keygen { circuit, seed, out } => {
-            files::keygen(config, &bars, circuit.id(), *seed, out)
+        Command::Keygen { circuit, seed, out, derived } => {
+            files::keygen(config, &bars, circuit.id(), *seed, out, *derived)
         }
         Command::Single { input, options } => {
             on_target(&|target| prove::single(target, &bars, input, options))

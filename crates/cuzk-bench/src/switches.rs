@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow};
 use bytesize::ByteSize;
 use cuzk_filecoin::Config;
+use cuzk_filecoin::internal::DerivedKeys;
 use cuzk_gpu::internal::HostMemory;
 
 /// What a run is made with.
@@ -48,6 +49,8 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "b_g2": setup.config.tuning.prover.b_g2_on_cpu = second(value, ["card", "cpu"])?,
     "gpu_threads": setup.config.tuning.prover.gpu_threads = unless_auto::<u16>(value)?.unwrap_or(0).into(),
     "throttle": setup.config.tuning.prover.throttle_synthesis = second(value, ["off", "on"])?,
+    "derived_keys": setup.config.tuning.derived_keys = DERIVED_KEYS[index(value, &["auto", "on", "off"])?],
+    "b_g1": setup.config.tuning.prover.always_b_g1 = second(value, ["off", "on"])?,
     "keys": place_keys(&mut setup.config, index(value, &["auto", "pinned", "file"])?),
     "vram_limit": setup.config.vram_limit = size(value)?,
     "total_budget": setup.config.memory_budget = size(value)?,
@@ -55,6 +58,8 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
 
 const MEMORIES: [HostMemory; 3] =
     [HostMemory::Pooled, HostMemory::Pageable, HostMemory::Registered];
+
+const DERIVED_KEYS: [DerivedKeys; 3] = [DerivedKeys::Auto, DerivedKeys::Always, DerivedKeys::Never];
 
 fn place_keys(config: &mut Config, choice: usize) {
     (config.tuning.prover.stream_keys, config.tuning.keys_from_file) = (choice > 0, choice > 1);

@@ -6,7 +6,9 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use cuzk_filecoin::internal::{Streaming, check_key_file, key_path};
+use cuzk_filecoin::internal::{
+    Derivation, Streaming, check_key_file, derivation_advice, derived_path, key_path,
+};
 use cuzk_filecoin::{Budget, CircuitId, Config, Devices, Error, Service};
 use cuzk_gpu::Backend;
 use cuzk_gpu::internal::{driver_version, nvrtc_version};
@@ -156,6 +158,24 @@ impl Doctor<'_> {
             let text =
                 format!("with what is free of the cards now, the key streams from {source}{speed}");
             say("note", topic, text);
+        }
+        self.derived_key(circuit)
+    }
+
+    /// The daemon proves without a derived key, or with a bad one set aside, so neither is a failure.
+    fn derived_key(&self, circuit: CircuitId) -> Result<(), Error> {
+        let topic = &circuit.to_string();
+        let path = derived_path(self.config, circuit);
+        if !path.try_exists().unwrap_or(true) {
+            derivation_advice(circuit).into_iter().for_each(|advice| say("note", topic, advice));
+            return Ok(());
+        }
+        match Derivation::new(self.config, circuit)?.verify() {
+            Ok(()) => say("ok", topic, format!("the derived key {} is whole", path.display())),
+            Err(problem) => {
+                say("note", topic, format!("{problem}; the original will be used"));
+                say("", "", format!("Run `cuzk-daemon derive {circuit}` to replace it."));
+            }
         }
         Ok(())
     }

@@ -61,18 +61,60 @@ pub(crate) fn start(level: Option<Level>, format: Format) {
     }
 }
 
-/// Logs how far slow steps have got.
+/// A slow step that is under way.
+struct Step {
+    last_logged: Instant,
+    /// The first report of work, from which the pace is measured. A resumed step starts with a leap.
+    first: Option<(Instant, f64)>,
+}
+
+impl Step {
+    /// Notes that `share` is done at `now`, and returns the line to log if one is due.
+    fn hear(&mut self, share: f64, now: Instant) -> Option<String> {
+        let (since, start) = *self.first.get_or_insert((now, share));
+        if now - self.last_logged < PROGRESS_INTERVAL {
+            return None;
+        }
+        self.last_logged = now;
+        let percent = format!("{:.0}%", 100.0 * share);
+        if share <= start || share >= 1.0 {
+            return Some(percent);
+        }
+        let left = (now - since).as_secs_f64() * (1.0 - share) / (share - start);
+        let left = humantime::format_duration(Duration::from_secs(left.ceil() as u64));
+        Some(format!("{percent}, about {left} left"))
+    }
+}
+
+/// Logs how far slow steps have got, and how long they will still take.
 pub(crate) fn progress() -> Progress {
-    let last_heard = Mutex::new(HashMap::<String, Instant>::new());
-    Progress::new(move |step, share| {
-        let mut last_heard = last_heard.lock();
-        match last_heard.get_mut(step) {
-            Some(last) if share > 0.0 && last.elapsed() < PROGRESS_INTERVAL => {}
-            Some(last) if share > 0.0 => {
-                *last = Instant::now();
-                tracing::info!("{step}: {:.0}%", 100.0 * share);
+    let steps = Mutex::new(HashMap::<String, Step>::new());
+    Progress::new(move |name, share| {
+        let mut steps = steps.lock();
+        let now = Instant::now();
+        match steps.get_mut(name) {
+            Some(step) if share > 0.0 => {
+                if let Some(line) = step.hear(share, now) {
+                    tracing::info!("{name}: {line}");
+                }
             }
-            _ => drop(last_heard.insert(step.into(), Instant::now())),
+            _ => drop(steps.insert(name.into(), Step { last_logged: now, first: None })),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_goes_by_the_pace_since_a_step_resumed() {
+        let start = Instant::now();
+        let mut step = Step { last_logged: start, first: None };
+        let mut hear = |seconds, share| step.hear(share, start + Duration::from_secs(seconds));
+        assert_eq!(hear(0, 0.5), None);
+        assert_eq!(hear(60, 0.625).unwrap(), "62%, about 3m left");
+        assert_eq!(hear(61, 0.75), None);
+        assert_eq!(hear(99, 1.0).unwrap(), "100%");
+    }
 }

@@ -1,6 +1,7 @@
 //! The cuzk proving daemon.
 
 mod config;
+mod derive;
 mod doctor;
 mod logging;
 
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use cuzk_filecoin::cli::{ProverFlags, Shell, completions};
-use cuzk_filecoin::{Config, Service};
+use cuzk_filecoin::{CircuitId, Config, Service};
 use cuzk_rpc::{Address, FleetConfig, Server, ServerConfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -53,6 +54,12 @@ struct Cli {
 enum Command {
     /// Checks the driver, NVRTC, the cards, the memory and the keys, and says what to fix
     Doctor,
+    /// Derives keys once, into a form that proves faster; after an interruption it goes on where it was
+    Derive {
+        /// Such as porep-32g [default: the PoRep and SnapDeals circuits whose keys are there]
+        #[arg(value_name = "CIRCUIT")]
+        circuits: Vec<CircuitId>,
+    },
     /// Proves partitions for the fleet that --nats names
     Worker,
     /// Prints a script that completes the commands and flags in a shell
@@ -107,6 +114,7 @@ fn run(cli: Cli) -> Result<()> {
 
     match cli.command {
         Some(Command::Doctor) => doctor::run(&config, &server.preload),
+        Some(Command::Derive { circuits }) => derive::run(&config, &circuits),
         Some(Command::Completions { shell }) => {
             Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
         }

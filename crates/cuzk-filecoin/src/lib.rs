@@ -35,9 +35,12 @@ pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status,
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::keys::{check_key_file, compiled_circuit, key_path, write_development_keys};
+    pub use crate::keys::{
+        Derivation, check_key_file, compiled_circuit, derivation_advice, derived_path, key_path,
+        write_development_keys, write_trapdoor_derivation,
+    };
     pub use crate::service::{
-        FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Streaming, Tuning,
+        DerivedKeys, FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Streaming, Tuning,
     };
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;

@@ -108,6 +108,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
             "worker": one.worker,
             "circuits": one.circuits,
             "resident": one.resident,
+            "derived": one.derived,
             "partitions": one.tasks.len(),
         })))),
         "queues": kinds().map(|kind| {
@@ -128,6 +129,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
             "bytes": key_bytes(key),
             "devices": Vec::from_iter(key.devices.iter().map(labels)),
             "in_host_memory": key.on_host,
+            "derived": status.derived.contains(&key.key),
             "jobs": key.jobs,
         }))),
         "memory": {

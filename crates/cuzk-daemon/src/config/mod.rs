@@ -62,7 +62,7 @@ table!(Fleet {
     lifetime: Text<Duration>,
     worker_wait: Text<Duration>,
 });
-table!(Srs { param_cache: PathBuf, preload: Vec<Text<CircuitId>> });
+table!(Srs { param_cache: PathBuf, derived_dir: PathBuf, preload: Vec<Text<CircuitId>> });
 table!(Memory {
     total_budget: Text<SizeOrAuto>,
     safety_margin: Text<Size>,
@@ -173,6 +173,7 @@ impl ConfigFile {
             (self, Config::default());
         set(&mut config.state_dir, daemon.state_dir.clone());
         set(&mut config.params_dir, srs.param_cache.clone());
+        config.derived_dir = srs.derived_dir.clone();
         config.memory_budget = inner(&memory.total_budget).and_then(|budget| budget.0);
         config.safety_margin = inner(&memory.safety_margin).map(|margin| margin.0);
         set(&mut config.scheduler.eviction_min_idle, inner(&memory.eviction_min_idle));

@@ -8,6 +8,9 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::harness::{Daemon, Home, ON_CPU};
 use crate::keys::{keyed, params_dir, small};
 
+/// What other programs leave of a card on which a 2 KiB WindowPoSt's key has to stream.
+pub const FREE_FOR_STREAMING: &str = "100000000";
+
 fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
     let mut command = home.command(&["--allow-dev-keys"]);
     let daemon = home.run(
@@ -88,7 +91,7 @@ fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
     for (budget, source) in [("auto", "pinned memory"), ("10MiB", "its file")] {
         let home =
             Home::new(&format!("gpus.vram_limit = '2GiB'\nmemory.total_budget = '{budget}'"));
-        let daemon = start(&home, &[("FREE_BYTES", "100000000")]);
+        let daemon = start(&home, &[("FREE_BYTES", FREE_FOR_STREAMING)]);
         daemon.assert_proves(fixture, 192);
         daemon.await_log(&format!("the key streams from {source}"));
     }

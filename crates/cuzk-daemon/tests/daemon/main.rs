@@ -1,6 +1,7 @@
 //! Really sealed sectors through a real daemon, judged by the stock verifier.
 
 mod access;
+mod derived;
 mod emulated;
 mod fleet;
 mod harness;

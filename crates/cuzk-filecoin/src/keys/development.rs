@@ -7,22 +7,25 @@ use std::path::{Path, PathBuf};
 
 use bellperson::groth16::aggregate::setup_fake_srs;
 use blstrs::Bls12;
-use cuzk_gpu::Prover;
-use cuzk_gpu::internal::KeySource;
+use cuzk_gpu::internal::{KeyLayout, KeySource};
+use cuzk_gpu::{KeyProblem, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 use rand::SeedableRng;
 
 use super::circuits::compiled_circuit;
-use super::files::{FileKeys, KeyFiles};
-use super::provider::KeyProvider;
+use super::derivation::derivation_advice;
+use super::files::{FileKeys, KeyFiles, derived_name, derived_path};
+use super::provider::{KeyProvider, Offer};
 use crate::aggregate::{MOST_PROOFS, SRS_FILE};
+use crate::service::DerivedKeys;
 use crate::{CircuitId, Config, Error, Kind};
 
 /// Keys above this size are made again and not kept: a card is faster than a disk.
 const LARGEST_KEPT_KEY: usize = 4 << 30;
 
-/// For benchmarks: takes any key that is in the directory, and makes those that are not from a seed.
+/// For benchmarks: takes any key that is in the directory, and makes those that are not from a seed. A key
+/// without a derived file is derived from its trapdoor.
 pub(super) struct DevelopmentKeys {
     files: FileKeys,
     seed: u64,
@@ -39,12 +42,35 @@ impl DevelopmentKeys {
     fn config(&self) -> &Config {
         &self.files.0
     }
+
+    /// What the files offer, unless the key has none.
+    fn in_files(&self, prover: &Prover, circuit: CircuitId) -> Result<Option<Offer>, Error> {
+        let files = KeyFiles::new(&self.config().params_dir, circuit)?;
+        files.params.exists().then(|| self.files.check(prover, circuit)).transpose()
+    }
+
+    fn derives_from_trapdoor(&self, prover: &Prover, circuit: CircuitId) -> bool {
+        let tuning = &self.config().tuning;
+        match tuning.derived_keys {
+            DerivedKeys::Always => true,
+            DerivedKeys::Never => false,
+            // On the CPU it would take longer than it saves, and the result has no file to stream from.
+            DerivedKeys::Auto => {
+                prover.card().is_some()
+                    && !tuning.keys_from_file
+                    && derivation_advice(circuit).is_some()
+            }
+        }
+    }
 }
 
 impl KeyProvider for DevelopmentKeys {
-    fn check(&self, circuit: CircuitId) -> Result<bool, Error> {
-        let files = KeyFiles::new(&self.config().params_dir, circuit)?;
-        if files.params.exists() { self.files.check(circuit) } else { Ok(false) }
+    fn check(&self, prover: &Prover, circuit: CircuitId) -> Result<Offer, Error> {
+        let has_derived = self.derives_from_trapdoor(prover, circuit);
+        Ok(match self.in_files(prover, circuit)? {
+            Some(offer) if offer.has_derived || !has_derived => offer,
+            _ => Offer { is_in_files: false, has_derived },
+        })
     }
 
     fn proving_key(
@@ -70,6 +96,34 @@ impl KeyProvider for DevelopmentKeys {
         Ok(key)
     }
 
+    fn derived_key(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+    ) -> Result<KeySource, Error> {
+        let in_files = self.in_files(prover, circuit)?;
+        if in_files.is_some_and(|offer| offer.has_derived) {
+            return self.files.derived_key(prover, circuit, compiled);
+        }
+        let is_kept = in_files.is_some() || KeyLayout::of(compiled).bytes() <= LARGEST_KEPT_KEY;
+        let kept = is_kept.then(|| self.proving_key(prover, circuit, compiled)).transpose()?;
+        let _making = self.making.lock();
+        let key = prover.derived_development_key(compiled, self.seed)?;
+        if kept.is_some_and(|kept| kept.verifying_key() != key.verifying_key()) {
+            let path = derived_path(self.config(), circuit);
+            let problem = KeyProblem::Foreign("the key in use was not made from the seed".into());
+            return Err(cuzk_gpu::Error::KeyFile { path, problem }.into());
+        }
+        write_verifier_files(
+            &KeyFiles::new(&self.config().params_dir, circuit)?,
+            circuit,
+            &key,
+            self.seed,
+        )?;
+        Ok(key)
+    }
+
     fn aggregation_key(&self) -> Result<PathBuf, Error> {
         write_aggregation_key(&self.config().params_dir.join(SRS_FILE), self.seed)?;
         self.files.aggregation_key()
@@ -86,18 +140,40 @@ pub fn write_development_keys(
     state_dir: &Path,
 ) -> Result<[PathBuf; 2], Error> {
     let files = KeyFiles::new(dir, circuit)?;
-    if let Some(taken) = [&files.params, &files.vk].into_iter().find(|path| path.exists()) {
-        return Err(Error::Key {
-            path: taken.clone(),
-            problem: "is already there, and is never overwritten".into(),
-        });
-    }
+    refuse_to_overwrite(&files.params)?;
+    refuse_to_overwrite(&files.vk)?;
     fs::create_dir_all(dir).map_err(Error::file(dir))?;
     let compiled = compiled_circuit(state_dir, circuit)?;
     let key = KeySource::development(&compiled, seed, prover.progress())?;
     write_params(prover, &files, &key)?;
     write_verifier_files(&files, circuit, &key, seed)?;
     Ok([files.params, files.vk])
+}
+
+/// Writes into `dir` the file that deriving would make of a circuit's key from `seed`, and returns its path. It
+/// takes seconds, since it knows the trapdoor. No file is overwritten.
+pub fn write_trapdoor_derivation(
+    prover: &Prover,
+    circuit: CircuitId,
+    seed: u64,
+    dir: &Path,
+    state_dir: &Path,
+) -> Result<PathBuf, Error> {
+    let path = dir.join(derived_name(circuit));
+    refuse_to_overwrite(&path)?;
+    fs::create_dir_all(dir).map_err(Error::file(dir))?;
+    let compiled = compiled_circuit(state_dir, circuit)?;
+    let key = prover.derived_development_key(&compiled, seed)?;
+    create(&path, |out| {
+        let file = out.get_ref().try_clone()?;
+        prover.write_derived_key(&key, &compiled, file, &path).map_err(io::Error::other)
+    })?;
+    Ok(path)
+}
+
+fn refuse_to_overwrite(path: &Path) -> Result<(), Error> {
+    let problem = "is already there, and is never overwritten".into();
+    if path.exists() { Err(Error::Key { path: path.into(), problem }) } else { Ok(()) }
 }
 
 fn write_params(prover: &Prover, files: &KeyFiles, key: &KeySource) -> Result<(), Error> {

@@ -8,8 +8,9 @@ use cuzk_synth::CompiledCircuit;
 use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
 use super::digest::check_key_file;
-use super::provider::KeyProvider;
+use super::provider::{KeyProvider, Offer};
 use crate::aggregate::SRS_FILE;
+use crate::service::DerivedKeys;
 use crate::{CircuitId, Config, Error, stock};
 
 /// A circuit's two files in a directory.
@@ -33,7 +34,18 @@ pub fn key_path(dir: &Path, circuit: CircuitId) -> Result<PathBuf, Error> {
     Ok(KeyFiles::new(dir, circuit)?.params)
 }
 
-/// The files in a configuration's `params_dir`, each checked as that configuration asks.
+/// The name of a circuit's derived key.
+pub(super) fn derived_name(circuit: CircuitId) -> String {
+    format!("{circuit}.derived")
+}
+
+/// Where a circuit's derived key is, or would be.
+pub fn derived_path(config: &Config, circuit: CircuitId) -> PathBuf {
+    let dir = config.derived_dir.clone().unwrap_or_else(|| config.state_dir.join("derived"));
+    dir.join(derived_name(circuit))
+}
+
+/// The files in a configuration's directories, each checked as that configuration asks.
 pub(super) struct FileKeys(pub(super) Config);
 
 impl FileKeys {
@@ -49,8 +61,12 @@ impl FileKeys {
 }
 
 impl KeyProvider for FileKeys {
-    fn check(&self, circuit: CircuitId) -> Result<bool, Error> {
-        self.params(circuit).map(|_| true)
+    fn check(&self, _: &Prover, circuit: CircuitId) -> Result<Offer, Error> {
+        self.params(circuit)?;
+        // A file that cannot be looked at is tried too, so that the log says why it is not used.
+        let has_derived = self.0.tuning.derived_keys != DerivedKeys::Never
+            && derived_path(&self.0, circuit).try_exists().unwrap_or(true);
+        Ok(Offer { is_in_files: true, has_derived })
     }
 
     fn proving_key(
@@ -60,6 +76,16 @@ impl KeyProvider for FileKeys {
         _: &CompiledCircuit,
     ) -> Result<KeySource, Error> {
         Ok(KeySource::open(&self.params(circuit)?)?)
+    }
+
+    fn derived_key(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+    ) -> Result<KeySource, Error> {
+        let original = self.proving_key(prover, circuit, compiled)?;
+        Ok(original.with_derived(&derived_path(&self.0, circuit), compiled)?)
     }
 
     fn aggregation_key(&self) -> Result<PathBuf, Error> {

@@ -1,6 +1,7 @@
 //! Keys and compiled circuits: finding, trusting and making them.
 
 mod circuits;
+mod derivation;
 mod development;
 mod digest;
 mod files;
@@ -9,12 +10,13 @@ mod provider;
 use crate::Config;
 pub(crate) use circuits::CircuitCache;
 pub use circuits::compiled_circuit;
+pub use derivation::{Derivation, derivation_advice};
 use development::DevelopmentKeys;
-pub use development::write_development_keys;
+pub use development::{write_development_keys, write_trapdoor_derivation};
 pub use digest::check_key_file;
 use files::FileKeys;
 pub(crate) use files::KeyFiles;
-pub use files::key_path;
+pub use files::{derived_path, key_path};
 pub(crate) use provider::KeyProvider;
 
 /// The provider that `config` asks for.

@@ -45,6 +45,8 @@ pub struct Config {
     pub params_dir: PathBuf,
     /// Where caches go. By default it is `cuzk` in the user's XDG state directory.
     pub state_dir: PathBuf,
+    /// Where derived keys are. By default it is `derived` in `state_dir`. A circuit with one there is proved with it.
+    pub derived_dir: Option<PathBuf>,
     /// Whether to use keys that are not the ones in Filecoin's `parameters.json`.
     pub allow_dev_keys: bool,
     /// The route that every partition takes.
@@ -90,8 +92,23 @@ pub struct Tuning {
     pub growing_vectors: bool,
     /// Whether a key that streams comes from its file even if the budget has room for it.
     pub keys_from_file: bool,
-    /// Blinding factors for every partition, so that proofs can be compared. They then hide nothing.
+    /// Which circuits are proved with a derived key.
+    pub derived_keys: DerivedKeys,
+    /// Blinding factors for every partition, so that proofs can be compared. They then hide nothing. Unless
+    /// their `r` is zero, they need the prover's `always_b_g1`.
     pub blinding: Option<Blinding>,
+}
+
+/// Which circuits are proved with a derived key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DerivedKeys {
+    /// Those that have one. With a development seed and a card, PoRep and Snap get one from the trapdoor.
+    #[default]
+    Auto,
+    /// Those that have one. With a development seed, every circuit gets one from the trapdoor.
+    Always,
+    /// None.
+    Never,
 }
 
 impl Default for Config {
@@ -103,6 +120,7 @@ impl Default for Config {
             params_dir: params_dir
                 .map_or("/var/tmp/filecoin-proof-parameters".into(), PathBuf::from),
             state_dir: dirs::state_dir().unwrap_or_else(|| "/var/lib".into()).join("cuzk"),
+            derived_dir: None,
             allow_dev_keys: false,
             route: Route::default(),
             memory_budget: None,

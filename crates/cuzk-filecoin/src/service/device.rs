@@ -18,6 +18,7 @@ use super::job::{Input, ProofJob, Work};
 use super::report::{Card, PartitionTimes};
 use super::sizing::{FOR_EXPRESS, RESERVED_BYTES, Streaming};
 use super::store::Store;
+use crate::keys::derivation_advice;
 use crate::{CircuitId, Error, Kind};
 
 /// The partitions in a batch with a key that is on the card, unless that is configured.
@@ -103,11 +104,15 @@ impl ProverDevice {
             (_, None) if streamed == 0 => RESIDENT_BATCH,
             (_, None) => STREAMED_BATCH,
         };
+        let derived = key.layout().is_derived();
+        if let Some(advice) = derivation_advice(id).filter(|_| !open.layout.is_derived()) {
+            tracing::info!("{advice}");
+        }
         if streamed == 0 {
-            tracing::info!(circuit = %id, bytes, "the key is on the device");
+            tracing::info!(circuit = %id, bytes, derived, "the key is on the device");
         } else {
             let source = open.streaming.unwrap_or(Streaming::File);
-            tracing::info!(circuit = %id, bytes, streamed, batch_size, "the key streams from {source}");
+            tracing::info!(circuit = %id, bytes, streamed, batch_size, derived, "the key streams from {source}");
             if batch_size == 1 && matches!(id.kind, Kind::PoRep | Kind::Snap) {
                 tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");
             }
@@ -122,6 +127,10 @@ impl ProverDevice {
         let (terms, fixed) = (&batch[0].0.terms, &self.store.config.tuning.blinding);
         let loaded = self.loaded.lock().get(&terms.key).cloned();
         let loaded = loaded.ok_or_else(|| Fault::Job(Error::internal("the key is not loaded")))?;
+        let is_derived = loaded.key.layout().is_derived();
+        if is_derived && !self.store.get(terms.key).map_err(Fault::Job)?.is_derived() {
+            return Err(Fault::StaleKey);
+        }
         let prover = if terms.express { &self.express } else { &*self.prover };
         let blindings =
             Vec::from_iter(batch.iter().map(|_| fixed.clone().unwrap_or_else(Blinding::random)));
@@ -130,13 +139,15 @@ impl ProverDevice {
             Input::Assignment(assignment) => ProofInput::Assigned(assignment),
         });
         let proofs = prover.prove_batch(&loaded.key, &Vec::from_iter(inputs.zip(&blindings)));
-        let proofs = proofs.map_err(|error| fault(prover, error.into()))?;
+        let proofs = proofs.map_err(Error::from).map_err(|error| {
+            let is_stale = self.store.blame_derived(terms.key, &error);
+            if is_stale { Fault::StaleKey } else { fault(prover, error) }
+        })?;
         let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
-            ProvedPartition::new(
-                proof,
-                loaded.verifier.clone(),
-                PartitionTimes { device, ..work.times },
-            )
+            let times = PartitionTimes { device, ..work.times };
+            let mut proved = ProvedPartition::new(proof, loaded.verifier.clone(), times);
+            proved.is_derived = is_derived;
+            proved
         });
         Ok(proved.collect())
     }

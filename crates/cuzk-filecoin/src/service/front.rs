@@ -109,7 +109,7 @@ impl Proving for Front {
 
     fn status(&self) -> Status {
         let (engine, budget) = (self.engine.status(), self.budget.clone());
-        Status { engine, cards: Vec::new(), workers: 0, pool_bytes: 0, budget }
+        Status { engine, derived: Vec::new(), cards: Vec::new(), workers: 0, pool_bytes: 0, budget }
     }
 
     fn timeline(&self) -> Vec<Span<CircuitId>> {

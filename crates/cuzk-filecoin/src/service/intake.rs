@@ -68,6 +68,8 @@ impl Checked {
 pub(super) struct ProvedPartition {
     pub(super) proof: Proof<Bls12>,
     pub(super) times: Mutex<PartitionTimes>,
+    /// Whether it was made with a derived key.
+    pub(super) is_derived: bool,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
 }
 
@@ -77,7 +79,7 @@ impl ProvedPartition {
         verifier: Arc<PreparedVerifyingKey<Bls12>>,
         times: PartitionTimes,
     ) -> Self {
-        Self { proof, times: times.into(), verifier }
+        Self { proof, times: times.into(), is_derived: false, verifier }
     }
 
     pub(super) fn is_valid(&self, statement: &Statement, partition: usize) -> Result<bool, Error> {

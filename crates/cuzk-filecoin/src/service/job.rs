@@ -155,4 +155,12 @@ impl Job for ProofJob {
             statement.blame(partition, compiled, witness).map(|()| false)
         })
     }
+
+    /// A wrong derived key would fail every card in turn. If the card is at fault, the original key will show it.
+    fn excuses_device(&self, output: &ProvedPartition) -> bool {
+        if output.is_derived {
+            self.store.set_derived_aside(self.terms.key, "a proof made with it does not verify");
+        }
+        output.is_derived
+    }
 }

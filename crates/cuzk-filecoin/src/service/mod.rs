@@ -23,7 +23,7 @@ use crate::fixtures::Fixture;
 use crate::{CircuitId, Error, Request};
 pub use budget::Budget;
 pub use choice::Devices;
-pub use config::{Config, Route, Tuning};
+pub use config::{Config, DerivedKeys, Route, Tuning};
 use device::ProverDevice;
 pub use front::{Fleet, Front, Order};
 use job::ProofJob;
@@ -151,6 +151,8 @@ impl Service {
     /// What the service holds and is doing. It never waits for a job or a device.
     pub fn status(&self) -> Status {
         let mut engine = self.engine.status();
+        let is_derived = |&key: &CircuitId| self.store.get(key).is_ok_and(|open| open.is_derived());
+        let derived = engine.keys.iter().map(|key| key.key).filter(is_derived).collect();
         // The scheduler is told that WinningPoSt's key takes nothing, since its memory is set aside.
         for key in &mut engine.keys {
             let Ok(open) = self.store.get(key.key) else { continue };
@@ -159,6 +161,7 @@ impl Service {
         }
         Status {
             engine,
+            derived,
             cards: self.devices.iter().filter_map(|device| device.card()).collect(),
             workers: self.devices.iter().map(|device| device.slots()).sum(),
             pool_bytes: self.store.ledger.pool.allocated_bytes() as u64,

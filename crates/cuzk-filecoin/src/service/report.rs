@@ -94,6 +94,8 @@ impl Times {
 pub struct Status {
     /// Jobs, devices, keys and reserved memory.
     pub engine: cuzk_core::Status<CircuitId>,
+    /// The open keys that are derived.
+    pub derived: Vec<CircuitId>,
     /// The card of each device. There are none if the device is the CPU.
     pub cards: Vec<Card>,
     /// How many partitions the devices work on at once.

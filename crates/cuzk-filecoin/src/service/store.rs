@@ -1,13 +1,14 @@
 //! The host's side of the keys: their sizes, compiled circuits, and copies in pinned memory.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
 use blstrs::Bls12;
 use cuzk_core::{KeySizes, KeyStore};
-use cuzk_gpu::internal::{KeyLayout, KeySource};
+use cuzk_gpu::internal::{KeyLayout, KeySource, Query};
 use cuzk_gpu::{Key, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use super::budget::{Budget, Ledger, Use};
 use super::job::ProofJob;
 use super::sizing::{Sizing, Streaming};
-use crate::keys::{self, CircuitCache, KeyProvider, key_path};
+use crate::keys::{self, CircuitCache, KeyProvider, derived_path, key_path};
 use crate::{CircuitId, Config, Error, Kind};
 
 pub(super) struct Store {
@@ -31,7 +32,10 @@ pub(super) struct Store {
 
 pub(super) struct OpenKey {
     pub(super) compiled: Arc<CompiledCircuit>,
+    /// The layout that it was opened and sized with. If a derived key is set aside, the original takes no more.
     pub(super) layout: KeyLayout,
+    /// Whether loads take the derived key.
+    is_derived: AtomicBool,
     pub(super) sizes: KeySizes,
     /// Where the key streams from, as it was foreseen when the key was opened.
     pub(super) streaming: Option<Streaming>,
@@ -51,6 +55,10 @@ struct FirstLoad {
 impl OpenKey {
     pub(super) fn has_been_loaded(&self) -> bool {
         self.first_load.get().is_some()
+    }
+
+    pub(super) fn is_derived(&self) -> bool {
+        self.is_derived.load(Ordering::Relaxed)
     }
 
     fn is_pinned(&self) -> bool {
@@ -86,6 +94,67 @@ impl Store {
         open.ok_or_else(|| Error::Internal(format!("the key of {circuit} is not open")))
     }
 
+    /// Makes loads take the original key from now on, until the key is closed.
+    pub(super) fn set_derived_aside(&self, circuit: CircuitId, cause: impl Display) {
+        let Ok(open) = self.get(circuit) else { return };
+        if open.is_derived.swap(false, Ordering::Relaxed) {
+            let path = derived_path(&self.config, circuit);
+            tracing::warn!(
+                %circuit,
+                "the derived key {} is set aside, and the original is used: {cause}. \
+                 Delete the file, and run `cuzk-daemon derive {circuit}`",
+                path.display()
+            );
+            // Unpinning a copy is slow, so it is dropped outside the lock.
+            let copy = open.copy.lock().take();
+            drop(copy);
+        }
+    }
+
+    /// Sets a circuit's derived key aside if `error` is about it, and says whether it was.
+    pub(super) fn blame_derived(&self, circuit: CircuitId, error: &Error) -> bool {
+        match error {
+            Error::Prover(cuzk_gpu::Error::KeyFile { path, problem })
+                if *path == derived_path(&self.config, circuit) =>
+            {
+                self.set_derived_aside(circuit, format_args!("it {problem}"));
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Runs `attempt`, and once more with the original key if the derived one fails it.
+    fn falling_back<T>(
+        &self,
+        circuit: CircuitId,
+        attempt: impl Fn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match attempt() {
+            Err(error) if self.blame_derived(circuit, &error) => attempt(),
+            result => result,
+        }
+    }
+
+    /// Whether B in G1 is loaded. A random blinding does not need it.
+    fn has_b_g1(&self) -> bool {
+        self.config.tuning.prover.always_b_g1
+    }
+
+    /// An open key from the provider, with the sections that its proofs need.
+    fn source(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        open: &OpenKey,
+    ) -> Result<KeySource, Error> {
+        let source = match open.is_derived() {
+            true => self.keys.derived_key(prover, circuit, &open.compiled),
+            false => self.keys.proving_key(prover, circuit, &open.compiled),
+        }?;
+        Ok(if self.has_b_g1() { source } else { source.without(Query::BG1) })
+    }
+
     /// Puts an open key on a prover's device, and returns it with its verifier.
     pub(super) fn load(
         &self,
@@ -96,14 +165,17 @@ impl Store {
     ) -> Result<(Key, Arc<PreparedVerifyingKey<Bls12>>), Error> {
         let open = self.get(circuit)?;
         let first_use = (!open.has_been_loaded()).then(|| self.ledger.begin_use(open.sizes.host));
-        let key = self.read(prover, circuit, &open, keep_free, stop)?;
+        let key = self.falling_back(circuit, || self.read(prover, circuit, &open, keep_free, stop));
         let path = key_path(&self.config.params_dir, circuit)?;
         let refuse = |problem| Error::Key { path, problem };
-        if let Err(mismatch) = key.check_circuit(&open.compiled) {
-            // Either is stale, and the circuit is the one that the next request can make again.
-            CircuitCache::new(&self.config.state_dir, circuit)?.forget();
-            return Err(refuse(format!("does not fit {circuit} ({mismatch})")));
-        }
+        let key = match key {
+            Err(Error::Prover(mismatch @ cuzk_gpu::Error::KeyMismatch { .. })) => {
+                // Either is stale, and the circuit is the one that the next request can make again.
+                CircuitCache::new(&self.config.state_dir, circuit)?.forget();
+                return Err(refuse(format!("does not fit {circuit} ({mismatch})")));
+            }
+            other => other?,
+        };
         let first = open.first_load.get_or_init(|| FirstLoad {
             vk: key.verifying_key().clone(),
             verifier: Arc::new(prepare_verifying_key(key.verifying_key())),
@@ -125,15 +197,21 @@ impl Store {
         keep_free: usize,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
-        let load = |source: &KeySource| Ok(prover.load_key_from(source, keep_free, stop)?);
+        let load = |source: &KeySource| {
+            let key = prover.load_key_from(source, keep_free, stop)?;
+            key.check_circuit(&open.compiled)?;
+            Ok(key)
+        };
         let _pinning = open.is_pinned().then(|| open.pinning.lock());
         let copied = open.copy.lock().as_ref().map(|copy| copy.source.clone());
-        if let Some(source) = copied {
+        if let Some(source) =
+            copied.filter(|source| source.layout().is_derived() == open.is_derived())
+        {
             return load(&source);
         } else if !open.is_pinned() {
-            return load(&self.keys.proving_key(prover, circuit, &open.compiled)?);
+            return load(&self.source(prover, circuit, open)?);
         }
-        let source = prover.pin_key(&self.keys.proving_key(prover, circuit, &open.compiled)?)?;
+        let source = prover.pin_key(&self.source(prover, circuit, open)?)?;
         let key = load(&source)?;
         // These bytes are among the key's own.
         *open.copy.lock() = Some(HostCopy { source, _use: self.ledger.begin_use(0) });
@@ -144,15 +222,22 @@ impl Store {
 impl KeyStore<ProofJob> for Store {
     /// The quick checks come first, so that a missing key does not wait for a circuit to compile.
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
-        let has_file = self.keys.check(circuit)?;
+        let offer = self.keys.check(&self.prover, circuit)?;
         let compiled = Arc::new(CircuitCache::new(&self.config.state_dir, circuit)?.get()?);
-        let layout = KeyLayout::of(&compiled);
+        let mut layout = KeyLayout::of(&compiled);
+        if offer.has_derived {
+            layout = layout.derived();
+        }
+        if !self.has_b_g1() {
+            layout = layout.without(Query::BG1);
+        }
         let mut open = self.open.lock();
         let taken = open.values().map(|other| other.sizes.host).sum();
-        let (mut sizes, streaming) = self.sizing.key(&compiled, &layout, taken, has_file);
+        let (mut sizes, streaming) = self.sizing.key(&compiled, &layout, taken, offer.is_in_files);
         let key = OpenKey {
             compiled,
             layout,
+            is_derived: offer.has_derived.into(),
             sizes,
             streaming,
             first_load: OnceLock::new(),
@@ -171,8 +256,8 @@ impl KeyStore<ProofJob> for Store {
     fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
         let in_use = self.ledger.begin_use(open.sizes.copy);
-        let source = self.keys.proving_key(&self.prover, circuit, &open.compiled)?;
-        let source = self.prover.pin_key(&source)?;
+        let pin = || Ok(self.prover.pin_key(&self.source(&self.prover, circuit, &open)?)?);
+        let source = self.falling_back(circuit, pin)?;
         *open.copy.lock() = Some(HostCopy { source, _use: in_use });
         Ok(())
     }

@@ -125,6 +125,9 @@ pub struct Heartbeat {
     pub circuits: Vec<String>,
     /// Those of them whose key is on a device.
     pub resident: Vec<String>,
+    /// Those of them whose key is open and derived.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub derived: Vec<String>,
     /// How many partitions its devices work on at once.
     pub slots: usize,
     /// The names of the tasks that it has.

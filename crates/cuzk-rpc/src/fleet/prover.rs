@@ -20,7 +20,7 @@ pub trait Prover: Send + Sync + 'static {
     /// Whether a circuit's key is sound and fits. The first call for a key can take minutes.
     fn open(&self, circuit: CircuitId) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// Fills in `resident`, `slots` and `devices`. It fails once no device is left.
+    /// Fills in `resident`, `derived`, `slots` and `devices`. It fails once no device is left.
     fn describe(&self) -> Result<Heartbeat, crate::Error>;
 
     /// Proves one partition. Dropping the future stops that.
@@ -80,6 +80,7 @@ impl Prover for ServiceProver {
         let resident = own.engine.keys.iter().filter(|key| !key.devices.is_empty());
         Ok(Heartbeat {
             resident: resident.map(|key| key.key.to_string()).collect(),
+            derived: own.derived.iter().map(CircuitId::to_string).collect(),
             // Each task is a job there, and a worker holds one more than this.
             slots: own.workers.min(self.service.config().scheduler.max_jobs.saturating_sub(1)),
             devices: devices::own(&own),

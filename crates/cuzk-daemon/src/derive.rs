@@ -1,0 +1,80 @@
+//! `derive`: makes the faster form of keys, once.
+
+use std::io::{Write, stdout};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use cuzk_filecoin::internal::{Derivation, derivation_advice, key_path};
+use cuzk_filecoin::{CircuitId, Config};
+use cuzk_gpu::Prover;
+
+pub(crate) fn run(config: &Config, named: &[CircuitId]) -> Result<()> {
+    let circuits = if named.is_empty() { worth_deriving(config)? } else { named.to_vec() };
+    let prover = config.open_prover()?;
+    for circuit in circuits {
+        derive(config, &prover, circuit).with_context(|| format!("cannot derive {circuit}"))?;
+    }
+    Ok(())
+}
+
+/// The PoRep and Snap circuits whose keys are there.
+fn worth_deriving(config: &Config) -> Result<Vec<CircuitId>> {
+    let dir = &config.params_dir;
+    let mut circuits = Vec::new();
+    for circuit in CircuitId::all().filter(|&circuit| derivation_advice(circuit).is_some()) {
+        let path = key_path(dir, circuit)?;
+        if path.try_exists().with_context(|| format!("cannot look for {}", path.display()))? {
+            circuits.push(circuit);
+        }
+    }
+    ensure!(
+        !circuits.is_empty(),
+        "there is no PoRep or SnapDeals key in {}; name their directory with --params",
+        dir.display()
+    );
+    Ok(circuits)
+}
+
+fn derive(config: &Config, prover: &Prover, circuit: CircuitId) -> Result<()> {
+    let start = Instant::now();
+    // A closed pipe must not end a derivation.
+    let say = |text: String| drop(writeln!(stdout(), "{circuit}: {text}"));
+    ensure!(
+        prover.card().is_some() || !Derivation::needs_card(circuit),
+        "it would take a CPU weeks; derive it on a host with a card, and copy the file"
+    );
+    let derivation = Derivation::new(config, circuit)?;
+    let path = derivation.path.display();
+    if derivation.path.exists() {
+        match derivation.verify() {
+            Ok(()) => {
+                say(format!("{path} is derived already"));
+                return Ok(());
+            }
+            Err(problem) => say(format!("{problem}, and will be replaced")),
+        }
+    }
+
+    let dir = derivation.create_dir()?;
+    let disk =
+        rustix::fs::statvfs(&dir).with_context(|| format!("cannot measure {}", dir.display()))?;
+    let free = ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize));
+    let needs = derivation.disk_needs();
+    let more = ByteSize(needs.peak.saturating_sub(needs.held));
+    let [result, peak] = [needs.result, needs.peak].map(ByteSize);
+    say(format!("{path} will take {result}, and {peak} while it is made; {free} are free"));
+    // A file system that does not know its size, as some over FUSE do not, reports none.
+    ensure!(
+        more <= free || disk.f_blocks == 0,
+        "{} needs {more} free, and has {free}; make room, or set srs.derived_dir",
+        dir.display()
+    );
+    if needs.held > 0 {
+        say("going on from an unfinished derivation".into());
+    }
+    derivation.run(prover)?;
+    let time = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
+    say(format!("derived and checked in {time}; a daemon uses it from its next start"));
+    Ok(())
+}
