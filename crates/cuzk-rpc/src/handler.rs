@@ -61,6 +61,8 @@ fn no_such_job(id: &str) -> String {
     )
 }
 
+// A method that is left out would compile, and answer UNIMPLEMENTED.
+#[deny(clippy::missing_trait_methods)]
 #[tonic::async_trait]
 impl ProvingEngine for Handler {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
