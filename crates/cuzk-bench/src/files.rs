@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use cuzk_filecoin::fixtures::{Fixture, write_request};
-use cuzk_filecoin::internal::{write_development_keys, write_trapdoor_derivation};
+use cuzk_filecoin::fixtures::Fixture;
+use cuzk_filecoin::internal::{write_development_keys, write_request, write_trapdoor_derivation};
 use cuzk_filecoin::{CircuitId, Config, Request};
 
 use crate::args::Input;

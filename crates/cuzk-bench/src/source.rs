@@ -3,7 +3,8 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use cuzk_filecoin::fixtures::{MINER_ID, read_request};
+use cuzk_filecoin::fixtures::MINER_ID;
+use cuzk_filecoin::internal::read_request;
 use cuzk_filecoin::{Kind, Request};
 
 use crate::args::{File, Input};

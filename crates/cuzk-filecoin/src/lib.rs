@@ -10,6 +10,7 @@
 mod aggregate;
 mod circuit;
 mod error;
+mod formats;
 mod gadgets;
 mod keys;
 mod kinds;
@@ -19,11 +20,13 @@ mod request;
 mod service;
 mod statement;
 mod stock;
+mod synthetic;
 
 #[doc(hidden)]
 #[cfg(feature = "cli")]
 pub mod cli;
 #[doc(hidden)]
+#[cfg(feature = "fixtures")]
 pub mod fixtures;
 
 pub use circuit::{CircuitId, Kind, SectorSize};
@@ -35,6 +38,7 @@ pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status,
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::formats::{read_request, write_request};
     pub use crate::keys::{
         Derivation, check_key_file, compiled_circuit, derivation_advice, derived_path, key_path,
         write_development_keys, write_trapdoor_derivation,

@@ -4,8 +4,8 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cuzk_filecoin::fixtures::{Fixture, read_request, write_request};
-use cuzk_filecoin::internal::Statement;
+use cuzk_filecoin::fixtures::Fixture;
+use cuzk_filecoin::internal::{Statement, read_request, write_request};
 use cuzk_filecoin::{Error, Kind, Request};
 use cuzk_fuzz::edit;
 use serde_json::Value;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use cuzk_core::{Device, Engine, JobId, Lane, Span};
 use cuzk_gpu::internal::CardStep;
 
-use crate::fixtures::Fixture;
+use crate::synthetic::Recipe;
 use crate::{CircuitId, Error, Request};
 pub use budget::Budget;
 pub use choice::Devices;
@@ -183,8 +183,7 @@ impl Service {
 
 /// A request that is quick to make, and that nobody has sent.
 fn trial(circuit: CircuitId) -> Result<Request, Error> {
-    let fixture = Fixture { sealed: false, sectors: Some(1), ..Fixture::new(circuit, 0) };
-    Ok(Request { label: "preload".into(), ..fixture.request()? })
+    Ok(Request { label: "preload".into(), ..Recipe::smallest(circuit).synthetic_request()? })
 }
 
 /// What a server needs of a [`Service`] or a [`Front`]. The methods are those of the former.

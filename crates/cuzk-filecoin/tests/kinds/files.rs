@@ -1,8 +1,8 @@
 //! Requests from files: ours, and other programs'.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cuzk_filecoin::fixtures::{MINER_ID, read_request, write_request};
-use cuzk_filecoin::internal::Statement;
+use cuzk_filecoin::fixtures::MINER_ID;
+use cuzk_filecoin::internal::{Statement, read_request, write_request};
 use cuzk_filecoin::{Kind, Request};
 use filecoin_proofs::SectorShape2KiB;
 use filecoin_proofs_api::seal::SealCommitPhase1Output;
