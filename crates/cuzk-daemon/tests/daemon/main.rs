@@ -9,6 +9,7 @@ mod jobs;
 mod keys;
 mod monitoring;
 mod refusals;
+mod released;
 mod restarts;
 
 use cuzk_filecoin::fixtures::{Fixture, stock_verify, stock_verify_window};
