@@ -185,14 +185,32 @@ impl<J: Job> Task<J> {
 
 fn prove<J: Job>(device: &dyn Device<J>, batch: Vec<(Part<J>, J::Work)>) -> Vec<Attempt<J>> {
     let all = Vec::from_iter(batch.iter().map(|(part, work)| (&part.of.job, work)));
-    let together = (all.len() > 1).then(|| caught(|| device.prove_batch(&all)).ok()?).flatten();
-    let mut outputs = together.filter(|outputs| outputs.len() == all.len()).into_iter().flatten();
+    let mut outputs = prove_together(device, &all).into_iter().flatten();
     let attempt = |(part, work): (Part<J>, J::Work)| {
         let alone = || on_device(|| device.prove(&part.of.job, &work));
         let result = outputs.next().map_or_else(alone, Ok);
         (part.flight, work, result)
     };
     batch.into_iter().map(attempt).collect()
+}
+
+/// An output for each partition, or `None` if they are to be proved singly.
+fn prove_together<J: Job>(
+    device: &dyn Device<J>,
+    batch: &[(&J, &J::Work)],
+) -> Option<Vec<J::Output>> {
+    if batch.len() == 1 {
+        return None;
+    }
+    let cause = match caught(|| device.prove_batch(batch)) {
+        Ok(Some(outputs)) if outputs.len() != batch.len() => {
+            format!("{} outputs for {} partitions", outputs.len(), batch.len())
+        }
+        Ok(outputs) => return outputs,
+        Err(panic) => panic,
+    };
+    tracing::warn!(cause, "a batch failed, so its partitions go singly");
+    None
 }
 
 fn caught<T>(step: impl FnOnce() -> T) -> Result<T, String> {
