@@ -1,4 +1,4 @@
-//! Services as parts of another program. No other test here starts one, so the threads are theirs.
+//! Services as parts of another program.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -6,7 +6,7 @@ use std::{fs, thread};
 use cuzk_filecoin::{Config, Devices, Service};
 use tempfile::TempDir;
 
-use crate::{state_dir, unsealed};
+use crate::{SERVICE_TURN, state_dir, unsealed};
 
 fn config(devices: Devices, keys: &TempDir, seed: u64) -> Config {
     let mut config = Config::default();
@@ -32,6 +32,7 @@ fn await_no_threads() {
 
 /// They have different keys for one circuit, and each verifies its proofs against its own.
 fn two_services_prove_and_go(devices: &Devices, circuit: &str) {
+    let _turn = SERVICE_TURN.lock();
     let (keys, request) = ([(); 2].map(|()| TempDir::new().unwrap()), unsealed(circuit));
     let [first, second] =
         [0, 1].map(|own| Service::start(config(devices.clone(), &keys[own], own as u64)).unwrap());
