@@ -168,3 +168,39 @@ fn parallel_blocks_equal_serial_pushes_in_a_buffer_of_any_size() {
         assert_eq!(parallel, serial);
     }
 }
+
+#[test]
+fn the_fingerprint_follows_the_matrices_and_not_their_blocks() {
+    let fingerprint =
+        |compiled: Result<CompiledCircuit, Error>| compiled.unwrap().layout().fingerprint();
+    let whole = fingerprint(CompiledCircuit::record(blocks(4, 8)));
+    assert_eq!(fingerprint(CompiledCircuit::record_repeated(blocks(2, 8), 1, 4)), whole);
+    assert_ne!(fingerprint(CompiledCircuit::record(blocks(4, 12))), whole);
+}
+
+#[test]
+fn rectangles_of_entries_add_up_to_the_matrix_and_bits_rows_are_found() {
+    let compiled = CompiledCircuit::record_repeated(blocks(2, 8), 1, 4).unwrap();
+    let (layout, shape) = (compiled.layout(), compiled.shape());
+    let witness = witness_of(blocks(4, 8));
+    let values = Vec::from_iter(witness.inputs().iter().copied().chain(witness.aux()));
+    for matrix in [Matrix::A, Matrix::B, Matrix::C] {
+        let mut expected = vec![Scalar::ZERO; shape.rows];
+        compiled.evaluate(matrix, &witness, &mut expected).unwrap();
+        let mut found = vec![Scalar::ZERO; shape.rows];
+        for row in (0..shape.rows).step_by(7) {
+            for column in (0..values.len()).step_by(5) {
+                for entry in layout.entries(matrix, row..row + 7, column..column + 5) {
+                    let coefficient = layout.coefficients[entry.coefficient as usize];
+                    found[entry.row as usize] += coefficient * values[entry.column as usize];
+                }
+            }
+        }
+        assert_eq!(found, expected);
+    }
+
+    // A block has nine rows, and each of its two steps starts with a bit.
+    let booleans = layout.boolean_rows();
+    let rows = Vec::from_iter((0..booleans.len()).filter(|&row| booleans.get(row)));
+    assert_eq!((booleans.len(), rows), (shape.rows, vec![0, 4, 9, 13, 18, 22, 27, 31]));
+}

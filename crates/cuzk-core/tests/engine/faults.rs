@@ -137,3 +137,17 @@ fn a_job_waits_for_a_devices_memory_and_ends_either_way() {
     );
     assert_eq!(rig.faults(), [0]);
 }
+
+#[test]
+fn a_stale_key_is_loaded_again_and_nobody_is_blamed() {
+    let proofs = AtomicUsize::new(0);
+    let rig = setup(1, u64::MAX).start(move |step| {
+        match step.stage == Stage::Prove && proofs.fetch_add(1, SeqCst) == 1 {
+            true => Err(Fault::StaleKey),
+            false => Ok(true),
+        }
+    });
+    assert_proved(rig.submit("job", 4), 4);
+    assert_eq!(rig.jobs_at(Stage::Load).len(), 2);
+    assert_eq!(rig.faults(), [0]);
+}

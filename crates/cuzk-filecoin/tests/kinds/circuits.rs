@@ -22,7 +22,10 @@ fn fingerprint(circuit: &CompiledCircuit) -> String {
             .zip(first as u64..)
             .for_each(|(weight, row)| *weight = Scalar::from(row + 2).square());
     };
-    let (sums, point) = (circuit.layout().column_sums(weights), Scalar::from(0x1234_5678_9abc));
+    let (sums, point) = (
+        circuit.layout().column_sums([Matrix::A, Matrix::B, Matrix::C], weights),
+        Scalar::from(0x1234_5678_9abc),
+    );
     let value = sums.iter().flatten().fold(Scalar::ZERO, |value, sum| value * point + sum);
     hex::encode(&value.to_bytes_le()[..8])
 }
