@@ -34,7 +34,8 @@ impl<J: Job> Scheduler<J> {
         let size = self.share(device, &mates, now)?;
         let batch = Vec::from_iter(mates.iter().flat_map(|entry| self.ready(entry)).take(size));
 
-        let is_growing = mates.iter().any(|entry| self.is_synthesizing(entry));
+        let is_growing = mates.iter().any(|entry| self.is_synthesizing(entry))
+            && !self.should_start_short(device, first.key());
         // Partitions that are not under way lack memory, and would not come however long it waited.
         let awaits_jobs = mates.iter().all(|entry| entry.waiting.is_empty())
             && batch
@@ -44,6 +45,17 @@ impl<J: Job> Scheduler<J> {
         let waits =
             first.lane() == Lane::Background && (may_fill || self.is_early_for(device, now));
         (!waits).then_some(batch)
+    }
+
+    /// Whether a device should start on the partitions that are ready, and not wait for the synthesis of more. An
+    /// idle card should, unless the key streams: a short batch then costs a whole pass over it.
+    fn should_start_short(&self, device: usize, key: J::Key) -> bool {
+        let station = &self.stations[device];
+        let sizes = self.keys[&key].sizes();
+        station.takes_turns
+            && self.config.max_batch_wait.is_zero()
+            && sizes.device.saturating_add(sizes.working) <= station.room
+            && !self.flights.values().any(|flight| flight.is_on(device))
     }
 
     /// The size of a full batch of these jobs for a device, or `None` if it is not to take one. Idle devices

@@ -43,6 +43,29 @@ fn a_batch_goes_when_its_wait_is_over_or_memory_allows_no_more() {
 }
 
 #[test]
+fn an_idle_card_starts_on_the_first_partition_and_a_busy_one_waits_for_a_full_batch() {
+    let mut card = setup(1, u64::MAX);
+    card.batch_size = 4;
+    card.takes_turns = true;
+    let (proving, until_proving) = Gate::pair();
+    let (batched, until_batched) = Gate::pair();
+    let rig = card.start(move |step| match (step.stage, step.partition) {
+        (Stage::Synthesize, partition) => until_proving.hold_if(partition > 0),
+        (Stage::Prove, 0) => {
+            proving.open();
+            until_batched.hold_if(true)
+        }
+        (Stage::Prove, _) => {
+            batched.open();
+            Ok(true)
+        }
+        _ => Ok(true),
+    });
+    assert_proved(rig.submit("a", 5), 5);
+    assert_eq!(batches(&rig), ["aaaa"]);
+}
+
+#[test]
 fn a_bad_job_fails_alone() {
     for panics in [false, true] {
         let rig = patient(1, u64::MAX).start(move |step| match step.is(Stage::Prove, "x") {

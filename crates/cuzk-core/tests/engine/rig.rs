@@ -130,11 +130,21 @@ impl Job for Squares {
     }
 }
 
-struct Fake(Arc<Shared>, usize, Option<Duration>, usize);
+struct Fake {
+    shared: Arc<Shared>,
+    index: usize,
+    patience: Option<Duration>,
+    batch_size: usize,
+    takes_turns: bool,
+}
 
 impl Device<Squares> for Fake {
     fn workers(&self) -> usize {
         1
+    }
+
+    fn takes_turns(&self) -> bool {
+        self.takes_turns
     }
 
     fn room(&self) -> u64 {
@@ -142,25 +152,25 @@ impl Device<Squares> for Fake {
     }
 
     fn patience(&self) -> Option<Duration> {
-        self.2
+        self.patience
     }
 
     fn load(&self, key: u8, _: &AtomicBool) -> Result<(), Fault<String>> {
-        self.0.step(Stage::Load, key, 0, self.1).map(drop)
+        self.shared.step(Stage::Load, key, 0, self.index).map(drop)
     }
 
     fn prove(&self, job: &Squares, work: &Work) -> Result<Proof<Bls12>, Fault<String>> {
-        let is_sound = self.0.step(Stage::Prove, &job.1.label, work.1, self.1)?;
+        let is_sound = self.shared.step(Stage::Prove, &job.1.label, work.1, self.index)?;
         let proof = CPU.0.prove(&CPU.1, &work.2, &Blinding::random()).unwrap().0;
         Ok(if is_sound { proof } else { Proof { c: -proof.c, ..proof } })
     }
 
     fn batch_size(&self, _: u8) -> usize {
-        self.3
+        self.batch_size
     }
 
     fn prove_batch(&self, batch: &[(&Squares, &Work)]) -> Option<Vec<Proof<Bls12>>> {
-        self.0.batches.lock().push(batch.iter().map(|(job, _)| &*job.1.label).collect());
+        self.shared.batches.lock().push(batch.iter().map(|(job, _)| &*job.1.label).collect());
         batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
     }
 }
@@ -189,12 +199,13 @@ pub struct Setup {
     /// That of the first device.
     pub patience: Option<Duration>,
     pub batch_size: usize,
+    pub takes_turns: bool,
 }
 
 pub fn setup(devices: usize, budget: u64) -> Setup {
     let mut config = Config::default();
     config.budget = budget;
-    Setup { config, devices, patience: None, batch_size: 1 }
+    Setup { config, devices, patience: None, batch_size: 1, takes_turns: false }
 }
 
 impl Setup {
@@ -206,8 +217,13 @@ impl Setup {
         let shared = Arc::new(Shared { script: Box::new(script), log, batches, bytes, peak_bytes });
         let patience = |index| self.patience.filter(|_| index == 0);
         let device = |index| {
-            Arc::new(Fake(shared.clone(), index, patience(index), self.batch_size))
-                as Arc<dyn Device<Squares>>
+            Arc::new(Fake {
+                shared: shared.clone(),
+                index,
+                patience: patience(index),
+                batch_size: self.batch_size,
+                takes_turns: self.takes_turns,
+            }) as Arc<dyn Device<Squares>>
         };
         let devices = (0..self.devices).map(device).collect();
         Rig { engine: Engine::start(self.config, shared.clone(), devices).unwrap(), shared }
