@@ -9,7 +9,7 @@ use crate::harness::{Daemon, Home, ON_CPU};
 use crate::keys::{keyed, params_dir, small};
 
 /// What other programs leave of a card on which a 2 KiB WindowPoSt's key has to stream.
-pub const FREE_FOR_STREAMING: &str = "100000000";
+pub const FREE_FOR_STREAMING: &str = "36000000";
 
 fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
     let mut command = home.command(&["--allow-dev-keys"]);
@@ -75,7 +75,7 @@ fn a_connection_that_outlives_the_server_does_not_free_memory_under_a_closing_dr
 fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
     let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
     let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
-    daemon.assert_fails(request, "out of GPU memory: 92642304 bytes are needed and 5548 are free");
+    daemon.assert_fails(request, "out of GPU memory: 33359104 bytes are needed and 2772 are free");
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
 }
 
