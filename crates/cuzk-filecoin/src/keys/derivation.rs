@@ -15,7 +15,7 @@ use crate::{CircuitId, Config, Error, Kind, SectorSize};
 /// they gain next to nothing.
 pub fn derivation_advice(circuit: CircuitId) -> Option<String> {
     let gain = match circuit.kind {
-        Kind::PoRep => "30%",
+        Kind::PoRep => "25%",
         Kind::Snap => "45%",
         Kind::WindowPost | Kind::WinningPost => return None,
     };
