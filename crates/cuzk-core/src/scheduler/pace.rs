@@ -42,8 +42,15 @@ impl<J: Job> Scheduler<J> {
             return;
         };
         self.stations[device].last_turn_ended = Some(now);
-        if let Some(state) = self.keys.get_mut(&key) {
-            state.turns.insert(device, Turn { partitions, length: now - since });
+        let Some(state) = self.keys.get_mut(&key) else { return };
+        let length = now - since;
+        // A short batch says little about a full one, unless it shows that the device has become faster.
+        let is_less_telling = state.turns.get(&device).is_some_and(|last| {
+            partitions < last.partitions
+                && length >= last.length.mul_f64(partitions as f64 / last.partitions as f64)
+        });
+        if !is_less_telling {
+            state.turns.insert(device, Turn { partitions, length });
         }
     }
 

@@ -137,7 +137,7 @@ pub(super) struct KeyState {
     /// That of its last job.
     pub(super) priority: Priority,
     pub(super) last_used: Instant,
-    /// Its latest turn on each device, also while another key has its room there.
+    /// The turn that paces its batches on each device, also while another key has its room there.
     pub(super) turns: BTreeMap<usize, Turn>,
     /// Hang up when the key is closed.
     pub(super) watchers: Vec<mpsc::Sender<()>>,
