@@ -140,7 +140,7 @@ struct Fake {
 
 impl Device<Squares> for Fake {
     fn workers(&self) -> usize {
-        1
+        if self.takes_turns { 2 } else { 1 }
     }
 
     fn takes_turns(&self) -> bool {
