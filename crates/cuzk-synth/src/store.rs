@@ -1,9 +1,13 @@
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const MAGIC: &[u8; 4] = b"cuzk";
 const CHECKSUM_LEN: usize = 32;
+const HEADER_LEN: usize = MAGIC.len() + size_of::<u32>() + CHECKSUM_LEN;
+/// A writer locks its temporary file just after it has created it. This covers the moment between.
+const TIME_TO_LOCK: Duration = Duration::from_secs(1);
 
 /// A file that cuzk keeps: `cuzk`, the format version as a little-endian u32, a BLAKE2b-256 checksum, and the
 /// payload. The checksum also covers `identity`, so a file made for anything else does not open.
@@ -21,21 +25,53 @@ impl StoredFile {
     /// The payload, or `None` if the file is missing, damaged, outdated or someone else's.
     pub fn read(&self) -> Option<Vec<u8>> {
         let mut bytes = fs::read(&self.path).ok()?;
-        let header_len = MAGIC.len() + size_of::<u32>() + CHECKSUM_LEN;
-        let split = bytes.split_at_checked(header_len);
-        if split.is_none_or(|(header, payload)| header != self.header(payload)) {
+        if !self.is_valid(&bytes) {
             tracing::warn!(path = %self.path.display(), "ignoring a damaged or outdated file");
             return None;
         }
-        bytes.drain(..header_len);
+        bytes.drain(..HEADER_LEN);
         Some(bytes)
+    }
+
+    /// Whether the file can be read, and is neither valid nor of a later version.
+    pub fn is_damaged(&self) -> bool {
+        fs::read(&self.path).is_ok_and(|bytes| {
+            let version = bytes.strip_prefix(MAGIC).and_then(|rest| rest.first_chunk());
+            let is_later =
+                version.is_some_and(|&version| u32::from_le_bytes(version) > self.version);
+            !is_later && !self.is_valid(&bytes)
+        })
+    }
+
+    fn is_valid(&self, bytes: &[u8]) -> bool {
+        bytes
+            .split_at_checked(HEADER_LEN)
+            .is_some_and(|(header, payload)| header == self.header(payload))
+    }
+
+    /// Removes from `dir` the temporary files of writers that were killed.
+    pub fn remove_half_written(dir: &Path) {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        for entry in
+            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp"))
+        {
+            let Ok(file) = fs::File::open(entry.path()) else { continue };
+            let written = file.metadata().and_then(|about| about.modified());
+            let is_old = written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > TIME_TO_LOCK));
+            if is_old && file.try_lock().is_ok() {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
     }
 
     /// Replaces the file atomically and durably, creating its directory if need be.
     pub fn write(&self, payload: &[u8]) -> io::Result<()> {
         let dir = self.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;
+        Self::remove_half_written(dir);
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        // On a file system without locks, nobody can lock the file to remove it either.
+        file.as_file().try_lock().ok();
         file.write_all(&self.header(payload))?;
         file.write_all(payload)?;
         file.as_file().sync_all()?;
@@ -78,6 +114,8 @@ mod tests {
         let newer = StoredFile { version: 2, ..file.clone() };
         let foreign = StoredFile { identity: "other".into(), ..file.clone() };
         assert_eq!((newer.read(), foreign.read()), (None, None));
+        let older = StoredFile { version: 0, ..file.clone() };
+        assert_eq!([&file, &older, &foreign].map(StoredFile::is_damaged), [false, false, true]);
 
         let good = fs::read(&file.path).unwrap();
         for index in 0..good.len() {
@@ -88,5 +126,22 @@ mod tests {
                 assert_eq!(file.read(), None);
             }
         }
+    }
+
+    #[test]
+    fn a_write_removes_what_killed_writers_left_and_not_a_live_writers_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let [_dead, live] = [".tmpDead", ".tmpLive"].map(|name| {
+            let file = fs::File::create(dir.path().join(name)).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+            file
+        });
+        live.lock().unwrap();
+        let file = StoredFile { path: dir.path().join("file"), version: 1, identity: "".into() };
+        file.write(b"").unwrap();
+        assert_eq!(
+            [".tmpDead", ".tmpLive"].map(|name| dir.path().join(name).exists()),
+            [false, true]
+        );
     }
 }
