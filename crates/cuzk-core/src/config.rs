@@ -22,7 +22,7 @@ pub struct Config {
     pub synthesis_threads: usize,
     /// Whether, within a priority, jobs whose key is on a device go before the others. It is the default.
     pub group_by_key: bool,
-    /// After this many later jobs have overtaken the oldest, it goes before all but express jobs; 16 by
+    /// After this many later jobs of its lane have overtaken the oldest, it goes first in that lane; 16 by
     /// default.
     pub max_overtakes: usize,
     /// How long a key's host copy is unused before a key of the same priority may take its place; five

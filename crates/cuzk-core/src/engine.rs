@@ -100,12 +100,28 @@ impl<J: Job> Engine<J> {
 
     /// Queues a job, unless its lane is full or its request can never fit.
     pub fn submit(&self, job: J) -> Result<Ticket<J>, Failure<J::Error>> {
-        let (terms, (reply, outcome)) = (job.terms(), mpsc::channel());
+        let (reply, outcome) = mpsc::channel();
+        // A caller that has dropped its ticket needs no reply.
+        let submitted = self.submit_then(job, move |ending| drop(reply.send(ending)));
+        submitted.map(|id| Ticket { id, outcome }).map_err(|(failure, _)| failure)
+    }
+
+    /// Queues a job for which no thread waits, or hands it back with the cause. When the job ends, one of the
+    /// engine's threads calls `reply`, which must not drop the engine.
+    #[doc(hidden)]
+    pub fn submit_then(
+        &self,
+        job: J,
+        reply: impl FnOnce(Result<Finished<J::Output>, Failure<J::Error>>) + Send + 'static,
+    ) -> Result<JobId, (Failure<J::Error>, J)> {
+        let terms = job.terms();
         let mut state = self.0.state.lock();
-        state.scheduler.admit(&terms)?;
-        let id = state.scheduler.push(job, terms, reply, Instant::now());
+        if let Err(failure) = state.scheduler.admit(&terms) {
+            return Err((failure, job));
+        }
+        let id = state.scheduler.push(job, terms, Box::new(reply), Instant::now());
         self.0.dispatch(&mut state);
-        Ok(Ticket { id, outcome })
+        Ok(id)
     }
 
     /// Ends a job. Its steps under way finish, and then free their memory. Returns whether any partition

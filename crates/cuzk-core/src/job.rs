@@ -55,6 +55,9 @@ pub struct Terms<K> {
     pub request_bytes: u64,
     /// The index of the only device that may prove it.
     pub device: Option<usize>,
+    /// Whether it is let into a full queue. That is for the few small jobs that the engine's owner makes itself.
+    #[doc(hidden)]
+    pub is_exempt: bool,
 }
 
 impl<K> Terms<K> {
@@ -67,6 +70,7 @@ impl<K> Terms<K> {
             express: false,
             request_bytes: 0,
             device: None,
+            is_exempt: false,
         }
     }
 

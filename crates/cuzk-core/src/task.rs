@@ -2,8 +2,8 @@
 //! store are made here, outside the scheduler's lock.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use crate::{
@@ -28,6 +28,9 @@ pub(crate) struct Admitted<J: Job> {
     /// After `job`, so that it is dropped after it.
     pub(crate) charge: Charge,
 }
+
+/// Takes a job's outcome to its caller.
+pub(crate) type Reply<J> = Box<dyn FnOnce(Outcome<J>) + Send>;
 
 /// Bytes that count in a total until they are released or dropped.
 pub(crate) struct Charge {
@@ -74,7 +77,7 @@ pub(crate) enum Task<J: Job> {
     Prove(Vec<(Part<J>, J::Work)>, usize),
     Verify(Part<J>, J::Work, J::Output),
     Free(FlightId, J::Work),
-    Reply(Arc<Admitted<J>>, mpsc::Sender<Outcome<J>>, Outcome<J>),
+    Reply(Arc<Admitted<J>>, Reply<J>, Outcome<J>),
 }
 
 pub(crate) enum Event<J: Job> {
@@ -153,8 +156,7 @@ impl<J: Job> Task<J> {
             }
             Self::Reply(of, reply, outcome) => {
                 cleanup(|| drop(of));
-                // A caller that has dropped its ticket needs no reply.
-                reply.send(outcome).ok();
+                cleanup(|| reply(outcome));
                 Event::Replied
             }
         }

@@ -21,7 +21,7 @@ impl<J: Job> Scheduler<J> {
         }
         let jobs = self.jobs.values().filter(|entry| entry.lane() == lane).count();
         let bytes = self.request_bytes.load(Ordering::Relaxed);
-        if jobs >= self.config.max_jobs || bytes > budget - needed {
+        if !terms.is_exempt && (jobs >= self.config.max_jobs || bytes > budget - needed) {
             return Err(Failure::Overloaded { jobs, bytes });
         }
         Ok(())

@@ -22,8 +22,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use crate::task::{Admitted, Charge, Failed, FlightId, Outcome, Part, Task};
-use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Lane, Terms};
+use crate::task::{Admitted, Charge, Failed, FlightId, Part, Reply, Task};
+use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Terms};
 use state::{Check, Entry, Flight, KeyState, Service, Station};
 
 pub(crate) struct Scheduler<J: Job> {
@@ -84,7 +84,7 @@ impl<J: Job> Scheduler<J> {
         &mut self,
         job: J,
         terms: Terms<J::Key>,
-        reply: mpsc::Sender<Outcome<J>>,
+        reply: Reply<J>,
         now: Instant,
     ) -> JobId {
         self.last_job += 1;
@@ -167,14 +167,14 @@ impl<J: Job> Scheduler<J> {
         self.unsettled = true;
     }
 
-    /// The jobs in the order of service, given which keys are at hand.
+    /// The jobs in the order of service, given which keys are at hand. No job goes before one of a more urgent lane.
     fn order(&self, at_hand: impl Fn(J::Key) -> bool) -> Vec<JobId> {
         let mut order = Vec::from_iter(self.jobs.keys().copied());
         order.sort_by_cached_key(|id| {
             let entry = &self.jobs[id];
             let overdue = entry.overtaken >= self.config.max_overtakes.max(1);
             let grouped = !self.config.group_by_key || entry.is_choosy() || at_hand(entry.key());
-            Reverse((entry.lane() == Lane::Express, overdue, entry.of.terms.priority, grouped))
+            Reverse((entry.lane(), overdue, entry.of.terms.priority, grouped))
         });
         order
     }
@@ -206,13 +206,13 @@ impl<J: Job> Scheduler<J> {
         self.start(Task::Reply(of, reply, Ok(Finished { outputs, times })));
     }
 
-    /// Only the oldest job counts who overtakes it. If all did, a burst of urgent jobs would make a whole
+    /// Only a lane's oldest job counts who overtakes it. If all did, a burst of urgent jobs would make a whole
     /// backlog overdue at once.
     fn remove(&mut self, id: JobId) -> Option<Entry<J>> {
         let entry = self.jobs.remove(&id)?;
-        if entry.started.is_some() && entry.lane() != Lane::Express {
+        if entry.started.is_some() {
             let mut earlier = self.jobs.range_mut(..id).map(|(_, earlier)| earlier);
-            if let Some(oldest) = earlier.find(|earlier| earlier.lane() != Lane::Express) {
+            if let Some(oldest) = earlier.find(|earlier| earlier.lane() == entry.lane()) {
                 oldest.overtaken += 1;
             }
         }

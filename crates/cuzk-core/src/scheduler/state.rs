@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::task::{Admitted, Outcome};
+use crate::task::{Admitted, Reply};
 use crate::{Job, JobId, KeySizes, Lane, Plan, Priority, Times};
 
 /// An unfinished job.
 pub(super) struct Entry<J: Job> {
     pub(super) of: Arc<Admitted<J>>,
-    pub(super) reply: mpsc::Sender<Outcome<J>>,
+    pub(super) reply: Reply<J>,
     pub(super) check: Check,
     /// The partitions that are neither in flight nor done.
     pub(super) waiting: BTreeSet<usize>,

@@ -57,11 +57,12 @@ fn low_priority_is_not_starved() {
     setup.config.max_overtakes = 4;
     let rig = setup.start(move |step| held.hold_if(step.stage == Stage::Open));
     let low = rig.submit_with("low", 0, Low, 1);
-    let high = Vec::from_iter((0..20).map(|_| rig.submit_with("high", 0, High, 1)));
+    let others = [("high", High), ("normal", Normal)].into_iter().cycle().take(20);
+    let others = Vec::from_iter(others.map(|(job, priority)| rig.submit_with(job, 0, priority, 1)));
     eventually(|| rig.engine.status().jobs.iter().all(|job| job.partitions == 1));
     gate.open();
-    high.into_iter().chain([low]).for_each(|ticket| assert_proved(ticket, 1));
-    assert_eq!(rig.jobs_at(Stage::Prove).iter().position(|job| job == "low"), Some(4));
+    others.into_iter().chain([low]).for_each(|ticket| assert_proved(ticket, 1));
+    assert_eq!(rig.jobs_at(Stage::Prove).iter().position(|job| job == "low"), Some(10 + 4));
 }
 
 #[test]

@@ -106,6 +106,9 @@ impl Simulation {
             };
             self.delay(Pending::Task(task), time);
         }
+        let order = self.scheduler.order(|key| self.scheduler.is_placed(key));
+        let lanes = order.iter().map(|id| self.scheduler.jobs[id].lane());
+        assert!(lanes.rev().is_sorted(), "a job stands before one of a more urgent lane");
         let (memory, mut world) = (self.scheduler.memory(), self.world.lock());
         assert!(memory.requests <= world.config.request_budget);
         assert!(
@@ -162,6 +165,7 @@ impl Simulation {
             FakeJob { world: self.world.clone(), number, terms: terms.clone(), plan },
             mpsc::channel(),
         );
+        let reply = Box::new(move |ending| drop(reply.send(ending)));
         let id = self.scheduler.push(job, terms, reply, self.now);
         self.accepted.push(Accepted { id, number, partitions: plan.partitions, outcome });
         true
