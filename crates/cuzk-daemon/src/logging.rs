@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! The log, on standard error. A thread of its own writes it, so a reader that stalls holds up no job.
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, stderr};
@@ -9,11 +9,18 @@ use cuzk_gpu::Progress;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::Directive;
 
 /// A step is logged once it has taken this long, and again at this interval.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Lines beyond this many that are still to be written are dropped.
+const QUEUED_LINES: usize = 4096;
+
+/// Dropping it writes the last lines, or gives up after a second.
+static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,12 +52,18 @@ impl FromStr for Level {
     }
 }
 
-pub(crate) fn start(level: Option<Level>, format: Format) {
+/// Starts the log, and returns the count of the lines that it drops.
+pub(crate) fn start(level: Option<Level>, format: Format) -> ErrorCounter {
+    let queue =
+        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).thread_name("cuzk-log");
+    let (writer, guard) = queue.finish(stderr());
+    *WRITER.lock() = Some(guard);
+    let dropped = writer.error_counter();
     let ours = level.map_or("warn,cuzk=info".into(), |level| level.0);
     let directives = [ours, std::env::var("RUST_LOG").unwrap_or_default()].join(",");
     let builder = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(directives.trim_end_matches(',')))
-        .with_writer(stderr)
+        .with_writer(writer)
         // It would report a closed or full standard error on standard error, and panic.
         .log_internal_errors(false)
         .with_ansi(format == Format::Text && stderr().is_terminal())
@@ -59,6 +72,12 @@ pub(crate) fn start(level: Option<Level>, format: Format) {
         Format::Text => builder.init(),
         Format::Json => builder.json().init(),
     }
+    dropped
+}
+
+/// Writes the lines that are still queued.
+pub(crate) fn finish() {
+    WRITER.lock().take();
 }
 
 /// A slow step that is under way.

@@ -8,11 +8,13 @@ mod logging;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use cuzk_filecoin::cli::{ProverFlags, Shell, completions};
 use cuzk_filecoin::{CircuitId, Config, Service};
-use cuzk_rpc::{Address, FleetConfig, Server, ServerConfig};
+use cuzk_rpc::internal::InheritedSocket;
+use cuzk_rpc::{Address, FleetConfig, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -79,6 +81,7 @@ fn main() {
     match run(Cli::parse()).and_then(|()| Ok(stdout().flush()?)) {
         Ok(()) => exit(0),
         Err(error) => {
+            logging::finish();
             eprintln!("error: {error:#}");
             exit(1)
         }
@@ -87,15 +90,18 @@ fn main() {
 
 /// Ends the process without its exit handlers. CUDA's would shut the driver down under threads that still use it.
 fn exit(code: i32) -> ! {
+    logging::finish();
     // SAFETY: the call takes no pointer, and no code of the process runs after it.
     unsafe { libc::_exit(code) }
 }
 
 fn run(cli: Cli) -> Result<()> {
+    // This changes the environment, so it comes before any other thread.
+    let inherited = inherited_socket()?;
     let path = cli.config.as_deref().or(Some(Path::new(USUAL_CONFIG)).filter(|path| path.exists()));
     let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
     let (level, format) = file.logging();
-    logging::start(cli.log_level.or(level), format);
+    let dropped_lines = logging::start(cli.log_level.or(level), format);
     let variable = std::env::var_os("CUZK_GPU_THREADS").map(|_| "CUZK_GPU_THREADS".into());
     for key in file.unneeded_keys().into_iter().chain(variable) {
         tracing::warn!("{key} is no longer needed, and is ignored");
@@ -128,7 +134,12 @@ fn run(cli: Cli) -> Result<()> {
             service.preload(&server.preload).context("cannot preload")?;
             block_on(async { Ok(cuzk_rpc::run_worker(service, fleet, first_signal()?).await?) })
         }
-        None => block_on(serve(server, config, fleet)),
+        None => block_on(async {
+            raise_descriptor_limit();
+            let mut server = Server::bind_or_inherit(server, inherited).await?;
+            server.count_dropped_log_lines(move || dropped_lines.dropped_lines() as u64);
+            serve(server, config, fleet).await
+        }),
     }
 }
 
@@ -140,7 +151,28 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
-fn start_service(config: Config) -> Result<Service> {
+/// The socket that systemd, or another supervisor, has passed as `sd_listen_fds` describes.
+fn inherited_socket() -> Result<Option<InheritedSocket>> {
+    let mut passed = listenfd::ListenFd::from_env();
+    ensure!(passed.len() <= 1, "{} sockets were passed, and the daemon takes one", passed.len());
+    match passed.take_tcp_listener(0) {
+        Ok(socket) => Ok(socket.map(InheritedSocket::Tcp)),
+        Err(_) => {
+            let socket = passed.take_unix_listener(0);
+            Ok(socket
+                .context("what was passed is not a TCP or Unix stream socket")?
+                .map(InheritedSocket::Unix))
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 is for programs that call `select`. Without the raise, fewer clients can connect.
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+}
+
+fn start_service(config: Config) -> Result<Service, cuzk_filecoin::Error> {
     let service = Service::start(config)?;
     let cards = service.status().cards.into_iter().map(|card| card.info.name);
     tracing::info!(
@@ -150,23 +182,15 @@ fn start_service(config: Config) -> Result<Service> {
     Ok(service)
 }
 
-async fn serve(server: ServerConfig, config: Config, fleet: Option<FleetConfig>) -> Result<()> {
-    let server = Server::bind(server).await?;
-    let announce = || {
-        let shutdown = first_signal()?;
-        server.http_address().inspect(|address| tracing::info!("serving HTTP on {address}"));
-        tracing::info!("listening on {}", server.address());
-        anyhow::Ok(shutdown)
-    };
+async fn serve(server: Server, config: Config, fleet: Option<FleetConfig>) -> Result<()> {
+    let shutdown = first_signal()?;
+    if let Some(address) = server.http_address() {
+        tracing::info!("serving HTTP on {address}");
+    }
+    tracing::info!("listening on {}", server.address());
     Ok(match fleet {
-        Some(fleet) => {
-            let shutdown = announce()?;
-            server.run_front(config, fleet, shutdown).await
-        }
-        None => {
-            let (service, shutdown) = (start_service(config)?, announce()?);
-            server.run(service, shutdown).await
-        }
+        Some(fleet) => server.run_front(config, fleet, shutdown).await,
+        None => server.run_starting(|| start_service(config), shutdown).await,
     }?)
 }
 

@@ -14,7 +14,7 @@ pub enum Error {
     #[error("invalid request: {0}")]
     Input(String),
     /// A name of a kind, size, circuit or route is not known.
-    #[error("`{name}` is not one of {expected}")]
+    #[error("`{}` is not one of {expected}", quoted(name))]
     UnknownName {
         /// What was given.
         name: String,
@@ -84,6 +84,20 @@ impl Error {
             other => Self::Engine(other.to_string()),
         }
     }
+}
+
+/// Of a longer text from a user, this many bytes are shown from each end.
+const QUOTED_ENDS: usize = 120;
+
+/// A text that may hold a user's input, as one short line. A parser's message has the cause at its end.
+pub(crate) fn quoted(text: impl std::fmt::Display) -> String {
+    let text = text.to_string();
+    let head = text.floor_char_boundary(QUOTED_ENDS);
+    let tail = text.ceil_char_boundary(text.len().saturating_sub(QUOTED_ENDS));
+    let short = if head < tail { format!("{}…{}", &text[..head], &text[tail..]) } else { text };
+    let escaped =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    short.chars().map(escaped).collect()
 }
 
 /// Returns an input error with this message, unless the condition holds.

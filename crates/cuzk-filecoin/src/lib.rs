@@ -44,7 +44,8 @@ pub mod internal {
         write_development_keys, write_trapdoor_derivation,
     };
     pub use crate::service::{
-        DerivedKeys, FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Streaming, Tuning,
+        DerivedKeys, FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Refused, Reply,
+        Streaming, Tuning,
     };
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use cuzk_core::{Lane, Terms};
+
 use crate::error::require;
 use crate::{CircuitId, Error, Kind, Priority, registry};
 
@@ -40,6 +42,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// The lane that its job goes into.
+    #[doc(hidden)]
+    pub fn lane(&self) -> Lane {
+        let mut terms = Terms::new(());
+        terms.priority = self.priority;
+        terms.express = self.kind == Kind::WinningPost && self.priority == Priority::Critical;
+        terms.lane()
+    }
+
     /// A request with the kind's priority, and every other field empty.
     pub fn new(kind: Kind, registered_proof: u64) -> Self {
         Self {

@@ -3,42 +3,129 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_filecoin::{CircuitId, Error};
+use cuzk_filecoin::{CircuitId, Error, Kind};
 use tonic::{Request, Response, Status};
 
-use crate::jobs::{self, Caller, Jobs, Refusal};
+use crate::admission::Permit;
+use crate::jobs::{self, Caller, Jobs, Refusal, Submission};
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::proving_engine_server::ProvingEngine;
 use crate::proto::*;
+use crate::refusal::Reason;
+use crate::state::ServerState;
 use crate::{convert, metrics, status};
 
 type Reply<T> = Result<Response<T>, Status>;
+/// A job's id with a hold on it, or why the request is at fault.
+type Submitted = Result<(String, Caller), Error>;
 
-pub(crate) struct Handler(pub(crate) Arc<Jobs>);
+/// How often the first call in a lane's line tries the service's queue.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(crate) struct Handler(pub(crate) Arc<ServerState>);
+
+/// Logs and counts a `Prove` call that is dropped before its answer, as it is at its deadline.
+struct Unanswered<'a> {
+    state: &'a ServerState,
+    kind: Kind,
+    label: String,
+    is_answered: bool,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            let (job_id, request_id) = jobs::split_label(&self.label);
+            tracing::warn!(job_id, kind = %self.kind, request_id, "the caller has timed out or hung up");
+            self.state.metrics.count_given_up(self.kind);
+        }
+    }
+}
+
+/// Runs what blocks beside tokio's workers.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+}
 
 impl Handler {
-    /// The jobs and the service block, so they are called beside tokio's workers.
+    /// Waits while the daemon starts.
+    async fn jobs(&self) -> &Arc<Jobs> {
+        self.0.jobs.wait().await
+    }
+
+    /// Calls the jobs or the service, which block.
     async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Arc<Jobs>) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        let jobs = self.0.clone();
-        let task = tokio::task::spawn_blocking(move || work(&jobs));
-        task.await.map_err(|error| Status::internal(error.to_string()))
+        let jobs = self.jobs().await.clone();
+        blocking(move || work(&jobs)).await
     }
 
-    /// The call's extensions hold its share of the memory for uploads, until the service has taken it over.
+    /// Submits a request. If the daemon cannot take it now and the call `waits`, it joins its lane's line.
+    /// `_permit` holds the message's room until the service has taken that over.
     async fn submit(
         &self,
-        call: Request<SubmitProofRequest>,
-        durable: bool,
-    ) -> Result<Result<(String, Caller), Error>, Status> {
-        let (_, share, wire) = call.into_parts();
-        match self.call(move |jobs| (jobs.submit(wire, durable), share).0).await? {
-            Ok(job) => Ok(Ok(job)),
-            Err(Refusal::Invalid(error)) => Ok(Err(error)),
-            Err(Refusal::Busy(status)) => Err(status),
+        mut submission: Submission,
+        _permit: Option<Permit>,
+        waits: bool,
+    ) -> Result<Submitted, Status> {
+        let kind = submission.request.kind;
+        let lane = submission.request.lane();
+        let admission = &self.0.admission;
+        let mut first_in_line = None;
+        loop {
+            let (message, again) = match self.call(|jobs| jobs.submit(submission)).await? {
+                Ok(job) => return Ok(Ok(job)),
+                Err(Refusal::Invalid(error)) => return Ok(Err(error)),
+                Err(Refusal::Busy { message, submission: Some(again), .. }) if waits => {
+                    (message, again)
+                }
+                Err(Refusal::Busy { reason, message, .. }) => {
+                    return Err(self.0.refuse(Some(kind), reason, message));
+                }
+            };
+            submission = *again;
+            let next_try = async {
+                if first_in_line.is_none() {
+                    let (job_id, request_id) = jobs::split_label(&submission.request.label);
+                    tracing::info!(job_id, %kind, request_id, "a call waits: {message}");
+                    first_in_line = Some(admission.first_in_line(lane).await);
+                } else {
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                () = next_try => {}
+                () = admission.closed(lane) => {
+                    return Err(self.0.refuse(Some(kind), Reason::Stopping, "the daemon is stopping".into()));
+                }
+            }
         }
+    }
+
+    /// The answer to a `Prove` call whose request has a kind.
+    async fn prove_submission(
+        &self,
+        submission: Submission,
+        permit: Option<Permit>,
+    ) -> Result<AwaitProofResponse, Status> {
+        let request = &submission.request;
+        let mut call = Unanswered {
+            state: &self.0,
+            kind: request.kind,
+            label: request.label.clone(),
+            is_answered: false,
+        };
+        let answer = match self.submit(submission, permit, true).await {
+            Ok(Ok((job_id, caller))) => jobs::ending(&job_id, caller).await,
+            Ok(Err(error)) => Ok(convert::result(String::new(), Err(error))),
+            Err(status) => Err(status),
+        };
+        call.is_answered = true;
+        answer
     }
 }
 
@@ -66,8 +153,11 @@ fn no_such_job(id: &str) -> String {
 #[tonic::async_trait]
 impl ProvingEngine for Handler {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
-        let (job_id, _) = self.submit(call, true).await?.map_err(to_status)?;
-        let queue = self.0.service.status().engine.jobs;
+        let (_, mut extensions, wire) = call.into_parts();
+        let submission = blocking(|| Submission::new(wire, true)).await?.map_err(to_status)?;
+        let (job_id, _) =
+            self.submit(submission, extensions.remove(), false).await?.map_err(to_status)?;
+        let queue = self.jobs().await.service.status().engine.jobs;
         let position = queue.iter().position(|job| jobs::split_label(&job.terms.label).0 == job_id);
         // A proof's partitions go to whichever cards are free, so none is assigned.
         let (queue_position, assigned_gpu) = (position.unwrap_or(0) as u32, String::new());
@@ -92,11 +182,11 @@ impl ProvingEngine for Handler {
     }
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
-        let result =
-            match self.submit(call.map(|call| call.submit.unwrap_or_default()), false).await? {
-                Ok((job_id, caller)) => jobs::ending(&job_id, caller).await?,
-                Err(error) => convert::result(String::new(), Err(error)),
-            };
+        let (_, mut extensions, ProveRequest { submit }) = call.into_parts();
+        let result = match blocking(|| Submission::new(submit.unwrap_or_default(), false)).await? {
+            Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
+            Err(error) => convert::result(String::new(), Err(error)),
+        };
         Ok(Response::new(ProveResponse { result: Some(result) }))
     }
 
@@ -109,18 +199,18 @@ impl ProvingEngine for Handler {
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
-        Ok(Response::new(status::message(&self.0)))
+        Ok(Response::new(status::message(self.jobs().await)))
     }
 
     async fn get_metrics(&self, _: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        let text = metrics::text(&self.0);
+        let text = metrics::text(self.jobs().await, &self.0.admission);
         let prometheus_text = text.map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(GetMetricsResponse { prometheus_text }))
     }
 
     async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
         let circuit: CircuitId = call.into_inner().circuit_id.parse().map_err(to_status)?;
-        let (keys, start) = (self.0.service.status().engine.keys, Instant::now());
+        let (keys, start) = (self.jobs().await.service.status().engine.keys, Instant::now());
         let already_loaded = keys.iter().any(|key| key.key == circuit && !key.devices.is_empty());
         if !already_loaded {
             self.call(move |jobs| jobs.service.preload(&[circuit])).await?.map_err(to_status)?;
@@ -131,7 +221,7 @@ impl ProvingEngine for Handler {
 
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
         let circuit: CircuitId = call.into_inner().circuit_id.parse().map_err(to_status)?;
-        let keys = self.0.service.status().engine.keys;
+        let keys = self.jobs().await.service.status().engine.keys;
         let freed_bytes = keys.iter().find(|key| key.key == circuit).map_or(0, status::held_bytes);
         self.call(move |jobs| jobs.service.evict(circuit)).await?.map_err(to_status)?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))

@@ -9,31 +9,35 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 
-use crate::jobs::Jobs;
+use crate::state::ServerState;
 use crate::status;
 
 const PAGE: &str = include_str!("page.html");
 const PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
-pub(crate) fn routes(jobs: Arc<Jobs>) -> Router {
+pub(crate) fn routes(state: Arc<ServerState>) -> Router {
     Router::new()
         .route("/", get(async || ([(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(PAGE))))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/status", get(async |State(jobs): State<Arc<Jobs>>| Json(status::json(&jobs))))
+        .route("/status", get(status_json))
         .route("/metrics", get(metrics))
-        .with_state(jobs)
+        .with_state(state)
 }
 
-async fn readiness(State(jobs): State<Arc<Jobs>>) -> (StatusCode, String) {
-    match status::unreadiness(&jobs) {
+async fn status_json(State(state): State<Arc<ServerState>>) -> Json<serde_json::Value> {
+    Json(status::json(state.jobs.wait().await))
+}
+
+async fn readiness(State(state): State<Arc<ServerState>>) -> (StatusCode, String) {
+    match state.jobs.get().map_or(Some("starting"), |jobs| status::unreadiness(jobs)) {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ready\n".into()),
     }
 }
 
-async fn metrics(State(jobs): State<Arc<Jobs>>) -> Response {
-    match crate::metrics::text(&jobs) {
+async fn metrics(State(state): State<Arc<ServerState>>) -> Response {
+    match crate::metrics::text(state.jobs.wait().await, &state.admission) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

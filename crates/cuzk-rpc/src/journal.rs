@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use cuzk_synth::internal::StoredFile;
 use prost::Message;
@@ -12,8 +12,6 @@ use prost::Message;
 use crate::proto::{AwaitProofResponse, SubmitProofRequest};
 
 const FORMAT_VERSION: u32 = 1;
-/// A younger temporary file may be that of another daemon with the same directory.
-const LONGEST_WRITE: Duration = Duration::from_secs(600);
 const REQUEST: &str = "request";
 const RESULT: &str = "result";
 
@@ -51,37 +49,44 @@ impl Journal {
         Ok(Claim { _file: file })
     }
 
-    /// After an error the request stays, and the next start proves it again.
+    /// Puts a job's result in place of its request and of any earlier result. If the result cannot be written,
+    /// those two go all the same: the job is then unknown after a restart, but it does not come back.
     pub(crate) fn end(&self, result: &AwaitProofResponse) -> io::Result<()> {
-        self.file(&result.job_id, RESULT).write(&result.encode_to_vec())?;
+        let stored = self.file(&result.job_id, RESULT);
+        let bytes = result.encode_to_vec();
+        let written = stored.write(&bytes);
         fs::remove_file(self.file(&result.job_id, REQUEST).path).ok();
-        Ok(())
+        written.or_else(|_| {
+            self.forget(&result.job_id);
+            // On a full disk, the request has left room.
+            stored.write(&bytes)
+        })
     }
 
     pub(crate) fn forget(&self, id: &str) {
         fs::remove_file(self.file(id, RESULT).path).ok();
     }
 
-    /// Removes the temporary files of daemons that were killed while they wrote one.
-    pub(crate) fn remove_half_written(&self) {
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            let age = entry
-                .metadata()
-                .and_then(|about| about.modified())
-                .ok()
-                .and_then(|at| at.elapsed().ok());
-            if entry.file_name().to_string_lossy().starts_with(".tmp") && age > Some(LONGEST_WRITE)
-            {
-                fs::remove_file(entry.path()).ok();
+    /// Removes what a daemon that was killed has left: temporary files, and the requests of jobs that had ended.
+    pub(crate) fn tidy(&self) {
+        StoredFile::remove_half_written(&self.0);
+        for (id, accepted) in self.ids(REQUEST) {
+            let ended = self.file(&id, RESULT).path.metadata().and_then(|about| about.modified());
+            if ended.is_ok_and(|ended| ended > accepted) {
+                fs::remove_file(self.file(&id, REQUEST).path).ok();
             }
         }
     }
 
-    /// The results, each with the time of its job's end.
+    /// The results, each with the time of its job's end. Damaged ones are removed.
     pub(crate) fn results(&self) -> impl Iterator<Item = (AwaitProofResponse, SystemTime)> {
         self.ids(RESULT).into_iter().filter_map(|(id, written)| {
-            let bytes = self.file(&id, RESULT).read()?;
-            Some((AwaitProofResponse::decode(&bytes[..]).ok()?, written))
+            let stored = self.file(&id, RESULT);
+            let bytes = stored.read();
+            if bytes.is_none() && stored.is_damaged() {
+                self.forget(&id);
+            }
+            Some((AwaitProofResponse::decode(&bytes?[..]).ok()?, written))
         })
     }
 

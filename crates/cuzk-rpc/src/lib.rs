@@ -4,8 +4,10 @@
 #![doc = concat!("```no_run\n", include_str!("../examples/serve.rs"), "```")]
 
 mod address;
+mod admission;
 mod client;
 mod config;
+mod connection;
 mod convert;
 mod devices;
 mod error;
@@ -16,9 +18,10 @@ mod jobs;
 mod journal;
 mod listener;
 mod metrics;
+mod refusal;
 mod server;
+mod state;
 mod status;
-mod uploads;
 
 pub use address::Address;
 pub use client::{Client, connect};
@@ -27,10 +30,12 @@ pub use error::Error;
 pub use fleet::{FleetConfig, run_worker};
 pub use server::Server;
 
-/// The fleet's transport alone, for tests and simulations. It can change in any release.
+/// What the binaries need of this crate, and the fleet's transport alone for tests and simulations.
+/// It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fleet::{Dispatcher, Heartbeat, Prover, Worker};
+    pub use crate::listener::InheritedSocket;
 }
 
 /// The messages of package `cuzk.v1`.

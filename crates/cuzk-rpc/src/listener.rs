@@ -6,25 +6,43 @@ use std::net::IpAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, UnixListener, UnixSocket, UnixStream};
 
+use crate::connection::{Connection, Connections, Duplex};
 use crate::{Address, Error, ServerConfig};
+
+/// A listening socket that a supervisor holds too, so that it outlives the process.
+#[derive(Debug)]
+pub enum InheritedSocket {
+    /// A TCP socket.
+    Tcp(std::net::TcpListener),
+    /// A Unix socket with a path.
+    Unix(std::os::unix::net::UnixListener),
+}
 
 /// A bound address.
 pub(crate) struct Listener {
     socket: Socket,
+    connections: Connections,
+    is_at_limit: bool,
     /// With the port that the system chose if 0 was asked for.
     pub(crate) address: Address,
 }
 
 enum Socket {
-    Tcp { listener: TcpListener, allow: Vec<IpNet>, last_refused: Option<IpAddr> },
-    Unix { listener: UnixListener, _file: SocketFile },
+    Tcp {
+        listener: TcpListener,
+        allow: Vec<IpNet>,
+        last_refused: Option<IpAddr>,
+    },
+    /// An inherited socket's file is its supervisor's.
+    Unix {
+        listener: UnixListener,
+        _file: Option<SocketFile>,
+    },
 }
 
 /// A socket's path, and the lock that says that its daemon lives.
@@ -43,27 +61,65 @@ impl Listener {
     /// A socket file that a dead daemon left is replaced; a live one's is not.
     pub(crate) async fn bind(address: &Address, config: &ServerConfig) -> Result<Self, Error> {
         let bind = async {
-            io::Result::Ok(match address {
+            match address {
                 Address::Tcp(authority) => {
-                    let (listener, allow) =
-                        (TcpListener::bind(authority).await?, config.allow.clone());
-                    let address = Address::Tcp(listener.local_addr()?.to_string());
-                    Self { socket: Socket::Tcp { listener, allow, last_refused: None }, address }
+                    Self::over_tcp(TcpListener::bind(authority).await?, config)
                 }
-                Address::Unix(path) => Self {
-                    socket: bind_unix(path, config.socket_mode).await?,
-                    address: address.clone(),
-                },
-            })
+                Address::Unix(path) => {
+                    Ok(Self::new(bind_unix(path, config.socket_mode).await?, address.clone()))
+                }
+            }
         };
         bind.await.map_err(|cause| Error::Listen { address: address.clone(), cause })
     }
 
-    /// The next connection that is allowed.
+    pub(crate) fn inherit(socket: InheritedSocket, config: &ServerConfig) -> io::Result<Self> {
+        match socket {
+            InheritedSocket::Tcp(listener) => {
+                listener.set_nonblocking(true)?;
+                Self::over_tcp(TcpListener::from_std(listener)?, config)
+            }
+            InheritedSocket::Unix(listener) => {
+                listener.set_nonblocking(true)?;
+                let path = listener.local_addr()?.as_pathname().map(Path::to_owned);
+                let socket =
+                    Socket::Unix { listener: UnixListener::from_std(listener)?, _file: None };
+                Ok(Self::new(socket, Address::Unix(path.unwrap_or_default())))
+            }
+        }
+    }
+
+    fn over_tcp(listener: TcpListener, config: &ServerConfig) -> io::Result<Self> {
+        let address = Address::Tcp(listener.local_addr()?.to_string());
+        Ok(Self::new(
+            Socket::Tcp { listener, allow: config.allow.clone(), last_refused: None },
+            address,
+        ))
+    }
+
+    fn new(socket: Socket, address: Address) -> Self {
+        Self { socket, connections: Connections::new(), is_at_limit: false, address }
+    }
+
+    /// The next connection that is allowed. Dropping the future loses none.
     pub(crate) async fn next(&mut self) -> Connection {
         loop {
+            // A connection that has lost its place has to run, to close.
+            tokio::task::yield_now().await;
             match self.socket.accept().await {
-                Ok(Some(connection)) => return connection,
+                Ok(Some(io)) => {
+                    let connection = self.connections.admit(io);
+                    if connection.is_none() && !self.is_at_limit {
+                        tracing::warn!(
+                            "closing new connections, since {} are open",
+                            self.connections.most
+                        );
+                    }
+                    self.is_at_limit = connection.is_none();
+                    if let Some(connection) = connection {
+                        return connection;
+                    }
+                }
                 Ok(None) => {}
                 Err(error) => {
                     // Most likely the process is out of file descriptors, until a connection closes.
@@ -76,16 +132,14 @@ impl Listener {
 }
 
 impl Socket {
-    async fn accept(&mut self) -> io::Result<Option<Connection>> {
+    async fn accept(&mut self) -> io::Result<Option<Pin<Box<dyn Duplex>>>> {
         match self {
-            Self::Unix { listener, .. } => {
-                Ok(Some(Connection(Box::pin(listener.accept().await?.0))))
-            }
+            Self::Unix { listener, .. } => Ok(Some(Box::pin(listener.accept().await?.0))),
             Self::Tcp { listener, allow, last_refused } => {
                 let (stream, peer) = listener.accept().await?;
                 if is_allowed(allow, peer.ip()) {
                     stream.set_nodelay(true)?;
-                    return Ok(Some(Connection(Box::pin(stream))));
+                    return Ok(Some(Box::pin(stream)));
                 }
                 if last_refused.replace(peer.ip()) != Some(peer.ip()) {
                     tracing::warn!(peer = %peer.ip(), "refusing an address that is not in daemon.allow");
@@ -121,7 +175,7 @@ async fn bind_unix(path: &Path, mode: u32) -> io::Result<Socket> {
     socket.bind(path)?;
     let file = SocketFile { path: path.into(), _lock: lock };
     fs::set_permissions(path, Permissions::from_mode(mode))?;
-    Ok(Socket::Unix { listener: socket.listen(1024)?, _file: file })
+    Ok(Socket::Unix { listener: socket.listen(1024)?, _file: Some(file) })
 }
 
 impl axum::serve::Listener for Listener {
@@ -134,47 +188,6 @@ impl axum::serve::Listener for Listener {
 
     fn local_addr(&self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-trait Duplex: AsyncRead + AsyncWrite + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
-
-/// A connection over either kind of socket.
-pub(crate) struct Connection(Pin<Box<dyn Duplex>>);
-
-impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_read(cx, out)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.0.as_mut().poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_shutdown(cx)
     }
 }
 

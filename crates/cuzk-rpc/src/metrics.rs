@@ -2,24 +2,34 @@
 
 use std::time::{Duration, Instant};
 
+use cuzk_core::Lane;
 use cuzk_filecoin::{Error, Kind, Status, Times};
 use prometheus::proto::MetricFamily;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
-    exponential_buckets,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
+    TextEncoder, exponential_buckets,
 };
 
+use crate::admission::Admission;
 use crate::convert::{kind_name, kinds};
 use crate::devices::{self, DeviceReport, IN_SERVICE};
 use crate::jobs::Jobs;
+use crate::refusal::Reason;
 use crate::status::{key_bytes, queue};
 
-/// What is counted as jobs end. Everything else is read from the status at each scrape.
+/// Says how many lines the log has dropped so far.
+pub(crate) type DroppedLines = Box<dyn Fn() -> u64 + Send + Sync>;
+
+/// What is counted as calls and jobs end. Everything else is read from the status at each scrape.
 pub(crate) struct Metrics {
     started: Instant,
     registry: Registry,
     completed: IntCounterVec,
     failed: IntCounterVec,
+    refusals: IntCounterVec,
+    given_up: IntCounterVec,
+    pub(crate) abandoned: IntCounter,
+    dropped_lines: Option<DroppedLines>,
     durations: HistogramVec,
     stages: HistogramVec,
 }
@@ -29,12 +39,16 @@ fn kind_label(kind: Kind) -> String {
 }
 
 impl Metrics {
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(dropped_lines: Option<DroppedLines>) -> Result<Self> {
         let registry = Registry::new();
-        let counter = |name: &str, help: &str| {
-            let counter = IntCounterVec::new(Opts::new(name, help), &["proof_kind"])?;
+        let labelled = |name: &str, help: &str, labels: &[&str]| {
+            let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
             registry.register(Box::new(counter.clone())).map(|()| counter)
         };
+        let counter = |name, help| labelled(name, help, &["proof_kind"]);
+        let abandoned =
+            IntCounter::new("cuzk_jobs_abandoned_total", "Jobs stopped for lack of callers.")?;
+        registry.register(Box::new(abandoned.clone()))?;
         let histogram = |name: &str, help: &str, labels| {
             let options =
                 HistogramOpts::new(name, help).buckets(exponential_buckets(1.0 / 1024.0, 2.0, 21)?);
@@ -45,6 +59,17 @@ impl Metrics {
             started: Instant::now(),
             completed: counter("cuzk_proofs_completed", "Verified proofs.")?,
             failed: counter("cuzk_proofs_failed", "Jobs that ended in an error.")?,
+            refusals: labelled(
+                "cuzk_refusals_total",
+                "Calls turned away.",
+                &["proof_kind", "reason"],
+            )?,
+            given_up: counter(
+                "cuzk_calls_given_up_total",
+                "Prove calls that timed out or hung up.",
+            )?,
+            abandoned,
+            dropped_lines,
             durations: histogram(
                 "cuzk_proof_duration_seconds",
                 "From request to verified proof.",
@@ -62,6 +87,10 @@ impl Metrics {
             this.completed.with_label_values(&[&label]);
             this.failed.with_label_values(&[&label]);
             this.durations.with_label_values(&[&label]);
+            this.given_up.with_label_values(&[&label]);
+            for reason in Reason::ALL {
+                this.refusals.with_label_values(&[&label[..], reason.label()]);
+            }
         }
         Ok(this)
     }
@@ -83,6 +112,16 @@ impl Metrics {
         }
     }
 
+    /// `kind` is `None` if the call has not said it.
+    pub(crate) fn count_refusal(&self, kind: Option<Kind>, reason: Reason) {
+        let label = kind.map_or("unknown".into(), kind_label);
+        self.refusals.with_label_values(&[&label[..], reason.label()]).inc();
+    }
+
+    pub(crate) fn count_given_up(&self, kind: Kind) {
+        self.given_up.with_label_values(&[kind_label(kind)]).inc();
+    }
+
     /// The completed and the failed jobs of all kinds.
     pub(crate) fn totals(&self) -> (u64, u64) {
         let total = |counter: &IntCounterVec| {
@@ -97,7 +136,7 @@ impl Metrics {
 }
 
 /// All of a daemon's metrics, in Prometheus's text format.
-pub(crate) fn text(jobs: &Jobs) -> Result<String> {
+pub(crate) fn text(jobs: &Jobs, admission: &Admission) -> Result<String> {
     let (metrics, status, workers) = (&jobs.metrics, &jobs.service.status(), jobs.workers());
     let slots = status.workers + workers.iter().flatten().map(|one| one.slots).sum::<usize>();
     let (mut families, (completed, failed)) = (metrics.registry.gather(), metrics.totals());
@@ -117,6 +156,25 @@ pub(crate) fn text(jobs: &Jobs) -> Result<String> {
     }
     families.extend(memory_families(status)?);
     families.extend(device_families(&devices::all(jobs, status))?);
+    let lanes = [
+        (Lane::Background, "background"),
+        (Lane::Deadline, "deadline"),
+        (Lane::Express, "express"),
+    ];
+    let waiting = lanes.map(|(lane, label)| ([label.to_owned()], admission.calls(lane) as u64));
+    families.extend(family(
+        "cuzk_waiting_calls",
+        "Calls whose jobs have not been queued yet.",
+        ["lane"],
+        waiting,
+    )?);
+    let dropped = metrics.dropped_lines.as_ref().map(|count| ([], count()));
+    families.extend(family(
+        "cuzk_log_lines_dropped_total",
+        "Lines that the log's reader was too slow for.",
+        [],
+        dropped,
+    )?);
     let live = workers.map(|workers| ([], workers.len() as u64));
     families.extend(family("cuzk_fleet_workers", "A front's live workers.", [], live)?);
     TextEncoder::new().encode_to_string(&families)

@@ -16,7 +16,7 @@ fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
     let daemon = home.run(
         command.envs(settings.iter().map(|(name, value)| (format!("EMULATED_{name}"), value))),
     );
-    assert!(daemon.log().contains("proving on emulated card"));
+    daemon.await_log("proving on emulated card");
     daemon
 }
 

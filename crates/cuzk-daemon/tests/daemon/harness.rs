@@ -83,6 +83,14 @@ impl Home {
         command
     }
 
+    /// The command, from a shell that first runs `setup`.
+    pub fn command_after(&self, setup: &str, arguments: &[&str]) -> Command {
+        let (daemon, mut shell) = (self.command(arguments), Command::new("sh"));
+        shell.arg("-c").arg(format!(r#"{setup}; exec "$0" "$@""#));
+        shell.arg(daemon.get_program()).args(daemon.get_args()).env_remove("RUST_LOG");
+        shell
+    }
+
     pub fn start(&self, arguments: &[&str]) -> Daemon {
         self.run(&mut self.command(arguments))
     }
@@ -126,6 +134,12 @@ impl Daemon {
     /// On the CPU and a free port, with the keys of [`keyed`](crate::keys::keyed).
     pub fn with(config: &str) -> Self {
         Home::new(config).start(ON_CPU)
+    }
+
+    /// A process that listens where `home` says, and whose log is not collected.
+    pub fn unread(process: Child, home: Home) -> Self {
+        let (address, runtime) = (home.listen.parse().unwrap(), Runtime::new().unwrap());
+        Self { process, address, runtime, home, log: Arc::default() }
     }
 
     pub async fn channel(&self) -> Channel {

@@ -90,19 +90,47 @@ fn cancel_ends_a_waiting_or_running_job_and_frees_its_memory() {
 }
 
 #[test]
-fn overload_is_refused_at_once_and_never_keeps_out_a_winning_post() {
+fn overload_refuses_a_submission_at_once_and_never_keeps_out_a_winning_post() {
     let winning = Fixture { sealed: false, ..keyed("winning-2k", "cpu") };
     let (requests, daemon) =
         ([1, 2, 3].map(small), Home::new("scheduler.max_jobs = 2").hold().start(ON_CPU));
     let ids =
         requests.each_ref().map(|request| daemon.submit(request).map_err(|status| status.code()));
     assert!(matches!(ids, [Ok(_), Ok(_), Err(Code::ResourceExhausted)]), "{ids:?}");
-    assert_eq!(daemon.try_prove(requests[2].clone()).unwrap_err().code(), Code::ResourceExhausted);
     assert_eq!(daemon.submit(&requests[0]).ok(), ids[0].clone().ok());
     let mut sealing = requests[2].clone();
     sealing.priority = Priority::Normal;
     daemon.submit(&sealing).unwrap();
     daemon.assert_proves(winning, 192);
+}
+
+#[test]
+fn a_call_waits_for_a_place_in_a_full_lane() {
+    let daemon = Home::new("scheduler.max_jobs = 1").hold().start(ON_CPU);
+    daemon.submit(&small(1)).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| daemon.assert_proves(keyed("wpost-2k", "cpu"), 192));
+        daemon.await_log("a call waits");
+        assert_eq!(daemon.metric("cuzk_waiting_calls{lane=\"deadline\"}"), 1.0);
+        daemon.home.release();
+    });
+}
+
+#[test]
+fn too_many_vanilla_proofs_are_refused_before_they_are_decoded() {
+    let mut request = small(1);
+    request.vanilla_proofs = vec![Vec::new(); 100_000];
+    let refusal = Daemon::with("").try_prove(request).unwrap_err();
+    assert_eq!(refusal.code(), Code::OutOfRange);
+    assert_eq!(refusal.message(), "the request has 100000 vanilla proofs, and the limit is 4096");
+}
+
+#[test]
+fn an_error_quotes_little_of_a_request() {
+    let mut request = Request::new(Kind::PoRep, 5);
+    request.vanilla_proof = format!("\"{}\"", "x".repeat(10 << 20)).into();
+    let result = Daemon::with("").try_prove(request).unwrap();
+    assert!(result.status() == Outcome::Failed && result.error_message.len() < 1000);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Really sealed sectors through a real daemon, judged by the stock verifier.
 
 mod access;
+mod contention;
 mod derived;
 mod emulated;
+mod endings;
 mod fleet;
 mod harness;
 mod jobs;

@@ -1,10 +1,12 @@
 //! Signals, crashes and a disk that takes no more.
 
 use std::fs;
-use std::process::Command;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 
 use cuzk_filecoin::fixtures::stock_verify;
 use cuzk_filecoin::{Priority, Request};
+use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::await_proof_response::Status as Outcome;
 use tonic::Code;
 
@@ -40,12 +42,7 @@ fn submitted_jobs_and_their_results_survive_kill_9() {
 #[test]
 fn a_disk_that_takes_no_more_refuses_a_submission_and_still_proves_a_call() {
     let (request, home) = (small(1), Home::new(""));
-    let (daemon, mut limited) = (home.command(ON_CPU), Command::new("sh"));
-    limited
-        .args(["-c", r#"trap "" XFSZ; ulimit -f 1; exec "$0" "$@""#])
-        .arg(daemon.get_program())
-        .args(daemon.get_args());
-    let daemon = home.run(&mut limited);
+    let daemon = home.run(&mut home.command_after(r#"trap "" XFSZ; ulimit -f 1"#, ON_CPU));
     let refusal = daemon.submit(&request).unwrap_err();
     assert!(
         refusal.code() == Code::ResourceExhausted
@@ -57,17 +54,17 @@ fn a_disk_that_takes_no_more_refuses_a_submission_and_still_proves_a_call() {
 }
 
 #[test]
-fn sigterm_finishes_the_accepted_jobs_and_takes_only_critical_ones() {
+fn sigterm_finishes_the_accepted_jobs_and_takes_only_urgent_ones() {
     let (request, daemon) = (small(1), Home::new("").hold().start(ON_CPU));
-    let mut critical: Request = small(2);
-    critical.priority = Priority::Critical;
+    let mut sealing: Request = small(3);
+    sealing.priority = Priority::Normal;
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| daemon.prove(&request));
         daemon.await_jobs(1);
         daemon.terminate();
         daemon.await_log("stopping once");
-        assert_eq!(daemon.try_prove(small(3)).unwrap_err().code(), Code::Unavailable);
-        daemon.submit(&critical).unwrap();
+        assert_eq!(daemon.submit(&sealing).unwrap_err().code(), Code::Unavailable);
+        daemon.submit(&small(2)).unwrap();
         daemon.home.release();
         assert!(stock_verify(&request, &caller.join().unwrap()).unwrap());
     });
@@ -86,4 +83,27 @@ fn a_second_signal_stops_at_once() {
     daemon.await_log("stopping once");
     daemon.terminate();
     assert_eq!(daemon.exit_code(), Some(1));
+}
+
+#[test]
+fn a_socket_that_the_parent_holds_keeps_calls_from_one_daemon_to_the_next() {
+    let (home, socket) = (Home::new(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = socket.local_addr().unwrap().to_string().parse().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mut client = runtime.block_on(cuzk_rpc::connect(&address)).unwrap();
+    for seed in 1..=3 {
+        let request = small(seed);
+        let call = ProveRequest { submit: Some(request.clone().into()) };
+        std::thread::scope(|scope| {
+            // No daemon runs yet, and the client is the same each time.
+            let caller = scope.spawn(|| runtime.block_on(client.prove(call)));
+            let setup = "exec 3<&0 </dev/null; export LISTEN_FDS=1 LISTEN_PID=$$";
+            let passed = OwnedFd::from(socket.try_clone().unwrap());
+            let daemon = home.run(home.command_after(setup, ON_CPU).stdin(passed));
+            let result = caller.join().unwrap().unwrap().into_inner().result.unwrap();
+            assert!(stock_verify(&request, &result.proof).unwrap());
+            daemon.terminate();
+            assert_eq!(daemon.exit_code(), Some(0));
+        });
+    }
 }

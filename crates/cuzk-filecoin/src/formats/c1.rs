@@ -34,8 +34,12 @@ pub(super) fn read_wrapped(json: &[u8], defaults: &Request) -> Result<Request, E
 
 /// Reads the JSON of `filecoin_proofs_api`'s `SealCommitPhase1Output`, without a wrapper.
 pub(super) fn read_bare(json: &[u8], defaults: &Request) -> Result<Request, Error> {
-    let invalid =
-        |error| Error::Input(format!("the file looks like a C1 output, but is not one: {error}"));
+    let invalid = |error| {
+        Error::Input(format!(
+            "the file looks like a C1 output, but is not one: {}",
+            crate::error::quoted(error)
+        ))
+    };
     request_for(&serde_json::from_slice(json).map_err(invalid)?, defaults)
 }
 

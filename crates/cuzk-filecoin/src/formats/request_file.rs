@@ -68,5 +68,5 @@ pub(super) fn read(json: &[u8], version: u32) -> Result<Request, Error> {
 }
 
 pub(super) fn damaged_json(error: serde_json::Error) -> Error {
-    Error::Input(format!("the file's JSON is damaged: {error}"))
+    Error::Input(format!("the file's JSON is damaged: {}", crate::error::quoted(error)))
 }

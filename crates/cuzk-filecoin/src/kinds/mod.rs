@@ -77,7 +77,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
         bincode::ErrorKind::Custom(cause) if cause.contains("bytes remaining") => {
             "there are bytes after its end".into()
         }
-        other => format!("it cannot be decoded: {other}"),
+        other => format!("it cannot be decoded: {}", crate::error::quoted(other)),
     })
 }
 

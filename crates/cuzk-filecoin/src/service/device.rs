@@ -44,6 +44,7 @@ struct Loaded {
     circuit: LoadedCircuit,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
     batch_size: usize,
+    _on_device: Arc<()>,
 }
 
 impl ProverDevice {
@@ -117,7 +118,7 @@ impl ProverDevice {
                 tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");
             }
         }
-        Ok(Loaded { key, circuit, verifier, batch_size })
+        Ok(Loaded { key, circuit, verifier, batch_size, _on_device: open.on_devices.clone() })
     }
 
     fn prove_all(

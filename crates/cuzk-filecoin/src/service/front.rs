@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof, VerifyingKey, prepare_verifying_key};
 use blstrs::Bls12;
@@ -17,6 +17,7 @@ use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::verifier_bytes;
 use super::threads::Threads;
+use super::ticket::{self, Refused, Reply, RequestJob};
 use crate::keys::{self, KeyFiles, KeyProvider, check_key_file};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
@@ -50,7 +51,7 @@ pub struct Front {
 struct Shared {
     config: Config,
     keys: Box<dyn KeyProvider>,
-    threads: Threads,
+    threads: Arc<Threads>,
     fleet: Arc<dyn Fleet>,
     verifiers: Mutex<BTreeMap<CircuitId, Arc<PreparedVerifyingKey<Bls12>>>>,
 }
@@ -67,7 +68,7 @@ struct FrontJob {
 impl Front {
     /// The devices in `config` are not used.
     pub fn start(config: Config, fleet: Arc<dyn Fleet>) -> Result<Self, Error> {
-        let (budget, threads) = (Budget::of(&config), Threads::start(config.threads)?);
+        let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
         let scheduler = budget.apply(config.scheduler.clone());
         let keys = keys::provider(&config);
         let shared = Arc::new(Shared { config, keys, threads, fleet, verifiers: Mutex::default() });
@@ -75,24 +76,47 @@ impl Front {
         Ok(Self { engine: engine.map_err(Error::internal)?, shared, budget })
     }
 
-    fn queue(&self, circuit: CircuitId, request: Option<Request>) -> Result<Ticket, Error> {
+    fn queue(
+        &self,
+        circuit: CircuitId,
+        request: Option<Request>,
+        reply: Reply,
+    ) -> Result<JobId, Refused> {
+        let mut terms = intake::terms(circuit, request.as_ref());
+        terms.is_exempt = request.is_none();
         let job = FrontJob {
-            terms: intake::terms(circuit, request.as_ref()),
+            terms,
             request: Mutex::new(request.map(Arc::new)),
             checked: Checked::default(),
             is_over: Arc::default(),
             shared: self.shared.clone(),
         };
-        let (checked, is_over) = (job.checked.clone(), job.is_over.clone());
-        Ok(Ticket::submit(&self.engine, job, checked)?.setting(is_over))
+        let is_over = job.is_over.clone();
+        let reply = Box::new(move |proved| {
+            is_over.store(true, Ordering::Relaxed);
+            reply(proved)
+        });
+        ticket::submit(&self.engine, self.shared.threads.clone(), job, reply)
+    }
+}
+
+impl RequestJob for FrontJob {
+    fn checked(&self) -> Checked {
+        self.checked.clone()
+    }
+
+    fn into_request(self) -> Option<Request> {
+        self.request.into_inner().map(Arc::unwrap_or_clone)
     }
 }
 
 impl Proving for Front {
-    fn submit(&self, request: Request) -> Result<Ticket, Error> {
+    fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
         let circuit = request.circuit()?;
-        self.shared.fleet.check_reachable()?;
-        self.queue(circuit, Some(request))
+        match self.shared.fleet.check_reachable() {
+            Ok(()) => self.queue(circuit, Some(request), reply),
+            Err(error) => Err(Refused { error, request: Some(request.into()) }),
+        }
     }
 
     fn cancel(&self, job: JobId) -> Option<bool> {
@@ -100,7 +124,9 @@ impl Proving for Front {
     }
 
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        circuits.iter().try_for_each(|&circuit| self.queue(circuit, None)?.wait().map(drop))
+        let open =
+            |&circuit| Ticket::of(|reply| self.queue(circuit, None, reply))?.wait().map(drop);
+        circuits.iter().try_for_each(open)
     }
 
     fn evict(&self, circuit: CircuitId) -> Result<(), Error> {

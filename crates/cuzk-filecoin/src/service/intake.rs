@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof, verify_proof};
 use blstrs::Bls12;
-use cuzk_core::{Priority, Terms};
+use cuzk_core::{Lane, Terms};
 use parking_lot::Mutex;
+use rayon::ThreadPool;
 
 use super::report::PartitionTimes;
 use crate::aggregate::Aggregator;
@@ -18,7 +19,8 @@ use crate::{CircuitId, Error, Kind, Request};
 pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<CircuitId> {
     let mut terms = Terms::new(circuit);
     terms.priority = request.map_or(circuit.kind.priority(), |own| own.priority);
-    terms.express = circuit.kind == Kind::WinningPost && terms.priority == Priority::Critical;
+    terms.express =
+        request.map_or(circuit.kind == Kind::WinningPost, |own| own.lane() == Lane::Express);
     terms.label = request.map_or("preload".into(), |own| own.label.clone());
     // The bytes, what base64 makes of them, and the parsed value.
     terms.request_bytes = request.map_or(0, |own| 3 * own.payload_bytes());
@@ -51,13 +53,19 @@ impl Checked {
         Ok(&self.0.get().ok_or_else(|| Error::internal("the job is not checked"))?.0)
     }
 
-    /// What the chain expects of these verified partitions.
-    pub(super) fn proof(&self, partitions: &[ProvedPartition]) -> Result<Vec<u8>, Error> {
+    /// What the chain expects of these verified partitions. `threads` aggregate them, if need be.
+    pub(super) fn proof(
+        &self,
+        partitions: &[ProvedPartition],
+        threads: &ThreadPool,
+    ) -> Result<Vec<u8>, Error> {
         let proofs = Vec::from_iter(partitions.iter().map(|partition| partition.proof.clone()));
         if let Some((statement, Some(aggregator))) = self.0.get()
             && let Some(transcript) = statement.aggregation_transcript()
         {
-            return aggregator.aggregate(statement, &partitions[0].verifier, &transcript, &proofs);
+            let verifier = &partitions[0].verifier;
+            return threads
+                .install(|| aggregator.aggregate(statement, verifier, &transcript, &proofs));
         }
         let mut bytes = Vec::new();
         proofs.iter().try_for_each(|proof| proof.write(&mut bytes)).map_err(Error::internal)?;

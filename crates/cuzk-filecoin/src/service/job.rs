@@ -15,6 +15,7 @@ use super::report::PartitionTimes;
 use super::sizing::PartitionSize;
 use super::store::Store;
 use super::threads::Threads;
+use super::ticket::RequestJob;
 use crate::statement::Statement;
 use crate::{CircuitId, Error, Kind, Request, Route};
 
@@ -26,7 +27,7 @@ pub(super) struct ProofJob {
     pub(super) only: Option<usize>,
     /// Whether it ends once its key is open and a partition is known to fit.
     pub(super) is_rehearsal: bool,
-    pub(super) checked: Checked,
+    checked: Checked,
     store: Arc<Store>,
     threads: Arc<Threads>,
 }
@@ -75,6 +76,16 @@ impl ProofJob {
     }
 }
 
+impl RequestJob for ProofJob {
+    fn checked(&self) -> Checked {
+        self.checked.clone()
+    }
+
+    fn into_request(self) -> Option<Request> {
+        self.request.into_inner()
+    }
+}
+
 impl Job for ProofJob {
     type Key = CircuitId;
     type Work = Work;
@@ -87,11 +98,11 @@ impl Job for ProofJob {
 
     fn check(&self) -> Result<Plan, Error> {
         let Some(request) = self.request.lock().take() else { return Ok(Plan::new(0, 0)) };
-        // A WindowPoSt's check takes as long as its one witness. Where no key would be read for nothing, the
+        // A WindowPoSt's check takes as long as its one witness. Where no key would be loaded for nothing, the
         // witness is the check.
         let samples = request.kind == Kind::WindowPost
             && self.store.config.route == Route::Compiled
-            && self.store.get(self.terms.key).is_ok_and(|open| open.has_been_loaded());
+            && self.store.get(self.terms.key).is_ok_and(|open| open.is_on_a_device());
         let blocks = if samples { 1 } else { usize::MAX };
         let check = || {
             self.checked.set(Statement::sampled(&request, self.only, blocks)?, &*self.store.keys)

@@ -20,7 +20,7 @@ use cuzk_core::{Device, Engine, JobId, Lane, Span};
 use cuzk_gpu::internal::CardStep;
 
 use crate::synthetic::Recipe;
-use crate::{CircuitId, Error, Request};
+use crate::{CircuitId, Error, Kind, Request};
 pub use budget::Budget;
 pub use choice::Devices;
 pub use config::{Config, DerivedKeys, Route, Tuning};
@@ -31,7 +31,7 @@ pub use report::{Card, PartitionTimes, Proved, Status, Times};
 pub use sizing::{FOR_EXPRESS, Streaming};
 use store::Store;
 use threads::Threads;
-pub use ticket::Ticket;
+pub use ticket::{Refused, Reply, Ticket};
 
 /// A prover for all four kinds, on one or more devices. Share it between threads.
 pub struct Service {
@@ -80,8 +80,13 @@ impl Service {
     }
 
     fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
-        let checked = job.checked.clone();
-        Ticket::submit(&self.engine, job, checked)
+        Ticket::of(|reply| ticket::submit(&self.engine, self.threads.clone(), job, reply))
+    }
+
+    /// Queues a job of the service's own, which a full queue does not refuse.
+    fn queue_own(&self, mut job: ProofJob) -> Result<Ticket, Error> {
+        job.terms.is_exempt = true;
+        self.queue(job)
     }
 
     /// For a fleet's worker: queues one partition, from the share of its request that a front has made.
@@ -101,7 +106,7 @@ impl Service {
     /// Checks that these circuits' keys are trusted and fit a device, without loading them.
     #[doc(hidden)]
     pub fn open(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        let opening = circuits.iter().map(|&circuit| self.queue(self.job(circuit, None)));
+        let opening = circuits.iter().map(|&circuit| self.queue_own(self.job(circuit, None)));
         let opening = opening.collect::<Result<Vec<_>, _>>()?;
         opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))
     }
@@ -112,7 +117,7 @@ impl Service {
     pub fn rehearse(&self, circuit: CircuitId) -> Result<Option<Streaming>, Error> {
         let mut job = self.job(circuit, Some(trial(circuit)?));
         (job.only, job.is_rehearsal) = (Some(0), true);
-        self.queue(job)?.wait()?;
+        self.queue_own(job)?.wait()?;
         Ok(self.store.get(circuit)?.streaming)
     }
 
@@ -126,9 +131,15 @@ impl Service {
     /// request finds all memory in place. Keys that do not fit a card together stay in host memory, as
     /// far as the budget allows, and the last of them stays on the card.
     pub fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        // With all keys open before any loads, the scheduler sees which of them need copies.
-        self.open(circuits)?;
-        circuits.iter().try_for_each(|&circuit| self.warm_up(circuit))
+        // WinningPoSt's key is small and cannot wait, so it is in place before a large one is even hashed.
+        let (winning, others): (Vec<_>, Vec<_>) =
+            circuits.iter().partition(|circuit| circuit.kind == Kind::WinningPost);
+        for circuits in [winning, others] {
+            // With all keys open before any loads, the scheduler sees which of them need copies.
+            self.open(&circuits)?;
+            circuits.iter().try_for_each(|&circuit| self.warm_up(circuit))?;
+        }
+        Ok(())
     }
 
     /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
@@ -137,7 +148,7 @@ impl Service {
         let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
             let mut job = self.job(circuit, Some(request.clone()));
             (job.only, job.terms.device) = (Some(0), Some(device));
-            self.queue(job)
+            self.queue_own(job)
         }));
         let outcomes = tickets.into_iter().map(|ticket| ticket?.wait().map(drop));
         outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).unwrap_or(Ok(()))
@@ -189,7 +200,11 @@ fn trial(circuit: CircuitId) -> Result<Request, Error> {
 /// What a server needs of a [`Service`] or a [`Front`]. The methods are those of the former.
 #[allow(missing_docs)]
 pub trait Proving: Send + Sync + 'static {
-    fn submit(&self, request: Request) -> Result<Ticket, Error>;
+    /// Queues a request for which no thread waits.
+    fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused>;
+    fn submit(&self, request: Request) -> Result<Ticket, Error> {
+        Ticket::of(|reply| self.submit_then(request, reply))
+    }
     fn cancel(&self, job: JobId) -> Option<bool>;
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error>;
     fn evict(&self, circuit: CircuitId) -> Result<(), Error>;
@@ -198,8 +213,9 @@ pub trait Proving: Send + Sync + 'static {
 }
 
 impl Proving for Service {
-    fn submit(&self, request: Request) -> Result<Ticket, Error> {
-        self.submit(request)
+    fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
+        let job = self.job(request.circuit()?, Some(request));
+        ticket::submit(&self.engine, self.threads.clone(), job, reply)
     }
 
     fn cancel(&self, job: JobId) -> Option<bool> {

@@ -39,6 +39,8 @@ pub(super) struct OpenKey {
     pub(super) sizes: KeySizes,
     /// Where the key streams from, as it was foreseen when the key was opened.
     pub(super) streaming: Option<Streaming>,
+    /// Each device that has the key holds a clone.
+    pub(super) on_devices: Arc<()>,
     first_load: OnceLock<FirstLoad>,
     copy: Mutex<Option<HostCopy>>,
     /// Held while the key is pinned for streaming, so that two devices share one copy.
@@ -53,7 +55,11 @@ struct FirstLoad {
 }
 
 impl OpenKey {
-    pub(super) fn has_been_loaded(&self) -> bool {
+    pub(super) fn is_on_a_device(&self) -> bool {
+        Arc::strong_count(&self.on_devices) > 1
+    }
+
+    fn has_been_loaded(&self) -> bool {
         self.first_load.get().is_some()
     }
 
@@ -240,6 +246,7 @@ impl KeyStore<ProofJob> for Store {
             is_derived: offer.has_derived.into(),
             sizes,
             streaming,
+            on_devices: Arc::default(),
             first_load: OnceLock::new(),
             copy: Mutex::default(),
             pinning: Mutex::default(),

@@ -1,44 +1,101 @@
-//! From a job's verified partitions to its proof.
+//! From a job's verified partitions to its proof, and from there to its caller.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use cuzk_core::{Engine, Failure, Finished, Job, JobId};
+use cuzk_core::{Engine, Finished, Job, JobId};
+use rayon::ThreadPool;
 
 use super::intake::{Checked, ProvedPartition};
+use super::threads::Threads;
 use crate::error::without_panics;
-use crate::{Error, Proved, Times};
+use crate::{Error, Proved, Request, Times};
 
-type Outcome = Result<Finished<ProvedPartition>, Failure<Error>>;
+/// Hears how a job has ended, on one of the service's threads. It must not drop the service.
+pub type Reply = Box<dyn FnOnce(Result<Proved, Error>) + Send>;
+
+/// Why a request has not become a job.
+#[derive(Debug)]
+pub struct Refused {
+    /// The cause.
+    pub error: Error,
+    /// The request, if the cause will pass.
+    pub request: Option<Box<Request>>,
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self { error, request: None }
+    }
+}
+
+/// A job that makes a request's proof.
+pub(super) trait RequestJob: Job<Output = ProvedPartition, Error = Error> {
+    fn checked(&self) -> Checked;
+    /// The request of a job that has not begun.
+    fn into_request(self) -> Option<Request>;
+}
+
+/// Queues `job`. Any aggregation of its partitions runs on its lane's `threads`.
+pub(super) fn submit<J: RequestJob>(
+    engine: &Engine<J>,
+    threads: Arc<Threads>,
+    job: J,
+    reply: Reply,
+) -> Result<JobId, Refused> {
+    let submitted = Instant::now();
+    let checked = job.checked();
+    let lane = job.terms().lane();
+    let submission = engine.submit_then(job, move |outcome| {
+        let finish = |finished| finish(&checked, threads.of(lane), finished, submitted);
+        let proved = outcome.map_err(Error::from_failure).and_then(finish);
+        // The statement's memory is free before the caller hears.
+        drop(checked);
+        reply(proved)
+    });
+    submission.map_err(|(failure, job)| {
+        let error = Error::from_failure(failure);
+        let request = job.into_request().filter(|_| matches!(error, Error::Overloaded(_)));
+        Refused { error, request: request.map(Box::new) }
+    })
+}
+
+fn finish(
+    checked: &Checked,
+    threads: &ThreadPool,
+    finished: Finished<ProvedPartition>,
+    submitted: Instant,
+) -> Result<Proved, Error> {
+    let Finished { outputs, times: outside, .. } = finished;
+    let mut times = Times {
+        validation: outside.check,
+        key_load: outside.key_wait,
+        queue_wait: outside.queue_wait,
+        synthesis: outside.synthesis,
+        verification: outside.verification,
+        ..Times::default()
+    };
+    let proof = without_panics(|| checked.proof(&outputs, threads))?;
+    let partitions =
+        Vec::from_iter(outputs.into_iter().map(|partition| partition.times.into_inner()));
+    partitions.iter().for_each(|partition| times.device += partition.device);
+    times.total = submitted.elapsed();
+    Ok(Proved { proof, times, partitions })
+}
 
 /// The right to a request's proof. The job runs whether or not this is kept.
 pub struct Ticket {
     id: JobId,
-    outcome: Box<dyn FnOnce() -> Outcome + Send>,
-    checked: Checked,
-    submitted: Instant,
+    outcome: mpsc::Receiver<Result<Proved, Error>>,
 }
 
 impl Ticket {
-    /// `checked` is the job's own.
-    pub(super) fn submit<J>(engine: &Engine<J>, job: J, checked: Checked) -> Result<Self, Error>
-    where
-        J: Job<Output = ProvedPartition, Error = Error>,
-    {
-        let (submitted, ticket) =
-            (Instant::now(), engine.submit(job).map_err(Error::from_failure)?);
-        Ok(Self { id: ticket.id(), outcome: Box::new(|| ticket.wait()), checked, submitted })
-    }
-
-    /// Sets `is_over` when the wait ends.
-    pub(super) fn setting(self, is_over: Arc<AtomicBool>) -> Self {
-        let outcome = move || {
-            let outcome = (self.outcome)();
-            is_over.store(true, Ordering::Relaxed);
-            outcome
-        };
-        Self { outcome: Box::new(outcome), ..self }
+    /// The ticket for the job that `submit` queues.
+    pub(super) fn of(submit: impl FnOnce(Reply) -> Result<JobId, Refused>) -> Result<Self, Error> {
+        let (reply, outcome) = mpsc::channel();
+        // A caller that has dropped its ticket needs no reply.
+        let id = submit(Box::new(move |proved| drop(reply.send(proved))));
+        Ok(Self { id: id.map_err(|refused| refused.error)?, outcome })
     }
 
     /// The job's name in a [`Status`](crate::Status), and for [`Service::cancel`](crate::Service::cancel).
@@ -48,21 +105,8 @@ impl Ticket {
 
     /// Blocks until the job ends. Do not call it on one of rayon's threads.
     pub fn wait(self) -> Result<Proved, Error> {
-        let finished = (self.outcome)().map_err(Error::from_failure)?;
-        let (outside, partitions) = (finished.times, finished.outputs);
-        let mut times = Times {
-            validation: outside.check,
-            key_load: outside.key_wait,
-            queue_wait: outside.queue_wait,
-            synthesis: outside.synthesis,
-            verification: outside.verification,
-            ..Times::default()
-        };
-        let proof = without_panics(|| self.checked.proof(&partitions))?;
-        let partitions =
-            Vec::from_iter(partitions.into_iter().map(|partition| partition.times.into_inner()));
-        partitions.iter().for_each(|partition| times.device += partition.device);
-        times.total = self.submitted.elapsed();
-        Ok(Proved { proof, times, partitions })
+        self.outcome
+            .recv()
+            .unwrap_or_else(|_| Err(Error::internal("the job ended without a reply")))
     }
 }

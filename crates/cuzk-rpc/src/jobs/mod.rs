@@ -3,6 +3,7 @@
 //! Every method blocks, so none is called on tokio's workers.
 
 mod identity;
+mod submission;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -10,21 +11,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
-use cuzk_core::JobId;
-use cuzk_filecoin::internal::Proving;
-use cuzk_filecoin::{Error, Priority, Proved, Request};
+use cuzk_core::{JobId, Lane};
+use cuzk_filecoin::internal::{Proving, Refused};
+use cuzk_filecoin::{Error, Kind, Proved};
 use parking_lot::Mutex;
-use prost::Message;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
 use crate::fleet::{Dispatcher, Heartbeat};
 use crate::journal::{Claim, Journal};
 use crate::metrics::Metrics;
+use crate::proto::AwaitProofResponse;
 use crate::proto::await_proof_response::Status as Outcome;
-use crate::proto::{AwaitProofResponse, SubmitProofRequest};
+use crate::refusal::Reason;
 use crate::{ServerConfig, convert};
 pub(crate) use identity::{job_id, split_label};
+pub(crate) use submission::{Refusal, Submission};
 
 /// How a job ends for its callers. An error means that a later daemon may still prove it.
 pub(crate) type Ending = Result<AwaitProofResponse, Status>;
@@ -36,17 +38,17 @@ pub(crate) struct Jobs {
     pub(crate) service: Box<dyn Proving>,
     /// There if the service is a front.
     pub(crate) fleet: Option<Arc<Dispatcher>>,
-    pub(crate) metrics: Metrics,
+    pub(crate) metrics: Arc<Metrics>,
     /// Set once the preloaded keys are in place.
     pub(crate) preloaded: AtomicBool,
-    /// Once this is set, only critical jobs are accepted.
+    /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
     config: ServerConfig,
     journal: Journal,
     table: Mutex<HashMap<String, Arc<Job>>>,
     resuming: Mutex<upkeep::Resuming>,
-    /// The threads that wait for the service.
-    running: AtomicUsize,
+    /// For each lane, the jobs whose ending is not yet recorded.
+    running: [AtomicUsize; 3],
 }
 
 /// All runs of one content.
@@ -67,46 +69,29 @@ struct State {
     ended: Option<SystemTime>,
     /// Whether this process has proved it. A proof from an earlier one may have been made with other keys.
     is_proved: bool,
-}
-
-/// Why a request did not become a job.
-pub(crate) enum Refusal {
-    /// The request is at fault.
-    Invalid(Error),
-    /// The daemon is.
-    Busy(Status),
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Overloaded(message) => Self::Busy(Status::resource_exhausted(message)),
-            Error::Unavailable(message) => Self::Busy(Status::unavailable(message)),
-            other => Self::Invalid(other),
-        }
-    }
+    /// The result that the journal holds, if any.
+    kept: Option<AwaitProofResponse>,
 }
 
 impl Jobs {
     pub(crate) fn new(
         service: Box<dyn Proving>,
         fleet: Option<Arc<Dispatcher>>,
+        metrics: Arc<Metrics>,
         config: ServerConfig,
-    ) -> Result<Arc<Self>, prometheus::Error> {
-        let (preloaded, draining, table, resuming, running) = Default::default();
-        let (metrics, journal) = (Metrics::new()?, Journal(config.journal_dir.clone()));
-        Ok(Arc::new(Self {
+    ) -> Arc<Self> {
+        Arc::new(Self {
             service,
             fleet,
             metrics,
-            preloaded,
-            draining,
+            preloaded: AtomicBool::new(false),
+            draining: AtomicBool::new(false),
+            journal: Journal(config.journal_dir.clone()),
             config,
-            journal,
-            table,
-            resuming,
-            running,
-        }))
+            table: Mutex::default(),
+            resuming: Mutex::default(),
+            running: Default::default(),
+        })
     }
 
     fn entry(&self, id: &str) -> Arc<Job> {
@@ -119,27 +104,24 @@ impl Jobs {
         self.table.lock().get(id).cloned()
     }
 
-    /// Starts a job, or joins the one with the same content. A `durable` one is on disk when this returns.
+    /// Starts a job, or joins the one with the same content. A durable one is on disk when this returns.
     pub(crate) fn submit(
         self: &Arc<Self>,
-        wire: SubmitProofRequest,
-        durable: bool,
+        mut submission: Submission,
     ) -> Result<(String, Caller), Refusal> {
-        let encoded = durable.then(|| wire.encode_to_vec());
-        let request = Request::try_from(wire)?;
-        let job = self.entry(&job_id(&request));
+        let encoded = submission.encoded.take();
+        let job = self.entry(&submission.id);
         let mut state = job.state.lock();
         let is_new = state.run.is_none() && !state.is_proved;
         if is_new {
-            self.start(&job, &mut state, request)?;
+            self.start(&job, &mut state, submission)?;
         }
         if let Some(Err(error)) = encoded.map(|bytes| self.persist(&job, &mut state, &bytes)) {
-            let message = format!("cannot keep the job in {}: {error}", self.journal.0.display());
-            tracing::error!(job_id = job.id, "{message}");
             if is_new {
                 self.stop(&job, &mut state);
             }
-            return Err(Refusal::Busy(Status::resource_exhausted(message)));
+            let message = format!("cannot keep the job in {}: {error}", self.journal.0.display());
+            return Err(Refusal::Busy { reason: Reason::DiskFull, message, submission: None });
         }
         state.abandoned = None;
         Ok((job.id.clone(), job.ending.subscribe()))
@@ -148,7 +130,7 @@ impl Jobs {
     fn persist(&self, job: &Job, state: &mut State, request: &[u8]) -> std::io::Result<()> {
         let ending = job.ending.borrow().clone();
         match ending {
-            Some(Ok(result)) => self.journal.end(&result)?,
+            Some(Ok(result)) => self.keep(state, result)?,
             _ if state.claim.is_none() => {
                 state.claim = Some(self.journal.accept(&job.id, request)?)
             }
@@ -157,63 +139,107 @@ impl Jobs {
         Ok(())
     }
 
+    /// Makes `result` the one in the journal.
+    fn keep(&self, state: &mut State, result: AwaitProofResponse) -> std::io::Result<()> {
+        state.kept = None;
+        self.journal.end(&result)?;
+        state.kept = Some(result);
+        Ok(())
+    }
+
     fn start(
         self: &Arc<Self>,
         job: &Arc<Job>,
         state: &mut State,
-        mut request: Request,
+        submission: Submission,
     ) -> Result<(), Refusal> {
-        if self.draining.load(Ordering::SeqCst) && request.priority != Priority::Critical {
-            return Err(Refusal::Busy(Status::unavailable("the daemon is stopping")));
+        let Submission { id, request, .. } = submission;
+        let kind = request.kind;
+        let lane = request.lane();
+        let again = |request| Submission { id, request, encoded: None }.into();
+        if lane == Lane::Background && self.draining.load(Ordering::SeqCst) {
+            let message = "the daemon is stopping".into();
+            return Err(Refusal::Busy {
+                reason: Reason::Stopping,
+                message,
+                submission: Some(again(request)),
+            });
         }
-        request.label = identity::label(&job.id, &request.label);
-        let (kind, request_id) = (request.kind, split_label(&request.label).1);
+        let request_id = split_label(&request.label).1;
         let span = tracing::info_span!("job", id = job.id, %kind, request_id);
-        let ticket = self.service.submit(request).inspect_err(|error| {
-            span.in_scope(|| tracing::warn!(%error, "refused"));
-            self.metrics.count_failure(kind, error);
-        })?;
-        (state.run, state.ended) = (Some(ticket.id()), None);
+        let (reply, outcome) = oneshot::channel();
+        let run =
+            match self.service.submit_then(request, Box::new(|proved| drop(reply.send(proved)))) {
+                Ok(run) => run,
+                Err(Refused { error, request: Some(request) }) => {
+                    let is_full = matches!(error, Error::Overloaded(_));
+                    let reason = if is_full { Reason::QueueFull } else { Reason::Unreachable };
+                    return Err(Refusal::Busy {
+                        reason,
+                        message: error.to_string(),
+                        submission: Some(again(*request)),
+                    });
+                }
+                Err(Refused { error, request: None }) => {
+                    span.in_scope(|| tracing::warn!(%error, "refused"));
+                    self.metrics.count_failure(kind, &error);
+                    return Err(Refusal::Invalid(error));
+                }
+            };
+        state.run = Some(run);
+        state.ended = None;
         job.ending.send_replace(None);
 
-        let (this, job) = (self.clone(), job.clone());
-        self.running.fetch_add(1, Ordering::SeqCst);
-        tokio::task::spawn_blocking(move || {
-            let (_entered, run, outcome) = (span.enter(), ticket.id(), ticket.wait());
-            match &outcome {
-                Ok(proved) => {
-                    tracing::info!(
-                        seconds = proved.times.total.as_secs_f64(),
-                        "proved and verified"
-                    );
-                    this.metrics.count_proof(kind, &proved.times);
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "ended without a proof");
-                    this.metrics.count_failure(kind, error);
-                }
-            }
-            let mut state = job.state.lock();
-            // Otherwise it was cancelled, and may have been started again.
-            if state.run == Some(run) {
-                this.end(&job, &mut state, outcome);
-            }
-            this.running.fetch_sub(1, Ordering::SeqCst);
+        self.running[lane as usize].fetch_add(1, Ordering::SeqCst);
+        let this = self.clone();
+        let job = job.clone();
+        tokio::spawn(async move {
+            // The service replies to every job, even when it stops.
+            let outcome = outcome.await.unwrap_or(Err(Error::Cancelled));
+            tokio::task::spawn_blocking(move || {
+                span.in_scope(|| this.record(&job, run, kind, outcome));
+                this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);
+            });
         });
         Ok(())
     }
 
+    /// Logs and counts the outcome of a job's `run`, and ends the job with it.
+    fn record(&self, job: &Job, run: JobId, kind: Kind, outcome: Result<Proved, Error>) {
+        match &outcome {
+            Ok(proved) => {
+                tracing::info!(seconds = proved.times.total.as_secs_f64(), "proved and verified");
+                self.metrics.count_proof(kind, &proved.times);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "ended without a proof");
+                self.metrics.count_failure(kind, error);
+            }
+        }
+        let mut state = job.state.lock();
+        // Otherwise it was cancelled, and may have been started again.
+        if state.run == Some(run) {
+            self.end(job, &mut state, outcome);
+        }
+    }
+
     fn end(&self, job: &Job, state: &mut State, outcome: Result<Proved, Error>) {
-        (state.run, state.ended, state.is_proved) =
-            (None, Some(SystemTime::now()), outcome.is_ok());
-        let ending = match outcome {
-            Err(Error::Unavailable(message)) => Err(Status::unavailable(message)),
-            other => Ok(convert::result(job.id.clone(), other)),
+        state.run = None;
+        state.ended = Some(SystemTime::now());
+        state.is_proved = outcome.is_ok();
+        let kept_proof = state.kept.clone().filter(|kept| kept.status() == Outcome::Completed);
+        let ending = match (outcome, kept_proof) {
+            (Err(Error::Unavailable(message)), _) => Err(Status::unavailable(message)),
+            // Cancelling a second run takes nothing from those who have the first one's proof coming.
+            (Err(Error::Cancelled), Some(proof)) => Ok(proof),
+            (other, _) => Ok(convert::result(job.id.clone(), other)),
         };
-        if let (Some(_claim), Ok(result)) = (state.claim.take(), &ending)
-            && let Err(error) = self.journal.end(result)
+        let claim = state.claim.take();
+        if let Ok(result) = &ending
+            && (claim.is_some() || state.kept.is_some())
+            && let Err(error) = self.keep(state, result.clone())
         {
-            tracing::error!(job_id = job.id, %error, "cannot keep the result; a restart proves the job again");
+            tracing::error!(job_id = job.id, %error, "cannot keep the result, so a restart forgets the job");
         }
         job.ending.send_replace(Some(ending));
     }
@@ -224,7 +250,7 @@ impl Jobs {
             Some(run) => self.service.cancel(run),
             None => state.claim.as_ref().map(|_| false),
         };
-        // With `None` the job has ended, though its thread may not have recorded that yet.
+        // With `None` the job has ended, though that may not be recorded yet.
         had_begun.inspect(|_| self.end(job, state, Err(Error::Cancelled))).unwrap_or(false)
     }
 
@@ -246,13 +272,14 @@ impl Jobs {
         self.fleet.as_ref().map(|fleet| fleet.workers())
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        self.running.load(Ordering::SeqCst) == 0
+    /// Whether any job of `lane` has yet to end.
+    pub(crate) fn is_running(&self, lane: Lane) -> bool {
+        self.running[lane as usize].load(Ordering::SeqCst) > 0
     }
 }
 
 impl State {
-    /// A request that was refused leaves an entry that is not.
+    /// Whether there has been a job with this id. A refused request leaves an entry without one.
     fn is_known(&self) -> bool {
         self.run.is_some() || self.claim.is_some() || self.ended.is_some()
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use cuzk_filecoin::{Error, Request};
+use cuzk_filecoin::Error;
 
-use super::{Job, Jobs, Refusal, State};
+use super::{Job, Jobs, Refusal, State, Submission};
 
 /// Each try reads a whole request from the disk.
 const RESUME_INTERVAL: Duration = Duration::from_secs(2);
@@ -20,16 +20,20 @@ pub(super) struct Resuming {
 impl Jobs {
     /// Takes over what an earlier daemon left in the journal. [`Self::tend`] starts its unfinished jobs.
     pub(crate) fn recover(&self) {
-        self.journal.remove_half_written();
+        self.journal.tidy();
         for (result, ended) in self.journal.results() {
             let job = self.entry(&result.job_id);
-            job.state.lock().ended = Some(ended);
+            *job.state.lock() =
+                State { ended: Some(ended), kept: Some(result.clone()), ..State::default() };
             job.ending.send_replace(Some(Ok(result)));
         }
         for (id, claim) in self.journal.unfinished() {
             tracing::info!(job_id = id, "resuming a job from before the restart");
             let job = self.entry(&id);
-            *job.state.lock() = State { claim: Some(claim), ..State::default() };
+            let mut state = job.state.lock();
+            state.claim = Some(claim);
+            state.ended = None;
+            drop(state);
             job.ending.send_replace(None);
             self.resuming.lock().jobs.push(job);
         }
@@ -77,11 +81,12 @@ impl Jobs {
         let wire = self.journal.request(&job.id);
         let wire =
             wire.ok_or_else(|| Error::Internal("the job's file in the journal is damaged".into()));
-        let request = wire.and_then(Request::try_from).map_err(Refusal::from);
-        match request.and_then(|request| self.start(job, &mut state, request)) {
+        let submission =
+            wire.and_then(|wire| Submission::new(wire, false)).map_err(Refusal::Invalid);
+        match submission.and_then(|submission| self.start(job, &mut state, submission)) {
             Ok(()) => {}
             Err(Refusal::Invalid(error)) => self.end(job, &mut state, Err(error)),
-            Err(Refusal::Busy(_)) => return false,
+            Err(Refusal::Busy { .. }) => return false,
         }
         true
     }
@@ -93,6 +98,7 @@ impl Jobs {
                 >= self.config.grace_period
         {
             tracing::info!(job_id = job.id, "stopping a job whose callers have gone");
+            self.metrics.abandoned.inc();
             self.stop(job, state);
         }
     }

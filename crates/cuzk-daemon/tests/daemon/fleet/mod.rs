@@ -85,7 +85,7 @@ fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
         eventually(|| (worker.log().matches(BEGINS).count() > index).then_some(()));
         nats.kill();
         eventually(|| (front.get("/readyz") == (503, "NATS is down\n".into())).then_some(()));
-        assert_eq!(front.try_prove(small(9)).unwrap_err().code(), Code::Unavailable);
+        assert_eq!(front.submit(&small(9)).unwrap_err().code(), Code::Unavailable);
         nats.restart(keep_data);
         front.assert_ends_proved(&id, &requests[index]);
     }

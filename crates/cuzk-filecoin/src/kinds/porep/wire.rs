@@ -1,11 +1,14 @@
 //! A PoRep request's JSON: Curio's wrapper, and the `SealCommitPhase1Output` inside it.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use filecoin_proofs_api::RegisteredSealProof;
-use serde::{Deserialize, Serialize};
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::error::quoted;
 use crate::merkle::{Node, Path};
 use crate::{Error, SectorSize};
 
@@ -21,7 +24,8 @@ pub(crate) struct Wrapper<'a> {
 impl<'a> Wrapper<'a> {
     pub(crate) fn parse(json: &'a [u8]) -> Result<Self, Error> {
         serde_json::from_slice(json).map_err(|error| {
-            Error::Input(format!("vanilla_proof is not a JSON object with SectorNum, Phase1Out and SectorSize: {error}"))
+            let cause = quoted(error);
+            Error::Input(format!("vanilla_proof is not a JSON object with SectorNum, Phase1Out and SectorSize: {cause}"))
         })
     }
 
@@ -42,8 +46,9 @@ impl<'a> Wrapper<'a> {
         let json = BASE64_STANDARD.decode(&*self.phase1_out);
         let json =
             json.map_err(|error| Error::Input(format!("Phase1Out is not base64: {error}")))?;
-        serde_json::from_slice(&json)
-            .map_err(|error| Error::Input(format!("Phase1Out is not a C1 output: {error}")))
+        serde_json::from_slice(&json).map_err(|error| {
+            Error::Input(format!("Phase1Out is not a C1 output: {}", quoted(error)))
+        })
     }
 }
 
@@ -61,13 +66,44 @@ pub(crate) struct Phase1Output {
 /// Each partition's challenges.
 pub(crate) type Challenges = Vec<Vec<Challenge>>;
 
+/// No proof type has more partitions.
+const MOST_PARTITIONS: usize = 126;
+
+/// Reads a bounded list of partitions. An empty one takes eight times the memory of its three bytes of JSON.
+fn partitions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Challenges, D::Error> {
+    struct Partitions;
+
+    impl<'de> Visitor<'de> for Partitions {
+        type Value = Challenges;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "a list of at most {MOST_PARTITIONS} partitions")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Challenges, A::Error> {
+            let mut partitions = Vec::new();
+            while let Some(partition) = list.next_element()? {
+                if partitions.len() == MOST_PARTITIONS {
+                    return Err(de::Error::custom(format!(
+                        "it has over {MOST_PARTITIONS} partitions"
+                    )));
+                }
+                partitions.push(partition);
+            }
+            Ok(partitions)
+        }
+    }
+
+    deserializer.deserialize_seq(Partitions)
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Tagged {
-    StackedDrg2KiBV1(Challenges),
-    StackedDrg8MiBV1(Challenges),
-    StackedDrg512MiBV1(Challenges),
-    StackedDrg32GiBV1(Challenges),
-    StackedDrg64GiBV1(Challenges),
+    StackedDrg2KiBV1(#[serde(deserialize_with = "partitions")] Challenges),
+    StackedDrg8MiBV1(#[serde(deserialize_with = "partitions")] Challenges),
+    StackedDrg512MiBV1(#[serde(deserialize_with = "partitions")] Challenges),
+    StackedDrg32GiBV1(#[serde(deserialize_with = "partitions")] Challenges),
+    StackedDrg64GiBV1(#[serde(deserialize_with = "partitions")] Challenges),
 }
 
 impl Tagged {
