@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -93,6 +94,13 @@ impl Home {
 
     pub fn start(&self, arguments: &[&str]) -> Daemon {
         self.run(&mut self.command(arguments))
+    }
+
+    /// Starts a daemon on the CPU, and passes it `socket` as systemd would.
+    pub fn start_on(&self, socket: &TcpListener) -> Daemon {
+        let setup = "exec 3<&0 </dev/null; export LISTEN_FDS=1 LISTEN_PID=$$";
+        let passed = OwnedFd::from(socket.try_clone().unwrap());
+        self.run(self.command_after(setup, ON_CPU).stdin(passed))
     }
 
     pub fn run(&self, command: &mut Command) -> Daemon {

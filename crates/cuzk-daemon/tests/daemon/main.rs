@@ -2,6 +2,7 @@
 
 mod access;
 mod contention;
+mod curio;
 mod derived;
 mod emulated;
 mod endings;

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::fd::OwnedFd;
 
 use cuzk_filecoin::fixtures::stock_verify;
 use cuzk_filecoin::{Priority, Request};
@@ -97,9 +96,7 @@ fn a_socket_that_the_parent_holds_keeps_calls_from_one_daemon_to_the_next() {
         std::thread::scope(|scope| {
             // No daemon runs yet, and the client is the same each time.
             let caller = scope.spawn(|| runtime.block_on(client.prove(call)));
-            let setup = "exec 3<&0 </dev/null; export LISTEN_FDS=1 LISTEN_PID=$$";
-            let passed = OwnedFd::from(socket.try_clone().unwrap());
-            let daemon = home.run(home.command_after(setup, ON_CPU).stdin(passed));
+            let daemon = home.start_on(&socket);
             let result = caller.join().unwrap().unwrap().into_inner().result.unwrap();
             assert!(stock_verify(&request, &result.proof).unwrap());
             daemon.terminate();
