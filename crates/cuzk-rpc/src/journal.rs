@@ -69,7 +69,8 @@ impl Journal {
 
     /// Removes what a daemon that was killed has left: temporary files, and the requests of jobs that had ended.
     pub(crate) fn tidy(&self) {
-        StoredFile::remove_half_written(&self.0);
+        // The directory is the daemon's own, and earlier releases wrote no longer prefix than this.
+        StoredFile::remove_half_written(&self.0, ".tmp");
         for (id, accepted) in self.ids(REQUEST) {
             let ended = self.file(&id, RESULT).path.metadata().and_then(|about| about.modified());
             if ended.is_ok_and(|ended| ended > accepted) {

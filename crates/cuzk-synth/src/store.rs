@@ -6,6 +6,8 @@ use std::time::Duration;
 const MAGIC: &[u8; 4] = b"cuzk";
 const CHECKSUM_LEN: usize = 32;
 const HEADER_LEN: usize = MAGIC.len() + size_of::<u32>() + CHECKSUM_LEN;
+/// Starts the names of temporary files. An embedder may keep a file in a directory that other programs use.
+const TEMPORARY: &str = ".tmp-cuzk-";
 /// A writer locks its temporary file just after it has created it. This covers the moment between.
 const TIME_TO_LOCK: Duration = Duration::from_secs(1);
 
@@ -49,11 +51,11 @@ impl StoredFile {
             .is_some_and(|(header, payload)| header == self.header(payload))
     }
 
-    /// Removes from `dir` the temporary files of writers that were killed.
-    pub fn remove_half_written(dir: &Path) {
+    /// Removes from `dir` the temporary files of writers that were killed, if their names start with `prefix`.
+    pub fn remove_half_written(dir: &Path, prefix: &str) {
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        for entry in
-            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp"))
+        for entry in entries
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
         {
             let Ok(file) = fs::File::open(entry.path()) else { continue };
             let written = file.metadata().and_then(|about| about.modified());
@@ -68,8 +70,8 @@ impl StoredFile {
     pub fn write(&self, payload: &[u8]) -> io::Result<()> {
         let dir = self.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;
-        Self::remove_half_written(dir);
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        Self::remove_half_written(dir, TEMPORARY);
+        let mut file = tempfile::NamedTempFile::with_prefix_in(TEMPORARY, dir)?;
         // On a file system without locks, nobody can lock the file to remove it either.
         file.as_file().try_lock().ok();
         file.write_all(&self.header(payload))?;
@@ -129,9 +131,10 @@ mod tests {
     }
 
     #[test]
-    fn a_write_removes_what_killed_writers_left_and_not_a_live_writers_file() {
+    fn a_write_removes_what_killed_writers_left_and_no_other_file() {
         let dir = tempfile::tempdir().unwrap();
-        let [_dead, live] = [".tmpDead", ".tmpLive"].map(|name| {
+        let names = [".tmp-cuzk-dead", ".tmp-cuzk-live", ".tmpForeign"];
+        let [_dead, live, _foreign] = names.map(|name| {
             let file = fs::File::create(dir.path().join(name)).unwrap();
             file.set_modified(std::time::UNIX_EPOCH).unwrap();
             file
@@ -139,9 +142,6 @@ mod tests {
         live.lock().unwrap();
         let file = StoredFile { path: dir.path().join("file"), version: 1, identity: "".into() };
         file.write(b"").unwrap();
-        assert_eq!(
-            [".tmpDead", ".tmpLive"].map(|name| dir.path().join(name).exists()),
-            [false, true]
-        );
+        assert_eq!(names.map(|name| dir.path().join(name).exists()), [false, true, true]);
     }
 }
