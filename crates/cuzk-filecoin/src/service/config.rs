@@ -102,12 +102,12 @@ pub struct Tuning {
 /// Which circuits are proved with a derived key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DerivedKeys {
-    /// Those that have one. With a development seed and a card, PoRep and Snap get one from the trapdoor.
+    /// Use a derived key if there is one. With a development seed and a card, make PoRep's and Snap's.
     #[default]
     Auto,
-    /// Those that have one. With a development seed, every circuit gets one from the trapdoor.
+    /// Use a derived key if there is one. With a development seed, make every circuit's.
     Always,
-    /// None.
+    /// Use no derived key.
     Never,
 }
 

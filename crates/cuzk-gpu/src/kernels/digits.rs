@@ -78,7 +78,7 @@ impl<'a> NonzeroList<'a> {
         Self { indices: arena.take(len), count: arena.take(1) }
     }
 
-    /// Those of `values` that are not zero, each paired with the point at its own index. It waits for the stream,
+    /// The non-zero entries of `values`, each paired with the point at its own index. It waits for the stream,
     /// to learn their number.
     pub(crate) fn select(
         &self,

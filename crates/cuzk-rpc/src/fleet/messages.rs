@@ -123,9 +123,9 @@ pub struct Heartbeat {
     pub worker: String,
     /// The circuits whose partitions it takes.
     pub circuits: Vec<String>,
-    /// Those of them whose key is on a device.
+    /// The circuits whose key is on a device.
     pub resident: Vec<String>,
-    /// Those of them whose key is open and derived.
+    /// The circuits whose key is open and derived.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived: Vec<String>,
     /// How many partitions its devices work on at once.
