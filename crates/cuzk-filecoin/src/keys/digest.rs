@@ -1,12 +1,14 @@
 //! Checks a key file against the digest that Filecoin publishes, once.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cuzk_gpu::{KeyProblem, Progress};
 use cuzk_synth::internal::StoredFile;
+use parking_lot::Mutex;
 use storage_proofs_core::parameter_cache::{
     get_parameter_data_from_id, get_srs_parameter_data_from_id,
 };
@@ -14,6 +16,9 @@ use storage_proofs_core::parameter_cache::{
 use crate::{Config, Error};
 
 const FORMAT_VERSION: u32 = 1;
+
+/// The digests that this process has computed, by key file and identity. The state directory may take no record.
+static COMPUTED: Mutex<BTreeMap<(PathBuf, String), String>> = Mutex::new(BTreeMap::new());
 
 /// Fails unless there is a file at `path`, and it is Filecoin's or `config` allows others.
 pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
@@ -52,6 +57,10 @@ fn digest(path: &Path, record: &Path, progress: &Progress) -> io::Result<String>
     let about = file.metadata()?;
     let identity =
         format!("digest {:?}", (about.ino(), about.len(), about.ctime(), about.ctime_nsec()));
+    let file_version = (path.to_owned(), identity.clone());
+    if let Some(known) = COMPUTED.lock().get(&file_version) {
+        return Ok(known.clone());
+    }
     let record = StoredFile { path: record.into(), version: FORMAT_VERSION, identity };
     if let Some(known) = record.read() {
         return Ok(String::from_utf8_lossy(&known).into());
@@ -69,6 +78,7 @@ fn digest(path: &Path, record: &Path, progress: &Progress) -> io::Result<String>
     }
     let digest = hasher.finalize().to_hex()[..32].to_owned();
     record.write_or_warn(digest.as_bytes());
+    COMPUTED.lock().insert(file_version, digest.clone());
     Ok(digest)
 }
 
@@ -87,6 +97,8 @@ mod tests {
         // RFC 7693, appendix A.
         assert_eq!(digest(), ("ba80a53f981c4d0d6a2797b69f12f6e9".into(), Some(1.0)));
         assert_eq!(digest(), ("ba80a53f981c4d0d6a2797b69f12f6e9".into(), None));
+        std::fs::remove_file(&record).unwrap();
+        assert_eq!(digest().1, None, "the process remembers it without the record");
         std::fs::write(&path, "").unwrap();
         assert_eq!(digest().0, "786a02f742015903c6c6fd852552d272");
     }
