@@ -101,3 +101,18 @@ fn dropping_the_engine_ends_its_jobs() {
     drop(rig);
     assert!(matches!(endless.wait(), Err(Failure::Stopped)));
 }
+
+#[test]
+fn an_exempt_job_gets_into_a_full_lane() {
+    let ((gate, held), mut setup) = (Gate::pair(), setup(1, u64::MAX));
+    setup.config.max_jobs = 1;
+    let rig = setup.start(move |step| held.hold_if(step.stage == Stage::Check));
+    let first = rig.submit("first", 1);
+    let mut warm_up = terms("warm-up", 0, Priority::Normal);
+    assert!(matches!(rig.try_submit(warm_up.clone(), 1), Err(Failure::Overloaded { .. })));
+    warm_up.is_exempt = true;
+    let second = rig.try_submit(warm_up, 1).unwrap();
+    gate.open();
+    assert_proved(first, 1);
+    assert_proved(second, 1);
+}
