@@ -104,8 +104,8 @@ fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']");
     home.params = home.path("params");
     std::os::unix::fs::symlink(params_dir(), &home.params).unwrap();
-    // What is set aside, the working memory's margin, and room for the larger key only.
-    let daemon = start(&home, &[("BYTES", &((3u64 << 29) + (72 << 20) + (50 << 20)).to_string())]);
+    // What is set aside, and room for the larger key with its working memory, but not for both keys.
+    let daemon = start(&home, &[("BYTES", &((3u64 << 29) + (50 << 20)).to_string())]);
     let tiers = || Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier()));
     daemon.await_log("ready");
     assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);
