@@ -15,7 +15,7 @@ const TILE: usize = 1 << 22;
 pub(super) enum TileShape {
     /// Consecutive points.
     Row,
-    /// The same run of consecutive points from each row.
+    /// A run of consecutive points from each row, at one offset in all of them.
     Band,
 }
 

@@ -48,7 +48,7 @@ impl Card {
         })
     }
 
-    /// The same card with working memory of its own, and with streams that this one's give way to.
+    /// A second handle to this card, with its own working memory and with streams of higher priority.
     pub(crate) fn express(&self) -> Result<Self, Error> {
         let context = self.context();
         Ok(Self {

@@ -100,8 +100,8 @@ impl<'a, G: Curve> Halving<'a, G> {
     ///
     /// # Safety
     ///
-    /// Those entries, padded to a multiple of 2 to the power of the levels, must each be all ones or pick one
-    /// of the input's points. They must leave no more terms than `new` was told.
+    /// The first `total[0]` entries, padded to a multiple of 2 to the power of the levels, must each be all ones or
+    /// pick one of the input's points. They must leave no more terms than `new` was told.
     pub(super) unsafe fn run(
         &self,
         stream: &Stream,

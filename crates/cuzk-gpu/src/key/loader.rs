@@ -153,7 +153,7 @@ impl KeyLoader<'_> {
         }
     }
 
-    /// The same key with every section in host memory, which is pinned if there is a card.
+    /// Copies every section of `source` into host memory, which is pinned if there is a card.
     pub(crate) fn pin(self, source: &KeySource) -> Result<KeySource, Error> {
         let count = self.progress.step("reading the key", source.layout.bytes());
         let advance = |bytes| {
