@@ -35,6 +35,13 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         None
     }
 
+    /// A count that grows while the device's calls wait for slow work on the host. Each change starts their
+    /// [`patience`](Self::patience) again. It is asked often, and must not block.
+    #[doc(hidden)]
+    fn progress(&self) -> u64 {
+        0
+    }
+
     /// Puts an open key on the device. Once `stop` is set the key is no longer wanted, and any error
     /// will do.
     fn load(&self, key: J::Key, stop: &AtomicBool) -> Result<(), Fault<J::Error>> {

@@ -184,7 +184,11 @@ impl<J: Job> Shared<J> {
 
     /// Hands out whatever the scheduler now wants done.
     fn dispatch(self: &Arc<Self>, state: &mut State<J>) {
-        for task in state.scheduler.poll(Instant::now()) {
+        let now = Instant::now();
+        for (index, device) in self.resources.devices.iter().enumerate() {
+            state.scheduler.note_progress(index, device.progress(), now);
+        }
+        for task in state.scheduler.poll(now) {
             state.tasks.push_back(task);
             self.has_tasks.notify_one();
         }

@@ -1,13 +1,12 @@
 //! The SnarkPack aggregation that ends a non-interactive PoRep.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bellperson::groth16::aggregate::{self, AggregateVersion, GenericSRS};
 use bellperson::groth16::{PreparedVerifyingKey, Proof};
 use blstrs::Bls12;
+use cuzk_gpu::internal::DiskFile;
 use group::GroupEncoding;
 use rayon::prelude::*;
 
@@ -26,18 +25,17 @@ pub(crate) struct Aggregator {
 
 impl Aggregator {
     /// Reads what `partitions` proofs need from the start of each of the file's four lists of points.
-    pub(crate) fn load(path: &Path, partitions: usize) -> Result<Self, Error> {
+    pub(crate) fn load(file: DiskFile, path: &Path, partitions: usize) -> Result<Self, Error> {
         let padded = partitions.next_power_of_two().max(2);
-        let file = File::open(path).map_err(Error::file(path))?;
         let mut lists = Lists { file, offset: 0, wanted: 2 * padded };
         let mut read = || {
             let (g_alpha_powers, g_beta_powers) = (lists.next()?, lists.next()?);
             let (h_alpha_powers, h_beta_powers) = (lists.next()?, lists.next()?);
             Ok(GenericSRS { g_alpha_powers, g_beta_powers, h_alpha_powers, h_beta_powers })
         };
-        let damaged = |error: io::Error| Error::Key {
-            path: path.into(),
-            problem: format!("is damaged: {error}"),
+        let damaged = |error: io::Error| match error.kind() {
+            io::ErrorKind::TimedOut => Error::file(path)(error),
+            _ => Error::Key { path: path.into(), problem: format!("is damaged: {error}") },
         };
         Ok(Self { srs: read().map_err(damaged)?, padded })
     }
@@ -80,15 +78,15 @@ impl Aggregator {
 
 /// Lists of compressed points, each after its big-endian u32 length.
 struct Lists {
-    file: File,
+    file: DiskFile,
     offset: u64,
     wanted: usize,
 }
 
 impl Lists {
     fn next<G: GroupEncoding + Send>(&mut self) -> io::Result<Vec<G>> {
-        let (mut count, size) = ([0; 4], size_of::<G::Repr>() as u64);
-        self.file.read_exact_at(&mut count, self.offset)?;
+        let (mut count, size) = ([0; 4], size_of::<G::Repr>());
+        count.copy_from_slice(&self.file.read(self.offset, size_of::<u32>(), Vec::new())?);
         let (count, start) = (u32::from_be_bytes(count), self.offset + 4);
         if (count as usize) < self.wanted {
             return Err(io::Error::other(format!(
@@ -96,14 +94,15 @@ impl Lists {
                 self.wanted
             )));
         }
-        self.offset = start + u64::from(count) * size;
-        let point = |index: usize| {
+        self.offset = start + u64::from(count) * size as u64;
+        let points = self.file.read(start, self.wanted * size, Vec::new())?;
+        let point = |encoded: &[u8]| {
             let mut bytes = G::Repr::default();
-            self.file.read_exact_at(bytes.as_mut(), start + index as u64 * size)?;
+            bytes.as_mut().copy_from_slice(encoded);
             Option::from(G::from_bytes(&bytes))
                 .ok_or_else(|| io::Error::other("a point is not in its group"))
         };
-        (0..self.wanted).into_par_iter().map(point).collect()
+        points.par_chunks(size).map(point).collect()
     }
 }
 
@@ -120,8 +119,9 @@ mod tests {
         whole.write(&mut bytes).unwrap();
         let dir = tempfile::tempdir().unwrap();
         let load = |bytes: &[u8], partitions| {
-            std::fs::write(dir.path().join(SRS_FILE), bytes).unwrap();
-            Aggregator::load(&dir.path().join(SRS_FILE), partitions)
+            let path = dir.path().join(SRS_FILE);
+            std::fs::write(&path, bytes).unwrap();
+            Aggregator::load(DiskFile::open(&path, None).unwrap().0, &path, partitions)
         };
 
         let Aggregator { srs, padded } = load(&bytes, 13).unwrap();

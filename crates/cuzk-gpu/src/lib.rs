@@ -55,7 +55,7 @@ pub mod internal {
     pub use crate::groth16::CardStep;
     pub use crate::inputs::ProofInput;
     pub use crate::kernels::LARGEST_BATCH;
-    pub use crate::key::{Footprint, KeyLayout, KeySource, Points, Query};
+    pub use crate::key::{DiskFile, Footprint, KeyLayout, KeySource, Points, Query, within};
     pub use crate::loading::Forecast;
     pub use crate::steps::{msm, multiples, ntt, points, quotient, slope};
     pub use crate::timings::Stage;

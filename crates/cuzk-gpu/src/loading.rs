@@ -65,9 +65,21 @@ impl Prover {
     }
 
     /// Copies a key into host memory, from where any prover loads or streams it at the speed of its card's bus.
+    /// It calls `on_piece` as it goes.
     #[doc(hidden)]
-    pub fn pin_key(&self, source: &KeySource) -> Result<KeySource, Error> {
-        self.loader().pin(source)
+    pub fn pin_key(
+        &self,
+        source: &KeySource,
+        on_piece: &(dyn Fn() + Sync),
+    ) -> Result<KeySource, Error> {
+        self.loader().pin(source, on_piece)
+    }
+
+    /// How many reads of key files have ended for the card, in loads and in proofs. While this grows, a call that
+    /// takes long is waiting for a disk.
+    #[doc(hidden)]
+    pub fn key_reads(&self) -> u64 {
+        self.on_card().map_or(0, |card| card.context().key_reads())
     }
 
     /// Writes a key in bellperson's format, without loading it.

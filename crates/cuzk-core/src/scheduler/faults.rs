@@ -66,11 +66,19 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
+    /// Takes a device's [`progress`](crate::Device::progress).
+    pub(crate) fn note_progress(&mut self, device: usize, count: u64, now: Instant) {
+        let progress = &mut self.stations[device].progress;
+        if progress.is_none_or(|(earlier, _)| earlier != count) {
+            *progress = Some((count, now));
+        }
+    }
+
     /// Gives up on hung devices, and ends rests.
     pub(super) fn watch_devices(&mut self, now: Instant) {
         for device in 0..self.stations.len() {
             if let Some(patience) = self.exceeded_patience(device, now) {
-                self.lose(device, format!("a call has not returned in {patience:?}"));
+                self.lose(device, format!("a call has made no progress in {patience:?}"));
             }
         }
         let none_left = !self.stations.iter().any(Station::in_service);
@@ -98,7 +106,11 @@ impl<J: Job> Scheduler<J> {
             }
             Placement::Loaded { .. } | Placement::Stale => None,
         });
-        proofs.chain(moves).find(|&(since, limit)| now - since > limit).map(|(_, limit)| limit)
+        let idle_since = |since: Instant| station.progress.map_or(since, |(_, at)| at.max(since));
+        proofs
+            .chain(moves)
+            .find(|&(since, limit)| now - idle_since(since) > limit)
+            .map(|(_, limit)| limit)
     }
 
     /// Takes a device out of service for good. Its partitions are synthesised again for the others.

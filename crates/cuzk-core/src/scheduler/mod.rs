@@ -53,6 +53,7 @@ impl<J: Job> Scheduler<J> {
             last_turn_ended: None,
             room: device.room(),
             patience: device.patience(),
+            progress: None,
             service: Service::In,
             strikes: 0,
             faults: 0,

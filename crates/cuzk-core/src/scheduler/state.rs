@@ -197,6 +197,8 @@ pub(super) struct Station<K> {
     pub(super) last_turn_ended: Option<Instant>,
     pub(super) room: u64,
     pub(super) patience: Option<Duration>,
+    /// Its last count of progress, and when that was first seen.
+    pub(super) progress: Option<(u64, Instant)>,
     pub(super) service: Service,
     /// Faults since its last valid partition.
     pub(super) strikes: usize,

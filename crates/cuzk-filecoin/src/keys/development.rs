@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bellperson::groth16::aggregate::setup_fake_srs;
 use blstrs::Bls12;
-use cuzk_gpu::internal::{KeyLayout, KeySource};
+use cuzk_gpu::internal::{DiskFile, KeyLayout, KeySource};
 use cuzk_gpu::{KeyProblem, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
@@ -124,7 +124,7 @@ impl KeyProvider for DevelopmentKeys {
         Ok(key)
     }
 
-    fn aggregation_key(&self) -> Result<PathBuf, Error> {
+    fn aggregation_key(&self) -> Result<(DiskFile, PathBuf), Error> {
         write_aggregation_key(&self.config().params_dir.join(SRS_FILE), self.seed)?;
         self.files.aggregation_key()
     }

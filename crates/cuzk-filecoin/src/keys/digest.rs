@@ -1,12 +1,12 @@
 //! Checks a key file against the digest that Filecoin publishes, once.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cuzk_gpu::{KeyProblem, Progress};
+use cuzk_gpu::KeyProblem;
+use cuzk_gpu::internal::{DiskFile, within};
 use cuzk_synth::internal::StoredFile;
 use parking_lot::Mutex;
 use storage_proofs_core::parameter_cache::{
@@ -16,13 +16,16 @@ use storage_proofs_core::parameter_cache::{
 use crate::{Config, Error};
 
 const FORMAT_VERSION: u32 = 1;
+/// Bytes that are read and hashed at a time.
+const PIECE: u64 = 1 << 20;
 
 /// The digests that this process has computed, by key file and identity. The state directory may take no record.
 static COMPUTED: Mutex<BTreeMap<(PathBuf, String), String>> = Mutex::new(BTreeMap::new());
 
 /// Fails unless there is a file at `path`, and it is Filecoin's or `config` allows others.
 pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
-    let problem = match path.metadata() {
+    let own_path = path.to_owned();
+    let problem = match within(config.disk_patience(), move || own_path.metadata()) {
         Ok(about) if about.len() == 0 => KeyProblem::Empty,
         Ok(_) if config.allow_dev_keys => return Ok(()),
         Ok(_) => return check_published(path, config),
@@ -38,7 +41,7 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
     let listed =
         get_parameter_data_from_id(&name).or_else(|| get_srs_parameter_data_from_id(&name));
     let expected = listed.map_or("unlisted", |data| &data.digest);
-    let found = digest(path, &config.state_dir.join("digests").join(&*name), &config.progress)
+    let found = digest(path, &config.state_dir.join("digests").join(&*name), config)
         .map_err(Error::file(path))?;
     if found == expected {
         return Ok(());
@@ -52,9 +55,8 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
 
 /// The first 32 hex digits of the file's BLAKE2b-512. The result stands in `record` until the file's
 /// inode, size or change time is another.
-fn digest(path: &Path, record: &Path, progress: &Progress) -> io::Result<String> {
-    let file = File::open(path)?;
-    let about = file.metadata()?;
+fn digest(path: &Path, record: &Path, config: &Config) -> io::Result<String> {
+    let (file, about) = DiskFile::open(path, Some(config.disk_patience()))?;
     let identity =
         format!("digest {:?}", (about.ino(), about.len(), about.ctime(), about.ctime_nsec()));
     let file_version = (path.to_owned(), identity.clone());
@@ -68,13 +70,12 @@ fn digest(path: &Path, record: &Path, progress: &Progress) -> io::Result<String>
     tracing::info!(path = %path.display(), bytes = about.len(), "checking the key's digest");
     let mut hasher = blake2b_simd::State::new();
     let step = format!("checking {}", path.file_name().unwrap_or_default().display());
-    let (advance, mut reader) =
-        (progress.step(&step, about.len() as usize), BufReader::with_capacity(1 << 20, file));
-    while let piece @ [_, ..] = reader.fill_buf()? {
-        let len = piece.len();
-        hasher.update(piece);
-        reader.consume(len);
-        advance(len);
+    let advance = config.progress.step(&step, about.len() as usize);
+    let mut piece = Vec::new();
+    for offset in (0..about.len()).step_by(PIECE as usize) {
+        piece = file.read(offset, PIECE.min(about.len() - offset) as usize, piece)?;
+        hasher.update(&piece);
+        advance(piece.len());
     }
     let digest = hasher.finalize().to_hex()[..32].to_owned();
     record.write_or_warn(digest.as_bytes());
@@ -91,8 +92,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (path, record) = (dir.path().join("key"), dir.path().join("record"));
         let (sender, reports) = std::sync::mpsc::channel();
-        let progress = Progress::new(move |_, share| sender.send(share).unwrap());
-        let digest = || (digest(&path, &record, &progress).unwrap(), reports.try_iter().last());
+        let progress = cuzk_gpu::Progress::new(move |_, share| sender.send(share).unwrap());
+        let config = Config { progress, ..Config::default() };
+        let digest = || (digest(&path, &record, &config).unwrap(), reports.try_iter().last());
         std::fs::write(&path, "abc").unwrap();
         // RFC 7693, appendix A.
         assert_eq!(digest(), ("ba80a53f981c4d0d6a2797b69f12f6e9".into(), Some(1.0)));

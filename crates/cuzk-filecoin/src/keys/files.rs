@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cuzk_gpu::Prover;
-use cuzk_gpu::internal::KeySource;
+use cuzk_gpu::internal::{DiskFile, KeySource, within};
 use cuzk_synth::CompiledCircuit;
 use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
@@ -63,9 +63,10 @@ impl FileKeys {
 impl KeyProvider for FileKeys {
     fn check(&self, _: &Prover, circuit: CircuitId) -> Result<Offer, Error> {
         self.params(circuit)?;
+        let derived = derived_path(&self.0, circuit);
         // A file that cannot be looked at is tried too, so that the log says why it is not used.
         let has_derived = self.0.tuning.derived_keys != DerivedKeys::Never
-            && derived_path(&self.0, circuit).try_exists().unwrap_or(true);
+            && within(self.0.disk_patience(), move || derived.try_exists()).unwrap_or(true);
         Ok(Offer { is_in_files: true, has_derived })
     }
 
@@ -75,7 +76,7 @@ impl KeyProvider for FileKeys {
         circuit: CircuitId,
         _: &CompiledCircuit,
     ) -> Result<KeySource, Error> {
-        Ok(KeySource::open(&self.params(circuit)?)?)
+        Ok(KeySource::open_within(&self.params(circuit)?, Some(self.0.disk_patience()))?)
     }
 
     fn derived_key(
@@ -88,7 +89,10 @@ impl KeyProvider for FileKeys {
         Ok(original.with_derived(&derived_path(&self.0, circuit), compiled)?)
     }
 
-    fn aggregation_key(&self) -> Result<PathBuf, Error> {
-        self.trusted(self.0.params_dir.join(SRS_FILE))
+    fn aggregation_key(&self) -> Result<(DiskFile, PathBuf), Error> {
+        let path = self.trusted(self.0.params_dir.join(SRS_FILE))?;
+        let (file, _) =
+            DiskFile::open(&path, Some(self.0.disk_patience())).map_err(Error::file(&path))?;
+        Ok((file, path))
     }
 }

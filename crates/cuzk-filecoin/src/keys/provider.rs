@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cuzk_gpu::Prover;
-use cuzk_gpu::internal::KeySource;
+use cuzk_gpu::internal::{DiskFile, KeySource};
 use cuzk_synth::CompiledCircuit;
 
 use crate::{CircuitId, Error};
@@ -39,6 +39,6 @@ pub(crate) trait KeyProvider: Send + Sync {
         compiled: &CompiledCircuit,
     ) -> Result<KeySource, Error>;
 
-    /// The trusted file of SnarkPack's key.
-    fn aggregation_key(&self) -> Result<PathBuf, Error>;
+    /// The trusted file of SnarkPack's key, and its path.
+    fn aggregation_key(&self) -> Result<(DiskFile, PathBuf), Error>;
 }

@@ -60,7 +60,8 @@ pub struct Config {
     pub threads: usize,
     /// The batches that a device works on at once; 2 by default.
     pub workers_per_device: usize,
-    /// How long a partition may be on a card before the card counts as hung; two minutes by default.
+    /// How long a partition may be on a card, with no read of a key ending, before the card counts as hung; two
+    /// minutes by default. A read that takes half as long fails its job.
     pub hang_timeout: Duration,
     /// The most bytes that the service takes of each card, with CUDA's own. By default it is what is free.
     /// What a card has no room for of a key streams from the host.
@@ -139,6 +140,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// How long one call to a key's disk may take. It is given up before the card that waits for it would be.
+    pub(crate) fn disk_patience(&self) -> Duration {
+        self.hang_timeout / 2
+    }
+
     /// Where compiled kernels are cached.
     #[doc(hidden)]
     pub fn kernel_dir(&self) -> PathBuf {

@@ -175,6 +175,11 @@ impl Device<ProofJob> for ProverDevice {
         self.prover.card().map(|_| self.store.config.hang_timeout)
     }
 
+    /// A load may wait while another device pins its key, so all pinning counts.
+    fn progress(&self) -> u64 {
+        self.prover.key_reads() + self.store.pinned_pieces.load(Ordering::Relaxed)
+    }
+
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
         let loaded = self.try_load(circuit, stop).map_err(|error| fault(&self.prover, error))?;
         self.loaded.lock().insert(circuit, Arc::new(loaded));

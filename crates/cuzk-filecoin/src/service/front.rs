@@ -10,6 +10,7 @@ use bellperson::groth16::{PreparedVerifyingKey, Proof, VerifyingKey, prepare_ver
 use blstrs::Bls12;
 use cuzk_core::{Device, Engine, Fault, Job, JobId, KeySizes, KeyStore, Plan, Span, Terms};
 use cuzk_gpu::Timings;
+use cuzk_gpu::internal::within;
 use parking_lot::Mutex;
 
 use super::Proving;
@@ -27,7 +28,7 @@ const MOST_PARTITIONS_OUT: usize = 1024;
 
 /// The way to a fleet of workers.
 pub trait Fleet: Send + Sync + 'static {
-    /// Fails if the fleet cannot be reached now.
+    /// Fails if the fleet cannot be reached now: with [`Error::Unavailable`] while that is worth waiting out.
     fn check_reachable(&self) -> Result<(), Error>;
 
     /// `share` is for [`Service::submit_share`](crate::Service::submit_share). Nothing is sent yet.
@@ -115,7 +116,10 @@ impl Proving for Front {
         let circuit = request.circuit()?;
         match self.shared.fleet.check_reachable() {
             Ok(()) => self.queue(circuit, Some(request), reply),
-            Err(error) => Err(Refused { error, request: Some(request.into()) }),
+            Err(error @ Error::Unavailable(_)) => {
+                Err(Refused { error, request: Some(request.into()) })
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -219,7 +223,9 @@ impl KeyStore<FrontJob> for Shared {
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
         let path = KeyFiles::new(&self.config.params_dir, circuit)?.vk;
         check_key_file(&path, &self.config)?;
-        let key = VerifyingKey::<Bls12>::read(&fs::read(&path).map_err(Error::file(&path))?[..]);
+        let own_path = path.clone();
+        let bytes = within(self.config.disk_patience(), move || fs::read(own_path));
+        let key = VerifyingKey::<Bls12>::read(&bytes.map_err(Error::file(&path))?[..]);
         let key =
             key.map_err(|error| Error::Key { path, problem: format!("is damaged: {error}") })?;
         self.verifiers.lock().insert(circuit, Arc::new(prepare_verifying_key(&key)));

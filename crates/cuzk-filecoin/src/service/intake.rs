@@ -43,7 +43,10 @@ impl Checked {
         statement: Statement,
         keys: &dyn KeyProvider,
     ) -> Result<&Statement, Error> {
-        let load = |_| Aggregator::load(&keys.aggregation_key()?, statement.partitions());
+        let load = |_| {
+            let (file, path) = keys.aggregation_key()?;
+            Aggregator::load(file, &path, statement.partitions())
+        };
         let aggregator = statement.aggregation_transcript().map(load);
         let aggregator = aggregator.transpose()?;
         Ok(&self.0.get_or_init(|| (statement, aggregator)).0)

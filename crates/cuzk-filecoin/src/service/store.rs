@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
@@ -26,6 +26,8 @@ pub(super) struct Store {
     /// The first device's prover. What it pins, every card can use.
     pub(super) prover: Arc<Prover>,
     pub(super) sizing: Sizing,
+    /// Grows while any key is being pinned.
+    pub(super) pinned_pieces: AtomicU64,
     for_express_key: u64,
     open: Mutex<BTreeMap<CircuitId, Arc<OpenKey>>>,
 }
@@ -90,6 +92,7 @@ impl Store {
             prover: provers[0].clone(),
             sizing: Sizing::new(provers, budget, &config),
             for_express_key: budget.for_express(),
+            pinned_pieces: AtomicU64::new(0),
             open: Mutex::default(),
             config,
         }
@@ -203,25 +206,40 @@ impl Store {
         keep_free: usize,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
-        let load = |source: &KeySource| {
-            let key = prover.load_key_from(source, keep_free, stop)?;
-            key.check_circuit(&open.compiled)?;
-            Ok(key)
+        let source = match self.copy_of(prover, circuit, open)? {
+            Some(copy) => copy,
+            None => self.source(prover, circuit, open)?,
         };
+        let key = prover.load_key_from(&source, keep_free, stop)?;
+        key.check_circuit(&open.compiled)?;
+        Ok(key)
+    }
+
+    /// A key's copy in pinned memory, if it has one or is to stream from one.
+    fn copy_of(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        open: &OpenKey,
+    ) -> Result<Option<KeySource>, Error> {
         let _pinning = open.is_pinned().then(|| open.pinning.lock());
         let copied = open.copy.lock().as_ref().map(|copy| copy.source.clone());
-        if let Some(source) =
-            copied.filter(|source| source.layout().is_derived() == open.is_derived())
-        {
-            return load(&source);
-        } else if !open.is_pinned() {
-            return load(&self.source(prover, circuit, open)?);
+        let copied = copied.filter(|source| source.layout().is_derived() == open.is_derived());
+        if copied.is_some() || !open.is_pinned() {
+            return Ok(copied);
         }
-        let source = prover.pin_key(&self.source(prover, circuit, open)?)?;
-        let key = load(&source)?;
+        let source = self.pin(prover, circuit, open)?;
         // These bytes are among the key's own.
-        *open.copy.lock() = Some(HostCopy { source, _use: self.ledger.begin_use(0) });
-        Ok(key)
+        *open.copy.lock() =
+            Some(HostCopy { source: source.clone(), _use: self.ledger.begin_use(0) });
+        Ok(Some(source))
+    }
+
+    fn pin(&self, prover: &Prover, circuit: CircuitId, open: &OpenKey) -> Result<KeySource, Error> {
+        let count_piece = || {
+            self.pinned_pieces.fetch_add(1, Ordering::Relaxed);
+        };
+        Ok(prover.pin_key(&self.source(prover, circuit, open)?, &count_piece)?)
     }
 }
 
@@ -263,8 +281,7 @@ impl KeyStore<ProofJob> for Store {
     fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
         let in_use = self.ledger.begin_use(open.sizes.copy);
-        let pin = || Ok(self.prover.pin_key(&self.source(&self.prover, circuit, &open)?)?);
-        let source = self.falling_back(circuit, pin)?;
+        let source = self.falling_back(circuit, || self.pin(&self.prover, circuit, &open))?;
         *open.copy.lock() = Some(HostCopy { source, _use: in_use });
         Ok(())
     }

@@ -147,6 +147,6 @@ impl Prover {
 impl KeySource {
     /// Reads all of the file at `path`, and fails unless it is whole and derived from this key and `circuit`.
     pub fn verify_derived(&self, path: &Path, circuit: &CompiledCircuit) -> Result<(), Error> {
-        DerivedFile::open(path, &Header::new(self, circuit, BLOCK_POINTS)?)?.verify()
+        DerivedFile::open(path, &Header::new(self, circuit, BLOCK_POINTS)?, None)?.verify()
     }
 }

@@ -107,7 +107,7 @@ impl Workshop {
 
     /// Records that `finished` passes are done, of which the last has written `output`.
     pub(super) fn finish_pass(&self, output: &Blocks, finished: usize) -> Result<(), Error> {
-        output.file.sync_all().map_err(cannot_write(&output.path))?;
+        output.sync().map_err(cannot_write(&output.path))?;
         self.record.write(&[finished as u8]).map_err(cannot_write(&self.record.path))
     }
 
@@ -117,7 +117,7 @@ impl Workshop {
         fs::remove_file(&self.record.path).map_err(cannot_write(&self.record.path))?;
         let parent = self.dir.join("..");
         let publish = || {
-            self.key.h.file.sync_all()?;
+            self.key.h.sync()?;
             fs::rename(self.dir.join(KEY), out)?;
             File::open(parent)?.sync_all()
         };

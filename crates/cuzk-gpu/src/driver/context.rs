@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
@@ -25,6 +25,7 @@ pub(crate) struct Context {
     pub(super) pinning_refused: AtomicBool,
     /// What the limit leaves for further buffers.
     allowance: AtomicUsize,
+    key_reads: AtomicU64,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -54,6 +55,7 @@ impl Context {
             info,
             pinning_refused: AtomicBool::new(false),
             allowance: allowance.into(),
+            key_reads: AtomicU64::new(0),
         })
     }
 
@@ -131,6 +133,15 @@ impl Context {
 
     pub(super) fn refund(&self, bytes: usize) {
         self.allowance.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Notes that a read of a key file for this card has ended, well or badly.
+    pub(crate) fn count_key_read(&self) {
+        self.key_reads.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn key_reads(&self) -> u64 {
+        self.key_reads.load(Ordering::Relaxed)
     }
 
     /// What is free and within the limit.

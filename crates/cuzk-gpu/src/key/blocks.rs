@@ -1,7 +1,6 @@
 //! A stretch of a file in blocks, each followed by its checksum. Any part of it can be read and checked alone, and
 //! blocks can be written in any order.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -11,6 +10,7 @@ use blstrs::G1Affine;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::disk::DiskFile;
 use crate::curve::Curve;
 use crate::{Error, KeyProblem};
 
@@ -24,7 +24,7 @@ pub(crate) fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Error {
 /// `len` bytes, stored from `start` on.
 #[derive(Clone)]
 pub(crate) struct Blocks {
-    pub(crate) file: Arc<File>,
+    pub(super) disk: DiskFile,
     pub(crate) path: Arc<Path>,
     /// What messages call the bytes.
     pub(crate) name: &'static str,
@@ -59,9 +59,8 @@ impl Blocks {
     fn read_block<'a>(&self, block: usize, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], Error> {
         let error = |problem| Error::KeyFile { path: self.path.to_path_buf(), problem };
         let len = self.block_len.min(self.len - block * self.block_len);
-        buffer.resize(len + CHECKSUM_LEN, 0);
-        let read = self.file.read_exact_at(buffer, self.position(block));
-        read.map_err(|cause| error(KeyProblem::Unreadable(cause)))?;
+        let read = self.disk.read(self.position(block), len + CHECKSUM_LEN, std::mem::take(buffer));
+        *buffer = read.map_err(|cause| error(KeyProblem::Unreadable(cause)))?;
         let (bytes, checksum) = buffer.split_at(len);
         if checksum != self.checksum(block, bytes) {
             let cause = format!("block {block} of its {} section fails its checksum", self.name);
@@ -91,11 +90,16 @@ impl Blocks {
         blocks.into_par_iter().try_for_each_init(Vec::new, verify)
     }
 
+    /// Waits until the disk has all that was written to the file.
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        self.disk.file.sync_all()
+    }
+
     /// Writes one whole block, or the last.
     pub(crate) fn write_block(&self, block: usize, mut bytes: Vec<u8>) -> Result<(), Error> {
         assert_eq!(bytes.len(), self.block_len.min(self.len - block * self.block_len));
         bytes.extend(self.checksum(block, &bytes));
-        self.file.write_all_at(&bytes, self.position(block)).map_err(cannot_write(&self.path))
+        self.disk.file.write_all_at(&bytes, self.position(block)).map_err(cannot_write(&self.path))
     }
 
     /// Writes `points` from point `first` on. They must fill their blocks.

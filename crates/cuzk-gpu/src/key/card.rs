@@ -59,9 +59,10 @@ impl KeyCard {
                 }
                 let scalars = TRANSFER.min(section.bytes()) / size_of::<Scalar>();
                 let buffer = staging.take().map_or_else(|| self.staging.take(scalars), Ok)?;
-                let bytes = &mut bytes_of_mut(staging.insert(buffer))[..len];
-                section.read_at(offset + start, bytes)?;
-                stream.upload(to.skip(start), bytes)?;
+                let filled = section
+                    .fill(offset + start, buffer, move |buffer| &mut bytes_of_mut(buffer)[..len]);
+                self.context.count_key_read();
+                stream.upload(to.skip(start), &bytes_of_mut(staging.insert(filled?))[..len])?;
             }
             Ok(())
         })

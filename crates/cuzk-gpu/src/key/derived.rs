@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::time::Duration;
 
 use blstrs::G1Affine;
 use cuzk_synth::CompiledCircuit;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::blocks::{Blocks, cannot_write};
+use super::disk::DiskFile;
 use super::format::KeyFile;
 use super::query::Query;
 use super::section::Section;
@@ -100,14 +101,14 @@ impl Header {
     /// The `len` bytes called `name`, from `start` on in a file that belongs to this header.
     pub(crate) fn blocks(
         &self,
-        file: &Arc<File>,
+        file: &DiskFile,
         path: &Path,
         name: &'static str,
         start: u64,
         len: usize,
     ) -> Blocks {
         Blocks {
-            file: file.clone(),
+            disk: file.clone(),
             path: path.into(),
             name,
             start,
@@ -139,7 +140,7 @@ impl DerivedFile {
         HEADER_LEN as u64 + sections.iter().sum::<u64>()
     }
 
-    fn new(file: &Arc<File>, path: &Path, header: &Header) -> Self {
+    fn new(file: &DiskFile, path: &Path, header: &Header) -> Self {
         let [shift, h, l] = Self::lengths(header.domain, header.columns);
         let shift = header.blocks(file, path, "shift", HEADER_LEN as u64, shift);
         let h = header.blocks(file, path, Query::H.name(), shift.end(), h);
@@ -163,11 +164,15 @@ impl DerivedFile {
     }
 
     /// Opens a finished file whose header is `expected`, but for the size of its blocks.
-    pub(crate) fn open(path: &Path, expected: &Header) -> Result<Self, Error> {
-        let file = KeyFile::open(path)?;
+    pub(crate) fn open(
+        path: &Path,
+        expected: &Header,
+        patience: Option<Duration>,
+    ) -> Result<Self, Error> {
+        let file = KeyFile::open(path, patience)?;
         let mut bytes = [0; HEADER_LEN];
         file.require("header", HEADER_LEN as u64)?;
-        file.read_at(0, &mut bytes)?;
+        bytes.copy_from_slice(&file.read(0, HEADER_LEN)?);
         let header = expected.matching(&bytes).map_err(|problem| file.error(problem))?;
         let this = Self::new(&file.file, path, &header);
         this.sections().iter().try_for_each(|blocks| file.require(blocks.name, blocks.end()))?;
@@ -193,7 +198,8 @@ impl DerivedFile {
 impl KeySource {
     /// Takes H and L from the file at `path`, which must have been derived from this key and `circuit`.
     pub fn with_derived(self, path: &Path, circuit: &CompiledCircuit) -> Result<Self, Error> {
-        let file = DerivedFile::open(path, &Header::new(&self, circuit, BLOCK_POINTS)?)?;
+        let file =
+            DerivedFile::open(path, &Header::new(&self, circuit, BLOCK_POINTS)?, self.patience)?;
         let shift = file.read_shift()?;
         let h = Origin::Encoded(Section::of_blocks(file.h, Query::H));
         let l = Origin::Encoded(Section::of_blocks(file.l, Query::L));

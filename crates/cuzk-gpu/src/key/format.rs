@@ -3,16 +3,16 @@
 //! after that, and the rest is ignored.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 
+use super::disk::DiskFile;
 use super::layout::KeyLayout;
 use super::query::Query;
 use super::section::{Emit, Section, Storage};
@@ -24,16 +24,16 @@ const HEADER_LEN: u64 = 864;
 /// An open file that is not empty.
 pub(super) struct KeyFile {
     pub(super) path: Arc<Path>,
-    pub(super) file: Arc<File>,
+    pub(super) file: DiskFile,
     pub(super) len: u64,
 }
 
 impl KeyFile {
-    pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-        let problem = match opened {
-            Ok((0, _)) => KeyProblem::Empty,
-            Ok((len, file)) => return Ok(Self { path: path.into(), file: file.into(), len }),
+    /// `patience` limits each call to its disk.
+    pub(super) fn open(path: &Path, patience: Option<Duration>) -> Result<Self, Error> {
+        let problem = match DiskFile::open(path, patience) {
+            Ok((_, about)) if about.len() == 0 => KeyProblem::Empty,
+            Ok((file, about)) => return Ok(Self { path: path.into(), file, len: about.len() }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => KeyProblem::Missing,
             Err(error) => KeyProblem::Unreadable(error),
         };
@@ -54,10 +54,9 @@ impl KeyFile {
         }
     }
 
-    pub(super) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
-        self.file
-            .read_exact_at(out, offset)
-            .map_err(|error| self.error(KeyProblem::Unreadable(error)))
+    pub(super) fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Error> {
+        let bytes = self.file.read(offset, len, Vec::new());
+        bytes.map_err(|error| self.error(KeyProblem::Unreadable(error)))
     }
 
     /// The count at `offset`, and where that many points lie.
@@ -70,7 +69,7 @@ impl KeyFile {
         let mut count = [0; 4];
         let start = offset + count.len() as u64;
         self.require(name, start)?;
-        self.read_at(offset, &mut count)?;
+        count.copy_from_slice(&self.read(offset, size_of::<u32>())?);
         let count = u32::from_be_bytes(count) as usize;
         let end = start + (count * group.point_bytes()) as u64;
         self.require(name, end)?;
@@ -91,8 +90,7 @@ impl KeyFile {
             );
             offset = bytes.end;
         }
-        let mut bytes = vec![0; ic.end as usize];
-        self.read_at(0, &mut bytes)?;
+        let bytes = self.read(0, ic.end as usize)?;
         let vk = VerifyingKey::read(&bytes[..]).map_err(|error| {
             self.error(KeyProblem::Damaged(format!("its verifying key is not valid ({error})")))
         })?;

@@ -153,11 +153,17 @@ impl KeyLoader<'_> {
         }
     }
 
-    /// Copies every section of `source` into host memory, which is pinned if there is a card.
-    pub(crate) fn pin(self, source: &KeySource) -> Result<KeySource, Error> {
+    /// Copies every section of `source` into host memory, which is pinned if there is a card. It calls `on_piece`
+    /// as it goes.
+    pub(crate) fn pin(
+        self,
+        source: &KeySource,
+        on_piece: &(dyn Fn() + Sync),
+    ) -> Result<KeySource, Error> {
         let count = self.progress.step("reading the key", source.layout.bytes());
         let advance = |bytes| {
             count(bytes);
+            on_piece();
             Ok(())
         };
         let mut pinned = source.clone();
@@ -178,8 +184,9 @@ impl KeyLoader<'_> {
         let mut bytes = HostBuffer::new(context, count * query.group().point_bytes())?;
         let path = if let Origin::Encoded(section) = &source.origins[&query] {
             in_parallel(bytes.chunks_mut(READ).enumerate(), |pieces| {
+                let mut scratch = Vec::new();
                 for (index, piece) in pieces {
-                    section.read_at(index * READ, piece)?;
+                    section.read_at(index * READ, piece, &mut scratch)?;
                     advance(piece.len())?;
                 }
                 Ok(())

@@ -1,15 +1,14 @@
 //! One query's points in a key file's encoding, on a disk or in host memory.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::blocks::Blocks;
+use super::disk::DiskFile;
 use super::query::Query;
 use crate::curve::Curve;
 use crate::driver::HostBuffer;
@@ -29,7 +28,7 @@ pub(super) enum Storage {
     /// From `start` on. A file is read and not mapped, so that one that shrinks, or a server that goes away, is
     /// an error and not a signal.
     File {
-        file: Arc<File>,
+        file: DiskFile,
         start: u64,
     },
     /// In a file, under checksums.
@@ -61,15 +60,46 @@ impl Section {
         self.count * self.query.group().point_bytes()
     }
 
-    /// Fills `out` from `offset` bytes into the section.
-    pub(super) fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
+    /// Fills the `part` of `buffer` from `offset` bytes into the section, and hands the buffer back. A disk that
+    /// stalls keeps it.
+    pub(super) fn fill<B: Send + 'static>(
+        &self,
+        offset: usize,
+        mut buffer: B,
+        part: impl FnOnce(&mut B) -> &mut [u8] + Send + 'static,
+    ) -> Result<B, Error> {
         match &self.storage {
-            Storage::Memory(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
-            Storage::Blocks(blocks) => blocks.read_at(offset, out)?,
-            Storage::File { file, start } => file
-                .read_exact_at(out, start + offset as u64)
-                .map_err(|error| self.error(KeyProblem::Unreadable(error)))?,
+            Storage::Memory(bytes) => {
+                let out = part(&mut buffer);
+                out.copy_from_slice(&bytes[offset..][..out.len()]);
+            }
+            Storage::Blocks(blocks) => blocks.read_at(offset, part(&mut buffer))?,
+            Storage::File { file, start } => {
+                let filled = file.fill(start + offset as u64, buffer, part);
+                return filled.map_err(|error| self.error(KeyProblem::Unreadable(error)));
+            }
         }
+        Ok(buffer)
+    }
+
+    /// Makes `buffer` the `len` bytes from `offset` on.
+    fn read(&self, offset: usize, len: usize, mut buffer: Vec<u8>) -> Result<Vec<u8>, Error> {
+        buffer.resize(len, 0);
+        self.fill(offset, buffer, |buffer| buffer)
+    }
+
+    /// Fills `out` from `offset` bytes into the section. `scratch` saves an allocation from one call to the next.
+    pub(super) fn read_at(
+        &self,
+        offset: usize,
+        out: &mut [u8],
+        scratch: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        if let Storage::Blocks(blocks) = &self.storage {
+            return blocks.read_at(offset, out);
+        }
+        *scratch = self.read(offset, out.len(), std::mem::take(scratch))?;
+        out.copy_from_slice(scratch);
         Ok(())
     }
 
@@ -116,8 +146,7 @@ impl Section {
         let is_allowed = |point: &G| self.allows_infinity || !bool::from(point.is_identity());
         out.par_chunks_mut(POINTS_PER_TASK).enumerate().try_for_each(|(task, points)| {
             let first = first + task * POINTS_PER_TASK;
-            let mut bytes = vec![0; size_of_val(points)];
-            self.read_at(first * size_of::<G>(), &mut bytes)?;
+            let bytes = self.read(first * size_of::<G>(), size_of_val(points), Vec::new())?;
             for (index, encoded) in bytes.chunks(size_of::<G>()).enumerate() {
                 let point = G::decode(encoded).filter(is_allowed);
                 points[index] = point.ok_or_else(|| self.bad_point(first + index))?;
@@ -128,12 +157,13 @@ impl Section {
 
     /// Passes the section's bytes on as they are.
     pub(super) fn copy_to(&self, emit: Emit<'_>) -> Result<(), Error> {
-        let mut bytes = vec![0; POINTS_PER_TASK * self.query.group().point_bytes()];
-        (0..self.bytes()).step_by(bytes.len()).try_for_each(|offset| {
-            bytes.truncate(self.bytes() - offset);
-            self.read_at(offset, &mut bytes)?;
-            emit(&bytes)
-        })
+        let step = POINTS_PER_TASK * self.query.group().point_bytes();
+        let mut bytes = Vec::new();
+        for offset in (0..self.bytes()).step_by(step) {
+            bytes = self.read(offset, step.min(self.bytes() - offset), bytes)?;
+            emit(&bytes)?;
+        }
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellperson::groth16::{Parameters, VerifyingKey};
 use blstrs::{Bls12, Scalar};
@@ -43,6 +44,8 @@ pub struct KeySource {
     pub(crate) shift: Option<Shift>,
     /// One for each query of the layout.
     pub(super) origins: BTreeMap<Query, Origin>,
+    /// How long a read of its files may take.
+    pub(super) patience: Option<Duration>,
 }
 
 impl KeySource {
@@ -58,12 +61,18 @@ impl KeySource {
             let problem = KeyProblem::Damaged("its δ is the point at infinity".into());
             return Err(Error::KeyFile { path: path.into(), problem });
         }
-        Ok(Self { path: path.into(), vk, layout, shift: None, origins })
+        Ok(Self { path: path.into(), vk, layout, shift: None, origins, patience: None })
     }
 
     /// Opens a file in bellperson's format, and reads all but its queries' points.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let file = KeyFile::open(path)?;
+        Self::open_within(path, None)
+    }
+
+    /// Opens a file in bellperson's format. With `patience`, any read of it fails once it has taken that long, also
+    /// while the key streams.
+    pub fn open_within(path: &Path, patience: Option<Duration>) -> Result<Self, Error> {
+        let file = KeyFile::open(path, patience)?;
         let (vk, sections) = file.parse()?;
         let counts = sections.iter().map(|(&query, section)| (query, section.count));
         let layout = KeyLayout::with_counts(vk.ic.len(), counts.collect()).ok_or_else(|| {
@@ -71,7 +80,7 @@ impl KeySource {
         })?;
         let origins =
             sections.into_iter().map(|(query, section)| (query, Origin::Encoded(section)));
-        Self::new(path, vk, layout, origins.collect())
+        Ok(Self { patience, ..Self::new(path, vk, layout, origins.collect())? })
     }
 
     pub(crate) fn from_parameters(parameters: &Parameters<Bls12>) -> Result<Self, Error> {

@@ -86,14 +86,14 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
         KeySource::open(file.path()).unwrap(),
         KeySource::development(&compiled, 1, prover.progress()).unwrap(),
     ];
-    let pinned = sources.each_ref().map(|source| prover.pin_key(source).unwrap());
+    let pinned = sources.each_ref().map(|source| prover.pin_key(source, &|| ()).unwrap());
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
     let load = |source: &KeySource, stop: bool| prover.load_key_from(source, 0, &stop.into());
     for source in pinned {
         assert!(bytes_of(&load(&source, false).unwrap()) == bytes_of(&key));
         assert!(matches!(load(&source, true), Err(Error::Stopped)));
     }
-    let cut = prover.pin_key(&sources[0]).unwrap_err().to_string();
+    let cut = prover.pin_key(&sources[0], &|| ()).unwrap_err().to_string();
     assert!(cut.contains("cannot be read") && cut.contains(file.path().to_str().unwrap()), "{cut}");
 }
 

@@ -157,7 +157,7 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
     );
 
     let card = limited(least);
-    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap()).unwrap();
+    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap(), &|| ()).unwrap();
     let key = card.load_key_from(&pinned, 0, &false.into()).unwrap();
     drop(pinned);
     assert_eq!((key.size_in_bytes(), key.streamed_bytes()), (0, twins_key.size_in_bytes()));

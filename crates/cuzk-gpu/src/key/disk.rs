@@ -1,0 +1,166 @@
+//! Reads that give up on a disk that has stopped answering.
+//!
+//! A read cannot be interrupted. So a helper thread makes it, into a buffer that the helper owns meanwhile, and the
+//! caller can leave both behind.
+
+use std::cell::Cell;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// How often a read looks whether an abandoned one has returned.
+const POLL: Duration = Duration::from_millis(50);
+
+type Call = Box<dyn FnOnce() + Send>;
+/// A file's device and inode.
+type FileId = (u64, u64);
+
+thread_local! {
+    /// The way to this thread's helper, which ends once this is dropped.
+    static HELPER: Cell<Option<mpsc::Sender<Call>>> = const { Cell::new(None) };
+}
+
+/// The reads that were given up, each with what lives until it returns. Further reads of such a file wait for them
+/// and are not made, so a stalled file holds no more threads and buffers however often it is tried.
+static ABANDONED: Mutex<Vec<(FileId, Weak<()>)>> = Mutex::new(Vec::new());
+
+fn stalled(patience: Duration) -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, format!("its disk has not answered for {patience:?}"))
+}
+
+/// Makes a call to the file system, and fails with `TimedOut` unless it returns within `patience`.
+pub fn within<T: Send + 'static>(
+    patience: Duration,
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    on_helper(patience, call)?.unwrap_or_else(|| Err(stalled(patience)))
+}
+
+/// `None` if `call` has not returned within `timeout`.
+fn on_helper<T: Send + 'static>(
+    timeout: Duration,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<Option<T>> {
+    let helper = HELPER.take().map_or_else(start_helper, Ok)?;
+    let (reply, outcome) = mpsc::channel();
+    // If the helper is gone, the reply is dropped too.
+    helper.send(Box::new(move || drop(reply.send(call())))).ok();
+    match outcome.recv_timeout(timeout) {
+        Ok(value) => {
+            HELPER.set(Some(helper));
+            Ok(Some(value))
+        }
+        Err(RecvTimeoutError::Timeout) => Ok(None),
+        Err(RecvTimeoutError::Disconnected) => {
+            Err(io::Error::other("the reading thread has ended"))
+        }
+    }
+}
+
+fn start_helper() -> io::Result<mpsc::Sender<Call>> {
+    let (helper, calls) = mpsc::channel::<Call>();
+    let serve = move || calls.into_iter().for_each(|call| call());
+    thread::Builder::new().name("cuzk-disk".into()).spawn(serve)?;
+    Ok(helper)
+}
+
+/// An open file, with a limit on how long a read may take. Clones share it.
+#[derive(Clone)]
+pub struct DiskFile {
+    pub(super) file: Arc<File>,
+    /// Without it, reads are made on the caller's thread.
+    watch: Option<(Duration, FileId)>,
+}
+
+/// A file whose reads may take any time.
+impl From<File> for DiskFile {
+    fn from(file: File) -> Self {
+        Self { file: file.into(), watch: None }
+    }
+}
+
+impl DiskFile {
+    /// Opens a file for reading. With `patience`, this and each read fail once they have taken that long.
+    pub fn open(path: &Path, patience: Option<Duration>) -> io::Result<(Self, Metadata)> {
+        let path = path.to_owned();
+        let open = move || File::open(path).and_then(|file| Ok((file.metadata()?, file)));
+        let (about, file) = match patience {
+            Some(patience) => within(patience, open),
+            None => open(),
+        }?;
+        let watch = patience.map(|patience| (patience, (about.dev(), about.ino())));
+        Ok((Self { file: file.into(), watch }, about))
+    }
+
+    /// Makes `buffer` the `len` bytes from `offset` on.
+    pub fn read(&self, offset: u64, len: usize, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
+        buffer.resize(len, 0);
+        self.fill(offset, buffer, |buffer| buffer)
+    }
+
+    /// Fills the `part` of `buffer` from `offset` on, and hands the buffer back.
+    pub(crate) fn fill<B: Send + 'static>(
+        &self,
+        offset: u64,
+        mut buffer: B,
+        part: impl FnOnce(&mut B) -> &mut [u8] + Send + 'static,
+    ) -> io::Result<B> {
+        let file = self.file.clone();
+        let read = move || file.read_exact_at(part(&mut buffer), offset).map(|()| buffer);
+        let Some((patience, id)) = self.watch else { return read() };
+
+        let start = Instant::now();
+        while has_abandoned_read(id) {
+            if start.elapsed() >= patience {
+                return Err(stalled(patience));
+            }
+            thread::sleep(POLL);
+        }
+        let under_way = Arc::new(());
+        let watcher = Arc::downgrade(&under_way);
+        let read = move || {
+            let _under_way = under_way;
+            read()
+        };
+        on_helper(patience.saturating_sub(start.elapsed()), read)?.unwrap_or_else(|| {
+            ABANDONED.lock().push((id, watcher));
+            Err(stalled(patience))
+        })
+    }
+}
+
+fn has_abandoned_read(id: FileId) -> bool {
+    let mut abandoned = ABANDONED.lock();
+    abandoned.retain(|(_, under_way)| under_way.strong_count() > 0);
+    abandoned.iter().any(|(other, _)| *other == id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_read_is_given_up_and_holds_back_the_next_ones_until_it_returns() {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&path, "a key").unwrap();
+        let (file, _) = DiskFile::open(path.path(), Some(Duration::from_secs(1))).unwrap();
+        let (release, released) = mpsc::channel::<()>();
+        let stalling = file.fill(0, vec![0], move |buffer| {
+            released.recv().ok();
+            buffer
+        });
+        assert_eq!(stalling.unwrap_err().to_string(), "its disk has not answered for 1s");
+
+        let held_back = file.fill(0, vec![0], |_| unreachable!("a second read was made"));
+        assert_eq!(held_back.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        drop(release);
+        assert_eq!(file.read(2, 3, Vec::new()).unwrap(), b"key");
+    }
+}
