@@ -4,7 +4,6 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use cuzk_core::KeyStatus;
-use cuzk_filecoin::internal::Fleet;
 use cuzk_filecoin::{CircuitId, Kind, Status};
 use serde_json::{Value, json};
 
@@ -22,10 +21,8 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<&'static str> {
         Some("stopping")
     } else if !jobs.preloaded.load(Ordering::SeqCst) {
         Some("loading keys")
-    } else if jobs.fleet.as_ref().is_some_and(|fleet| fleet.check_reachable().is_err()) {
-        Some("NATS is down")
     } else {
-        None
+        jobs.fleet.as_ref()?.unreadiness()
     }
 }
 

@@ -61,6 +61,7 @@ table!(Fleet {
     replicas: NonZeroUsize,
     lifetime: Text<Duration>,
     worker_wait: Text<Duration>,
+    store_limit: Text<Size>,
 });
 table!(Srs { param_cache: PathBuf, derived_dir: PathBuf, preload: Vec<Text<CircuitId>> });
 table!(Memory {
@@ -218,6 +219,7 @@ impl ConfigFile {
         set(&mut config.replicas, fleet.replicas);
         set(&mut config.lifetime, inner(&fleet.lifetime));
         set(&mut config.worker_wait, inner(&fleet.worker_wait));
+        set(&mut config.store_limit, inner(&fleet.store_limit).map(|size| size.0));
         Ok(Some(config))
     }
 

@@ -1,28 +1,25 @@
-//! The connection to NATS, and the fleet's streams and subjects.
+//! The connection to NATS, and the fleet's subjects.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
-use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
-use async_nats::jetstream::{self, kv, object_store};
-use async_nats::{Client, ConnectOptions, Event, Subscriber};
+use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{self, kv};
+use async_nats::{Client, Event, ServerError, Subscriber};
 use cuzk_filecoin::{CircuitId, Priority};
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::io::AsyncReadExt;
 
-use super::FleetConfig;
+use super::inputs::Inputs;
 use super::messages::{self, Record};
+use super::streams::{self, Streams, records_bucket};
+use super::{CALL_TIMEOUT, FleetConfig, Result, login};
 use crate::Error;
 
-pub(super) type Result<T, E = async_nats::Error> = std::result::Result<T, E>;
-
-/// For what the broker answers at once.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// For moving one partition's input.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
+/// How long a refused permission is taken to be missing still.
+const DENIAL_LIFETIME: Duration = Duration::from_secs(30);
 
 /// Subjects that nothing stores.
 pub(super) const NOTICES: &str = "notices";
@@ -35,12 +32,20 @@ pub(super) struct Broker {
     pub(super) jetstream: jetstream::Context,
     client: Client,
     stores: Mutex<Option<Arc<Stores>>>,
+    last_denial: Arc<Mutex<Option<Denial>>>,
+}
+
+/// A permission that the server has refused. It says so apart from the call, which only times out.
+struct Denial {
+    message: String,
+    at: Instant,
 }
 
 pub(super) struct Stores {
     pub(super) work: Stream,
-    inputs: object_store::ObjectStore,
+    pub(super) inputs: Inputs,
     records: kv::Store,
+    records_stream: Stream,
 }
 
 impl Broker {
@@ -51,14 +56,23 @@ impl Broker {
             if config.name.is_empty() || !config.name.chars().all(is_plain) {
                 return Err("a fleet's name has only letters, digits, `-` and `_`".into());
             }
-            let servers = Vec::from_iter(config.url.split(',').map(str::trim));
-            let client = options(&config).await?.connect(servers).await?;
+            let servers = login::servers(&config)?;
+            let last_denial = Arc::<Mutex<_>>::default();
+            let denial = last_denial.clone();
+            let options = login::options(&config, &servers)
+                .await?
+                .name("cuzk")
+                .ping_interval(PING_INTERVAL)
+                .request_timeout(Some(CALL_TIMEOUT))
+                .event_callback(move |event| {
+                    report(event, &denial);
+                    async {}
+                });
+            let client = options.connect(servers).await?;
             let mut jetstream = jetstream::new(client.clone());
             jetstream.set_timeout(CALL_TIMEOUT);
-            let this = Self { config, jetstream, client, stores: Mutex::default() };
-            this.stores()
-                .await
-                .map_err(|error| format!("{error}; is JetStream on (`nats-server -js`)?"))?;
+            let this = Self { config, jetstream, client, stores: Mutex::default(), last_denial };
+            this.stores().await.map_err(|error| this.cause_of(&error))?;
             Ok(this)
         };
         connect.await.map_err(Error::Fleet)
@@ -68,55 +82,50 @@ impl Broker {
         self.client.connection_state() == State::Connected
     }
 
-    /// Makes whichever of them the server lacks, unless that was done since the last [`Self::trouble`].
+    /// The server's words, if it has lately refused a permission.
+    pub(super) fn denial(&self) -> Option<String> {
+        let denial = self.last_denial.lock();
+        let recent = denial.as_ref().filter(|denial| denial.at.elapsed() < DENIAL_LIFETIME);
+        recent.map(|denial| denial.message.clone())
+    }
+
+    /// Why a call has failed, for people.
+    pub(super) fn cause_of(&self, error: &async_nats::Error) -> String {
+        self.denial().unwrap_or_else(|| error.to_string())
+    }
+
+    /// Makes whichever streams the server lacks, unless that was done since the last [`Self::trouble`].
     pub(super) async fn stores(&self) -> Result<Arc<Stores>> {
         if !self.is_connected() {
             return Err("NATS is down".into());
         } else if let Some(stores) = self.stores.lock().clone() {
             return Ok(stores);
         }
-        let (js, FleetConfig { name, replicas, lifetime, .. }) = (&self.jetstream, &self.config);
-        let (num_replicas, max_age) = (*replicas, *lifetime);
-        let work = js.get_or_create_stream(stream::Config {
-            name: format!("{name}-work"),
-            subjects: vec![format!("{name}.work.>")],
-            retention: RetentionPolicy::WorkQueue,
-            num_replicas,
-            max_age,
-            ..Default::default()
-        });
-        let (work, bucket) = (work.await?, format!("{name}-inputs"));
-        let inputs = match js.get_object_store(&bucket).await {
-            Ok(inputs) => inputs,
-            Err(_) => {
-                js.create_object_store(object_store::Config {
-                    bucket,
-                    num_replicas,
-                    max_age,
-                    ..Default::default()
-                })
-                .await?
-            }
+        let Streams { work, inputs, records } =
+            streams::open(&self.jetstream, &self.config).await?;
+        let stores = Stores {
+            work,
+            inputs: Inputs::open(&self.jetstream, inputs, &self.config).await?,
+            records: self.jetstream.get_key_value(records_bucket(&self.config)).await?,
+            records_stream: records,
         };
-        let bucket = format!("{name}-records");
-        // This is the stream behind a bucket. `create_key_value` cannot read what a 2.9 server says of its account.
-        let behind_bucket = stream::Config {
-            name: format!("KV_{bucket}"),
-            subjects: vec![format!("$KV.{bucket}.>")],
-            max_messages_per_subject: 1,
-            num_replicas,
-            max_age,
-            ..Default::default()
-        };
-        js.get_or_create_stream(behind_bucket).await?;
-        let records = js.get_key_value(bucket).await?;
-        Ok(self.stores.lock().insert(Arc::new(Stores { work, inputs, records })).clone())
+        Ok(self.stores.lock().insert(Arc::new(stores)).clone())
+    }
+
+    /// Fails unless every stream answers.
+    pub(super) async fn probe(&self) -> Result<()> {
+        let stores = self.stores().await?;
+        stores.work.get_info().await?;
+        stores.inputs.usage(&self.config).await?;
+        stores.records_stream.get_info().await?;
+        Ok(())
     }
 
     /// Reports a failed call. The server may have come back without its streams.
     pub(super) fn trouble(&self, error: &async_nats::Error) {
         if self.stores.lock().take().is_some() && self.is_connected() {
-            tracing::warn!(%error, "a call to NATS failed, and will be tried again");
+            let error = self.cause_of(error);
+            tracing::warn!(error, "a call to NATS failed, and will be tried again");
         }
     }
 
@@ -154,33 +163,16 @@ impl Broker {
     }
 }
 
-async fn options(config: &FleetConfig) -> Result<ConnectOptions> {
-    let mut options = ConnectOptions::new().name("cuzk").ping_interval(PING_INTERVAL);
-    options =
-        options.request_timeout(Some(CALL_TIMEOUT)).event_callback(async |event| match event {
-            Event::Connected => tracing::info!("connected to NATS"),
-            Event::Disconnected => tracing::warn!("NATS is down; accepted jobs wait for it"),
-            other => tracing::debug!(%other, "NATS"),
-        });
-    if let Some((user, password)) = config.user.clone() {
-        options = options.user_and_password(user, password);
+fn report(event: Event, last_denial: &Mutex<Option<Denial>>) {
+    match event {
+        Event::Connected => tracing::info!("connected to NATS"),
+        Event::Disconnected => tracing::warn!("NATS is down; accepted jobs wait for it"),
+        Event::ServerError(ServerError::Other(message)) if message.starts_with("Permissions") => {
+            tracing::error!(cause = message, "NATS has refused a permission");
+            *last_denial.lock() = Some(Denial { message, at: Instant::now() });
+        }
+        other => tracing::debug!(%other, "NATS"),
     }
-    if let Some(token) = config.token.clone() {
-        options = options.token(token);
-    }
-    if let Some(path) = &config.credentials {
-        options = options
-            .credentials_file(path)
-            .await
-            .map_err(|error| format!("{}: {error}", path.display()))?;
-    }
-    if let Some(ca) = config.ca.clone() {
-        options = options.add_root_certificates(ca).require_tls(true);
-    }
-    if let Some((certificate, key)) = config.identity.clone() {
-        options = options.add_client_certificate(certificate, key).require_tls(true);
-    }
-    Ok(options)
 }
 
 impl Stores {
@@ -192,28 +184,5 @@ impl Stores {
 
     pub(super) async fn put_record(&self, name: &str, record: &Record) -> Result<()> {
         Ok(self.records.put(name, messages::encode(record).into()).await.map(drop)?)
-    }
-
-    /// `None` if it has expired or been withdrawn.
-    pub(super) async fn input(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let mut object = match self.inputs.get(name).await {
-            Err(error) if error.kind() == object_store::GetErrorKind::NotFound => return Ok(None),
-            other => other?,
-        };
-        let mut bytes = Vec::with_capacity(object.info().size.min(crate::MESSAGE_LIMIT) + 1);
-        // If its chunks are purged meanwhile, a read would wait for ever.
-        while tokio::time::timeout(CALL_TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
-        Ok(Some(bytes))
-    }
-
-    /// If this fails, the input expires.
-    pub(super) async fn delete_input(&self, name: &str) {
-        self.inputs.delete(name).await.ok();
-    }
-
-    pub(super) async fn put_input(&self, name: &str, mut bytes: &[u8]) -> Result<()> {
-        Ok(tokio::time::timeout(TRANSFER_TIMEOUT, self.inputs.put(name, &mut bytes))
-            .await?
-            .map(drop)?)
     }
 }

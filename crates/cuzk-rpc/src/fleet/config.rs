@@ -6,7 +6,8 @@ use std::time::Duration;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct FleetConfig {
-    /// A NATS server with JetStream, or several with commas between them.
+    /// A NATS server with JetStream, or several with commas between them. A URL may have `USER:PASSWORD@`
+    /// or `TOKEN@` before its host.
     pub url: String,
     /// Letters, digits, `-` and `_`. Fleets with different names can share a server. It is `cuzk` by default.
     pub name: String,
@@ -25,8 +26,12 @@ pub struct FleetConfig {
     /// How long NATS keeps a partition, its input or its result; an hour by default. It counts when the
     /// streams are made.
     pub lifetime: Duration,
-    /// How long a partition waits while no worker can prove its circuit; two minutes by default.
+    /// How long a partition waits while no worker can prove its circuit, or while JetStream fails; two minutes by
+    /// default.
     pub worker_wait: Duration,
+    /// The most bytes that NATS keeps for the fleet; 4 GiB by default, or what the server has. It counts when the
+    /// streams are made.
+    pub store_limit: u64,
 }
 
 impl FleetConfig {
@@ -43,6 +48,7 @@ impl FleetConfig {
             replicas: 1,
             lifetime: Duration::from_secs(3600),
             worker_wait: Duration::from_secs(120),
+            store_limit: 4 << 30,
         }
     }
 }

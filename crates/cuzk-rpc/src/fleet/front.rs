@@ -16,10 +16,13 @@ use super::FleetConfig;
 use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Heartbeat, Notice};
 use super::order::Placed;
+use super::room::{self, Room};
 use crate::Error;
 
 /// A worker that has been silent for this long is gone.
 const SILENCE: Duration = Duration::from_secs(10);
+/// How often a front asks whether JetStream works.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Has a fleet prove partitions. Its orders block, and are not for tokio's workers.
 pub struct Dispatcher {
@@ -30,9 +33,17 @@ pub struct Dispatcher {
 pub(super) struct Shared {
     pub(super) broker: Broker,
     pub(super) runtime: Handle,
+    pub(super) room: Room,
+    outage: Mutex<Option<Outage>>,
     roster: Mutex<BTreeMap<String, (Heartbeat, Instant)>>,
     /// By the name of their task.
     waiting: Mutex<HashMap<String, Weak<Notify>>>,
+}
+
+/// JetStream's failure to answer, on a server that is connected.
+struct Outage {
+    since: Instant,
+    cause: String,
 }
 
 impl Dispatcher {
@@ -42,9 +53,14 @@ impl Dispatcher {
         let (mut heartbeats, mut answers) =
             (broker.listen(HEARTBEATS).await?, broker.listen(ANSWERS).await?);
         broker.say(NOTICES, &Notice::Roll).await;
-        let (roster, waiting) = Default::default();
-        let shared = Arc::new(Shared { broker, runtime: Handle::current(), roster, waiting });
+        let (room, outage, roster, waiting) = Default::default();
+        let runtime = Handle::current();
+        let shared = Arc::new(Shared { broker, runtime, room, outage, roster, waiting });
 
+        let own = shared.clone();
+        listeners.spawn(async move { own.watch_jetstream().await });
+        let own = shared.clone();
+        listeners.spawn(async move { room::sweep(&own.broker).await });
         let own = shared.clone();
         listeners.spawn(async move {
             while let Some(message) = heartbeats.next().await {
@@ -65,6 +81,14 @@ impl Dispatcher {
         Ok(Self { shared, _listeners: listeners })
     }
 
+    /// Why the fleet can take no job now, if there is a reason.
+    pub(crate) fn unreadiness(&self) -> Option<&'static str> {
+        if !self.shared.broker.is_connected() {
+            return Some("NATS is down");
+        }
+        self.shared.outage.lock().is_some().then_some("JetStream does not work")
+    }
+
     /// The live workers, by name.
     pub fn workers(&self) -> Vec<Heartbeat> {
         self.shared.with_roster(|workers| workers.map(|worker| worker.clone()).collect())
@@ -73,10 +97,13 @@ impl Dispatcher {
 
 impl Fleet for Dispatcher {
     fn check_reachable(&self) -> Result<(), cuzk_filecoin::Error> {
-        match self.shared.broker.is_connected() {
-            true => Ok(()),
-            false => Err(cuzk_filecoin::Error::Unavailable("NATS is down".into())),
+        if !self.shared.broker.is_connected() {
+            return Err(cuzk_filecoin::Error::Unavailable("NATS is down".into()));
         }
+        let Some(Outage { since, cause }) = &*self.shared.outage.lock() else { return Ok(()) };
+        let passing =
+            || cuzk_filecoin::Error::Unavailable(format!("JetStream does not work: {cause}"));
+        Err(self.shared.lasting_failure(*since, cause).unwrap_or_else(passing))
     }
 
     fn order(
@@ -89,6 +116,42 @@ impl Fleet for Dispatcher {
 }
 
 impl Shared {
+    /// Keeps `outage` current, for ever.
+    async fn watch_jetstream(&self) {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let mut outcome = self.broker.probe().await;
+            if let Err(error) = &outcome {
+                // Streams that were only missing are made again.
+                self.broker.trouble(error);
+                outcome = self.broker.probe().await;
+            }
+            let failure = outcome.err().map(|error| error.to_string());
+            let cause = self.broker.denial().or(failure).filter(|_| self.broker.is_connected());
+            let mut outage = self.outage.lock();
+            match (&*outage, &cause) {
+                (None, Some(cause)) => tracing::error!(cause, "JetStream does not work"),
+                (Some(_), None) if self.broker.is_connected() => {
+                    tracing::info!("JetStream works again")
+                }
+                _ => {}
+            }
+            let since = outage.as_ref().map_or_else(Instant::now, |outage| outage.since);
+            *outage = cause.map(|cause| Outage { since, cause });
+        }
+    }
+
+    /// What ends a job if JetStream has failed `since` then, and that is too long to wait.
+    pub(super) fn lasting_failure(
+        &self,
+        since: Instant,
+        cause: &str,
+    ) -> Option<cuzk_filecoin::Error> {
+        let wait = self.broker.config.worker_wait;
+        let message = || format!("JetStream has not worked for {wait:?}: {cause}");
+        (since.elapsed() > wait).then(|| cuzk_filecoin::Error::Engine(message()))
+    }
+
     fn with_roster<T>(
         &self,
         work: impl FnOnce(&mut dyn Iterator<Item = &mut Heartbeat>) -> T,

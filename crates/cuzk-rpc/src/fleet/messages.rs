@@ -52,6 +52,18 @@ pub(super) struct Task {
     pub(super) stale_revision: u64,
 }
 
+impl Task {
+    /// The name of one upload of a task's input. `unique_word` has no `-`.
+    pub(super) fn input_name(name: &str, unique_word: &str) -> String {
+        format!("{name}-{unique_word}")
+    }
+
+    /// The name of the task that an input was uploaded for.
+    pub(super) fn name_of_input(input: &str) -> Option<&str> {
+        input.rsplit_once('-').map(|(name, _)| name)
+    }
+}
+
 /// How far a partition has got.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -63,7 +75,7 @@ pub(super) struct Record {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub(super) enum State {
-    /// With the number of workers that have begun it.
+    /// With the number of workers that have begun it and not handed it back.
     Running { starts: u32 },
     Proved {
         #[serde(with = "hex")]
@@ -119,7 +131,7 @@ pub(super) enum Notice {
 /// What a worker says of itself, every few seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// Its host and its process.
+    /// Its host's name, a colon and its id.
     pub worker: String,
     /// The circuits whose partitions it takes.
     pub circuits: Vec<String>,

@@ -1,6 +1,6 @@
 //! What a worker proves with.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cuzk_core::JobId;
@@ -16,6 +16,11 @@ use crate::devices;
 pub trait Prover: Send + Sync + 'static {
     /// The circuits that it has a key for.
     fn circuits(&self) -> Vec<CircuitId>;
+
+    /// Where the worker keeps its name across restarts.
+    fn state_dir(&self) -> Option<&Path> {
+        None
+    }
 
     /// Whether a circuit's key is sound and fits. The first call for a key can take minutes.
     fn open(&self, circuit: CircuitId) -> impl Future<Output = Result<(), Error>> + Send;
@@ -67,6 +72,10 @@ impl Prover for ServiceProver {
             .filter(|(_, path)| path.exists())
             .map(|(circuit, _)| *circuit)
             .collect()
+    }
+
+    fn state_dir(&self) -> Option<&Path> {
+        Some(&self.service.config().state_dir)
     }
 
     async fn open(&self, circuit: CircuitId) -> Result<(), Error> {

@@ -9,7 +9,8 @@ use async_nats::jetstream::consumer::{PullConsumer, pull};
 use cuzk_filecoin::{CircuitId, Priority};
 use tokio_stream::StreamExt;
 
-use super::broker::{Broker, Result};
+use super::Result;
+use super::broker::Broker;
 
 /// A task that has not been acknowledged or reported on for this long goes to another worker.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(12);

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
@@ -14,10 +13,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_stream::StreamExt;
 
-use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES, Result};
+use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Notice, Record, State, Task};
+use super::name::WorkerName;
 use super::queues::{ACK_WAIT, Queues, Standing};
-use super::{FleetConfig, Prover, ServiceProver};
+use super::{FleetConfig, Prover, Result, ServiceProver};
 use crate::Error;
 use crate::proto::SubmitProofRequest;
 
@@ -32,10 +32,20 @@ const POLL: Duration = Duration::from_secs(1);
 const COURTESY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(400));
 /// A partition that this many workers have begun and not answered is not begun again.
 const MOST_STARTS: u32 = 4;
+/// How much of a word from [`Broker::unique_word`] makes a new worker's id. Its end differs from call to call.
+const ID_LEN: usize = 8;
+
+/// What becomes of a task that a worker has taken.
+enum Verdict {
+    /// It leaves its queue, with its input.
+    Done,
+    /// It is delivered again, to any worker.
+    HandBack,
+}
 
 /// A worker that is connected.
 pub struct Worker<P> {
-    name: String,
+    name: WorkerName,
     broker: Broker,
     prover: P,
     standings: Mutex<BTreeMap<CircuitId, Standing>>,
@@ -58,14 +68,10 @@ pub async fn run_worker(
 impl<P: Prover> Worker<P> {
     /// Connects, and makes the fleet's streams if they are not there.
     pub async fn connect(prover: P, config: FleetConfig) -> Result<Arc<Self>, Error> {
-        static WORKERS: AtomicUsize = AtomicUsize::new(0);
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let name = match WORKERS.fetch_add(1, Ordering::Relaxed) {
-            0 => format!("{}:{}", host.trim(), std::process::id()),
-            earlier => format!("{}:{}.{earlier}", host.trim(), std::process::id()),
-        };
-        let (broker, (standings, tasks, wake)) =
-            (Broker::connect(config).await?, Default::default());
+        let broker = Broker::connect(config).await?;
+        let new_id = String::from_iter(broker.unique_word().chars().rev().take(ID_LEN));
+        let name = WorkerName::claim(prover.state_dir(), &new_id);
+        let (standings, tasks, wake) = Default::default();
         Ok(Arc::new(Self { name, broker, prover, standings, tasks, wake }))
     }
 
@@ -74,7 +80,7 @@ impl<P: Prover> Worker<P> {
         let mut notices = self.broker.listen(NOTICES).await?;
         let lanes =
             JoinSet::from_iter(LANES.map(|priorities| self.clone().serve(Queues::new(priorities))));
-        tracing::info!("working as {}", self.name);
+        tracing::info!("working as {}", self.name.text);
         let draining = async {
             shutdown.await;
             tracing::info!("stopping once the partitions under way are done");
@@ -106,7 +112,7 @@ impl<P: Prover> Worker<P> {
             Ok(Notice::Withdrawn { name }) => {
                 self.tasks.lock().get(&name).iter().for_each(|task| task.notify_one())
             }
-            Ok(Notice::Rest { worker, circuit }) if worker == self.name => {
+            Ok(Notice::Rest { worker, circuit }) if worker == self.name.text => {
                 tracing::error!(
                     circuit,
                     "a front rejects this worker's answers; are its keys the fleet's?"
@@ -126,6 +132,7 @@ impl<P: Prover> Worker<P> {
         let mut heartbeat = self.prover.describe()?;
         let takes = |&circuit: &CircuitId| {
             !*self.wake.borrow()
+                && self.broker.denial().is_none()
                 && !matches!(self.standing(circuit), Some(Standing::RestingSince(_)))
         };
         heartbeat.circuits = self
@@ -136,7 +143,7 @@ impl<P: Prover> Worker<P> {
             .map(|circuit| circuit.to_string())
             .collect();
         (heartbeat.worker, heartbeat.tasks) =
-            (self.name.clone(), self.tasks.lock().keys().cloned().collect());
+            (self.name.text.clone(), self.tasks.lock().keys().cloned().collect());
         self.broker.say(HEARTBEATS, &heartbeat).await;
         Ok(())
     }
@@ -194,14 +201,11 @@ impl<P: Prover> Worker<P> {
             Ok(task) => self.work_on(&task, &message).await,
             Err(cause) => Err(cause.into()),
         };
-        let verdict = outcome.map_or_else(
-            |error| {
-                self.broker.trouble(&error);
-                AckKind::Nak(Some(POLL))
-            },
-            |()| AckKind::Ack,
-        );
-        message.ack_with(verdict).await.ok();
+        let reply = match outcome.inspect_err(|error| self.broker.trouble(error)) {
+            Ok(Verdict::Done) => AckKind::Ack,
+            Ok(Verdict::HandBack) | Err(_) => AckKind::Nak(Some(POLL)),
+        };
+        message.ack_with(reply).await.ok();
     }
 
     /// Opening a key can take minutes or fail, so others get the task meanwhile.
@@ -229,12 +233,12 @@ impl<P: Prover> Worker<P> {
     }
 
     /// Tells the server that the task is alive, until it is done or withdrawn.
-    async fn work_on(&self, task: &Task, message: &Message) -> Result<()> {
+    async fn work_on(&self, task: &Task, message: &Message) -> Result<Verdict> {
         let withdrawn = Arc::<Notify>::default();
         let first = self.tasks.lock().entry(task.name.clone()).or_insert(withdrawn.clone()).clone();
         if !Arc::ptr_eq(&first, &withdrawn) {
             // It came again after an outage, and the first delivery is still being proved.
-            return Err("a task is already under way".into());
+            return Ok(Verdict::HandBack);
         }
         let reporting = async {
             loop {
@@ -244,56 +248,72 @@ impl<P: Prover> Worker<P> {
         };
         let outcome = tokio::select! {
             outcome = self.prove(task) => outcome,
-            () = reporting => Ok(()),
+            () = reporting => Ok(Verdict::Done),
             () = withdrawn.notified() => {
                 tracing::info!(task = task.name, "withdrawn");
-                Ok(())
+                Ok(Verdict::Done)
             }
         };
         self.tasks.lock().remove(&task.name);
-        outcome?;
-        self.broker.stores().await?.delete_input(&task.input).await;
-        Ok(())
+        if matches!(outcome, Ok(Verdict::Done)) {
+            self.broker.stores().await?.inputs.delete(&task.input).await;
+        }
+        outcome
     }
 
-    /// Succeeds once a result is stored, or if there is nothing to do.
-    async fn prove(&self, task: &Task) -> Result<()> {
+    /// Proves a task and stores the result, unless there is nothing to do.
+    async fn prove(&self, task: &Task) -> Result<Verdict> {
         let stores = self.broker.stores().await?;
         let (record, revision) = stores.record(&task.name).await?;
         let starts =
             match record.filter(|_| revision != task.stale_revision).map(|record| record.state) {
                 None => 0,
                 Some(State::Running { starts }) => starts,
-                Some(State::Proved { .. } | State::Failed { .. }) => return Ok(()),
+                Some(State::Proved { .. } | State::Failed { .. }) => return Ok(Verdict::Done),
             };
         // Without its input the task goes, and a front that still waits queues both again.
-        let Some(input) = stores.input(&task.input).await? else { return Ok(()) };
-        let state = if starts < MOST_STARTS {
-            let state = State::Running { starts: starts + 1 };
-            stores.put_record(&task.name, &Record { worker: self.name.clone(), state }).await?;
-            self.attempt(task, input).await?
-        } else {
-            State::Failed {
-                cause: format!("{starts} workers began it and never answered"),
-                is_final: true,
+        let Some(input) = stores.inputs.get(&task.input).await? else { return Ok(Verdict::Done) };
+        let record = |state| Record { worker: self.name.text.clone(), state };
+        if starts >= MOST_STARTS {
+            let cause = format!("{starts} workers began it and never answered");
+            return self
+                .store(task, record(State::Failed { cause, is_final: true }))
+                .await
+                .map(|()| Verdict::Done);
+        }
+        stores.put_record(&task.name, &record(State::Running { starts: starts + 1 })).await?;
+        match self.attempt(task, input).await {
+            Some(state) => self.store(task, record(state)).await.map(|()| Verdict::Done),
+            None => {
+                stores.put_record(&task.name, &record(State::Running { starts })).await?;
+                Ok(Verdict::HandBack)
             }
-        };
-        self.store(task, Record { worker: self.name.clone(), state }).await
+        }
     }
 
-    async fn attempt(&self, task: &Task, input: Vec<u8>) -> Result<State> {
+    /// The answer to a task, or `None` if this worker has no room or no device for it now.
+    async fn attempt(&self, task: &Task, input: Vec<u8>) -> Option<State> {
         use cuzk_filecoin::Error::{Input, Overloaded, Unavailable};
-        let share = Request::try_from(SubmitProofRequest::decode(&input[..])?)?;
+        let failed = |cause: String, is_final| {
+            tracing::warn!(task = task.name, error = cause, "failed");
+            Some(State::Failed { cause, is_final })
+        };
+        let decode =
+            || Result::<_>::Ok(Request::try_from(SubmitProofRequest::decode(&input[..])?)?);
+        let share = match decode() {
+            Ok(share) => share,
+            Err(error) => return failed(format!("its input cannot be read: {error}"), false),
+        };
         drop(input);
         tracing::info!(task = task.name, job = share.label, "proving");
-        Ok(match self.prover.prove(share, task.partition).await {
-            Ok((proof, timings)) => State::proved(proof, timings),
-            Err(error @ (Overloaded(_) | Unavailable(_))) => return Err(error.into()),
-            Err(error) => {
-                tracing::warn!(task = task.name, %error, "failed");
-                State::Failed { cause: error.to_string(), is_final: matches!(error, Input(_)) }
+        match self.prover.prove(share, task.partition).await {
+            Ok((proof, timings)) => Some(State::proved(proof, timings)),
+            Err(error @ (Overloaded(_) | Unavailable(_))) => {
+                tracing::info!(task = task.name, %error, "handed back");
+                None
             }
-        })
+            Err(error) => failed(error.to_string(), matches!(error, Input(_))),
+        }
     }
 
     /// A result outlasts an outage of the server, unless the worker is stopping.

@@ -1,0 +1,150 @@
+//! Makes the fleet's three streams, each with a limit on its bytes.
+//!
+//! The limits together must fit the server: once a server is full, it refuses every write, also those that would
+//! end a job and so free its room. A server does not say how much it has, but it refuses a limit that is too large.
+
+use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
+use async_nats::jetstream::{Context, ErrorCode};
+
+use super::{FleetConfig, Result};
+
+/// The inputs get this many times the bytes of the work queues, and of the records.
+const INPUTS_OVER_OTHERS: i64 = 14;
+/// A server without this much room for inputs is of no use.
+const LEAST_INPUT_BYTES: i64 = 64 << 10;
+/// The answers to a stream that is too large for a server, an account or a cluster.
+const TOO_LARGE: [ErrorCode; 4] = [
+    ErrorCode::STORAGE_RESOURCES_EXCEEDED,
+    ErrorCode::INSUFFICIENT_RESOURCES,
+    ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED,
+    ErrorCode::CLUSTER_NO_PEERS,
+];
+
+pub(super) struct Streams {
+    pub(super) work: Stream,
+    /// The stream behind the object store [`inputs_bucket`].
+    pub(super) inputs: Stream,
+    /// The stream behind the key-value bucket [`records_bucket`].
+    pub(super) records: Stream,
+}
+
+pub(super) fn inputs_bucket(config: &FleetConfig) -> String {
+    format!("{}-inputs", config.name)
+}
+
+pub(super) fn records_bucket(config: &FleetConfig) -> String {
+    format!("{}-records", config.name)
+}
+
+/// The inputs' part of the configured limit.
+fn configured_input_bytes(config: &FleetConfig) -> i64 {
+    let limit = i64::try_from(config.store_limit).unwrap_or(i64::MAX);
+    (limit / (INPUTS_OVER_OTHERS + 2) * INPUTS_OVER_OTHERS).max(LEAST_INPUT_BYTES)
+}
+
+/// The most bytes that a stream of inputs may hold. One that an earlier release made has no limit of its own.
+pub(super) fn input_capacity(config: &FleetConfig, inputs: &Config) -> u64 {
+    let bytes =
+        if inputs.max_bytes > 0 { inputs.max_bytes } else { configured_input_bytes(config) };
+    bytes as u64
+}
+
+/// Opens the streams, and makes those that are missing, as large as the configuration and the server allow. Several
+/// processes may do so at once.
+pub(super) async fn open(jetstream: &Context, config: &FleetConfig) -> Result<Streams> {
+    let mut input_bytes = configured_input_bytes(config);
+    loop {
+        let wanted = inputs_config(config, input_bytes);
+        let error = match get_or_create(jetstream, wanted).await {
+            Ok(inputs) => {
+                let mut own = inputs.cached_info().config.clone();
+                input_bytes = input_bytes.min(input_capacity(config, &own) as i64);
+                let error = match beside(inputs, jetstream, config, input_bytes).await {
+                    Ok(streams) => return Ok(streams),
+                    Err(error) => error,
+                };
+                if may_shrink(&error, input_bytes) && own.max_bytes > 0 {
+                    // The inputs have taken the room that the others need.
+                    own.max_bytes = smaller(input_bytes);
+                    jetstream.update_stream(own).await?;
+                }
+                error
+            }
+            Err(error) => error,
+        };
+        if error.kind() == CreateStreamErrorKind::JetStreamUnavailable {
+            return Err(format!("{error}; is JetStream on (`nats-server -js`)?").into());
+        } else if !may_shrink(&error, input_bytes) {
+            return Err(error.into());
+        }
+        input_bytes = smaller(input_bytes);
+    }
+}
+
+fn smaller(bytes: i64) -> i64 {
+    bytes - bytes / 8
+}
+
+fn code_of(error: &CreateStreamError) -> Option<ErrorCode> {
+    match error.kind() {
+        CreateStreamErrorKind::JetStream(cause) => Some(cause.error_code()),
+        _ => None,
+    }
+}
+
+/// Whether smaller streams are worth a try after `error`.
+fn may_shrink(error: &CreateStreamError, input_bytes: i64) -> bool {
+    input_bytes > LEAST_INPUT_BYTES && code_of(error).is_some_and(|code| TOO_LARGE.contains(&code))
+}
+
+async fn get_or_create(jetstream: &Context, config: Config) -> Result<Stream, CreateStreamError> {
+    match jetstream.get_or_create_stream(config.clone()).await {
+        // Another process has just made it, with another size.
+        Err(error) if code_of(&error) == Some(ErrorCode::STREAM_NAME_EXIST) => {
+            jetstream.get_or_create_stream(config).await
+        }
+        outcome => outcome,
+    }
+}
+
+fn stream_config(config: &FleetConfig, name: String, max_bytes: i64) -> Config {
+    let (num_replicas, max_age) = (config.replicas, config.lifetime);
+    Config { name, num_replicas, max_age, max_bytes, ..Config::default() }
+}
+
+fn inputs_config(config: &FleetConfig, max_bytes: i64) -> Config {
+    let bucket = inputs_bucket(config);
+    Config {
+        subjects: vec![format!("$O.{bucket}.C.>"), format!("$O.{bucket}.M.>")],
+        discard: DiscardPolicy::New,
+        allow_rollup: true,
+        allow_direct: true,
+        ..stream_config(config, format!("OBJ_{bucket}"), max_bytes)
+    }
+}
+
+/// Opens or makes the two small streams, in proportion to `input_bytes`.
+async fn beside(
+    inputs: Stream,
+    jetstream: &Context,
+    config: &FleetConfig,
+    input_bytes: i64,
+) -> Result<Streams, CreateStreamError> {
+    let max_bytes = input_bytes / INPUTS_OVER_OTHERS;
+    let work = Config {
+        subjects: vec![format!("{}.work.>", config.name)],
+        retention: RetentionPolicy::WorkQueue,
+        ..stream_config(config, format!("{}-work", config.name), max_bytes)
+    };
+    let bucket = records_bucket(config);
+    // `create_key_value` would do, but it cannot read what a 2.9 server says of its account.
+    let records = Config {
+        subjects: vec![format!("$KV.{bucket}.>")],
+        max_messages_per_subject: 1,
+        ..stream_config(config, format!("KV_{bucket}"), max_bytes)
+    };
+    let work = get_or_create(jetstream, work).await?;
+    let records = get_or_create(jetstream, records).await?;
+    Ok(Streams { work, inputs, records })
+}
