@@ -5,7 +5,8 @@
 //
 // For tests of faults, the environment can set these, each to a number:
 //   EMULATED_CARDS       how many cards there are; their UUIDs differ in the last digit
-//   EMULATED_POISONED    this card fails every launch, as after an illegal address
+//   EMULATED_POISONED    this card fails its first launch, as with an illegal address, and then all pinning too
+//   EMULATED_HUNG        this card never returns from a launch, nor from any pinning after that
 //   EMULATED_FORBIDDEN   opening this card aborts the process
 //   EMULATED_BYTES       a card's memory
 //   EMULATED_FREE_BYTES  the memory that other programs leave
@@ -105,6 +106,16 @@ char handle;        // what modules and streams point to
 char contexts[16];  // and contexts
 thread_local char* current;
 
+std::atomic<bool> has_launched[16];
+
+// What a call to the current card comes to, once a launch has poisoned or hung it.
+Status health() {
+    long card = current - contexts;
+    if (!has_launched[card]) return SUCCESS;
+    while (card == setting("EMULATED_HUNG", -1)) std::this_thread::sleep_for(std::chrono::hours(1));
+    return card == setting("EMULATED_POISONED", -1) ? ILLEGAL_ADDRESS : SUCCESS;
+}
+
 // As the real driver does, this shuts down in an exit handler, under whatever threads are left.
 std::atomic<bool> is_shut_down;
 struct ShutDown {
@@ -167,7 +178,8 @@ Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size
 }
 Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
                       unsigned, void*, void** arguments, void**) {
-    if (current - contexts == setting("EMULATED_POISONED", -1)) return ILLEGAL_ADDRESS;
+    has_launched[current - contexts] = true;
+    if (Status status = health()) return status;
     if (DRY) return SUCCESS;
     std::function<void()> body = [&] { kernel->call(arguments); };
     gridDim = {x, y, z};
@@ -203,11 +215,13 @@ Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     return give(free, MEMORY - allocated);
 }
 Status cuMemHostRegister_v2(const char* start, size_t size, unsigned) {
+    if (Status status = health()) return status;
     std::lock_guard<std::mutex> guard(heap_lock);
     if (setting("EMULATED_NO_PINNING", 0)) return OUT_OF_MEMORY;
     return pinned.emplace(start, size).second ? SUCCESS : INVALID_VALUE;
 }
 Status cuMemHostUnregister(const char* start) {
+    if (Status status = health()) return status;
     std::lock_guard<std::mutex> guard(heap_lock);
     return pinned.erase(start) ? SUCCESS : INVALID_VALUE;
 }

@@ -42,6 +42,10 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         0
     }
 
+    /// Hears that the device is out of service for good, before its work moves to the others. It must not block.
+    #[doc(hidden)]
+    fn lost(&self) {}
+
     /// Puts an open key on the device. Once `stop` is set the key is no longer wanted, and any error
     /// will do.
     fn load(&self, key: J::Key, stop: &AtomicBool) -> Result<(), Fault<J::Error>> {

@@ -192,6 +192,9 @@ impl<J: Job> Shared<J> {
             state.tasks.push_back(task);
             self.has_tasks.notify_one();
         }
+        for device in state.scheduler.take_newly_lost() {
+            self.resources.devices[device].lost();
+        }
         while !state.stopped && state.workers.len() < state.busy + state.tasks.len() {
             // Without a new thread, the task waits for a busy one or for the next tick.
             let Ok(worker) = self.spawn("cuzk-worker", Self::work) else { return };

@@ -140,6 +140,15 @@ impl Prover {
         }
     }
 
+    /// Tells it that its card has hung or is poisoned. Its pool, and the keys that it pins, then go through another
+    /// card that this process has open.
+    #[doc(hidden)]
+    pub fn give_up_card(&self) {
+        if let Some(card) = self.on_card() {
+            card.context().give_up();
+        }
+    }
+
     /// The listener that it was opened with.
     #[doc(hidden)]
     pub fn progress(&self) -> &Progress {

@@ -120,12 +120,18 @@ impl<J: Job> Scheduler<J> {
         (station.service, station.faults) = (Service::Lost(reason), station.faults + 1);
         station.keys.clear();
         station.keep.clear();
+        self.newly_lost.push(device);
         for flight in self.flights.values_mut().filter(|flight| flight.is_on(device)) {
             flight.step = Step::Stranded;
             if let Some(entry) = self.jobs.get_mut(&flight.job) {
                 entry.waiting.insert(flight.partition);
             }
         }
+    }
+
+    /// The devices that have been lost since the last call.
+    pub(crate) fn take_newly_lost(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.newly_lost)
     }
 
     /// Handles a device's error in a job's partition, or with `None` in loading its key.

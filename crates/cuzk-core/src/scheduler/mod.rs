@@ -39,6 +39,8 @@ pub(crate) struct Scheduler<J: Job> {
     last_flight: FlightId,
     /// What the next poll returns.
     tasks: Vec<Task<J>>,
+    /// The lost devices that have not been told.
+    newly_lost: Vec<usize>,
     /// Whether a decision has been made that others may follow from.
     unsettled: bool,
     stopping: bool,
@@ -75,6 +77,7 @@ impl<J: Job> Scheduler<J> {
             last_job: 0,
             last_flight: 0,
             tasks: Vec::new(),
+            newly_lost: Vec::new(),
             unsettled: false,
             stopping: false,
         }

@@ -180,6 +180,10 @@ impl Device<ProofJob> for ProverDevice {
         self.prover.key_reads() + self.store.pinned_pieces.load(Ordering::Relaxed)
     }
 
+    fn lost(&self) {
+        self.prover.give_up_card();
+    }
+
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
         let loaded = self.try_load(circuit, stop).map_err(|error| fault(&self.prover, error))?;
         self.loaded.lock().insert(circuit, Arc::new(loaded));

@@ -23,7 +23,7 @@ pub(super) struct Store {
     pub(super) config: Config,
     pub(super) keys: Box<dyn KeyProvider>,
     pub(super) ledger: Ledger,
-    /// The first device's prover. What it pins, every card can use.
+    /// The first device's prover. What it pins, every card can use, and if its card is lost another pins for it.
     pub(super) prover: Arc<Prover>,
     pub(super) sizing: Sizing,
     /// Grows while any key is being pinned.

@@ -45,13 +45,13 @@ impl<T: Plain> HostBuffer<T> {
         // Only for speed: it halves the time of the first touch.
         pages.advise(Advice::HugePage).ok();
         let mut this = Self { pages, len, pinned: None, item: PhantomData };
-        if let Some(context) = context {
+        if let Some(context) = context.map(Context::or_stand_in) {
             // The driver would fault the pages in on one thread, with its lock held.
             in_parallel(this.pages.chunks_mut(PIECE), |chunks| {
                 chunks.for_each(|chunk| chunk.iter_mut().step_by(PAGE).for_each(touch));
                 Ok(())
             })?;
-            if let Err(error) = this.pin(context) {
+            if let Err(error) = this.pin(&context) {
                 warn_once(&context.pinning_refused, &error);
             }
         }
@@ -104,7 +104,7 @@ impl<T> DerefMut for HostBuffer<T> {
 impl<T> Drop for HostBuffer<T> {
     fn drop(&mut self) {
         let Some((context, count)) = &self.pinned else { return };
-        context.release(|| {
+        context.or_stand_in().release(|| {
             pieces(&self.pages).take(*count).try_for_each(|piece| {
                 // SAFETY: `pin` registered this piece, and every copy waits until it is done.
                 unsafe { sys::cuMemHostUnregister(self.pages[piece].as_mut_ptr().cast()) }.result()

@@ -6,6 +6,7 @@ mod express;
 mod host;
 mod memory;
 mod nvrtc;
+mod peers;
 mod status;
 mod stream;
 mod transfer;

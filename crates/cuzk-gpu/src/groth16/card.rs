@@ -35,7 +35,7 @@ impl Card {
     pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
         let mut context = Context::open(ordinal, options.vram_limit)?;
         load_kernels(&mut context, options.cache_dir.as_deref(), &options.progress)?;
-        let context = Arc::new(context);
+        let context = context.enlist();
         let capacity = Capacity::of(&context)?;
         let gate = Arc::<ExpressGate>::default();
         Ok(Self {
