@@ -94,12 +94,15 @@ pub struct Plan {
     pub partition_bytes: u64,
     /// How much of [`Terms::request_bytes`] the job no longer holds.
     pub released_bytes: u64,
+    /// Whether the job ends with [`Job::combine`].
+    #[doc(hidden)]
+    pub combines: bool,
 }
 
 impl Plan {
     /// A plan that releases nothing.
     pub fn new(partitions: usize, partition_bytes: u64) -> Self {
-        Self { partitions, partition_bytes, released_bytes: 0 }
+        Self { partitions, partition_bytes, released_bytes: 0, combines: false }
     }
 }
 
@@ -139,6 +142,14 @@ pub trait Job: Send + Sync + 'static {
     fn excuses_device(&self, output: &Self::Output) -> bool {
         let _ = output;
         false
+    }
+
+    /// Works on all the verified outputs together, if the plan says so. It takes the place of a check in the job's
+    /// lane, and its memory is part of [`Terms::request_bytes`].
+    #[doc(hidden)]
+    fn combine(&self, outputs: &[Self::Output]) -> Result<(), Self::Error> {
+        let _ = outputs;
+        Ok(())
     }
 }
 

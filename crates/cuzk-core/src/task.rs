@@ -77,6 +77,7 @@ pub(crate) enum Task<J: Job> {
     Prove(Vec<(Part<J>, J::Work)>, usize),
     Verify(Part<J>, J::Work, J::Output),
     Free(FlightId, J::Work),
+    Combine(Arc<Admitted<J>>, Vec<J::Output>),
     Reply(Arc<Admitted<J>>, Reply<J>, Outcome<J>),
 }
 
@@ -93,6 +94,7 @@ pub(crate) enum Event<J: Job> {
     Proved(Vec<Attempt<J>>, usize),
     Verified(FlightId, J::Work, Result<Verdict<J::Output>, Failed<J>>),
     Freed(FlightId),
+    Combined(JobId, Lane, Result<Vec<J::Output>, Failed<J>>),
     Replied,
 }
 
@@ -154,6 +156,10 @@ impl<J: Job> Task<J> {
                 cleanup(|| drop(work));
                 Event::Freed(flight)
             }
+            Self::Combine(of, outputs) => {
+                let result = guarded(|| of.job.combine(&outputs)).map(|()| outputs);
+                Event::Combined(of.id, of.terms.lane(), result)
+            }
             Self::Reply(of, reply, outcome) => {
                 cleanup(|| drop(of));
                 cleanup(|| reply(outcome));
@@ -162,7 +168,7 @@ impl<J: Job> Task<J> {
         }
     }
 
-    /// The task on a timeline: a span for each partition of a batch, and none if it only cleans up.
+    /// The task on a timeline: a span for each partition of a batch, and none if it has no [`Stage`].
     pub(crate) fn spans(&self, start: Instant) -> Vec<Span<J::Key>> {
         let span = |stage, of: &Admitted<J>, partition, device| {
             let (label, key) = (of.terms.label.clone(), of.terms.key);

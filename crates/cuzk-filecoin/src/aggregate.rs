@@ -17,6 +17,10 @@ pub(crate) const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
 /// The most proofs that one sector aggregates, after padding.
 pub(crate) const MOST_PROOFS: usize = 128;
 
+/// The memory that aggregating takes for each proof. Most is bellperson's tables: 256 multiples of each of four
+/// points of G1 and two of G2, which is 192 KiB.
+const BYTES_PER_PROOF: u64 = 256 << 10;
+
 pub(crate) struct Aggregator {
     srs: GenericSRS<Bls12>,
     /// The number of proofs after padding.
@@ -38,6 +42,11 @@ impl Aggregator {
             _ => Error::Key { path: path.into(), problem: format!("is damaged: {error}") },
         };
         Ok(Self { srs: read().map_err(damaged)?, padded })
+    }
+
+    /// The most memory that it takes, while it aggregates.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.padded as u64 * BYTES_PER_PROOF
     }
 
     /// Aggregates the partitions' proofs, padded with the last, and verifies the result.

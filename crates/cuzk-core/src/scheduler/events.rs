@@ -52,6 +52,17 @@ impl<J: Job> Scheduler<J> {
             }
             Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),
             Event::Freed(flight) => drop(self.flights.remove(&flight)),
+            Event::Combined(id, lane, result) => {
+                self.checks[lane as usize] -= 1;
+                match (result, self.jobs.get_mut(&id)) {
+                    (Ok(outputs), Some(entry)) => {
+                        entry.outputs = outputs.into_iter().enumerate().collect();
+                        self.finish(id);
+                    }
+                    (Ok(_), None) => {}
+                    (Err(failure), _) => self.fail(id, failure),
+                }
+            }
             Event::Replied => {}
         }
     }
@@ -168,7 +179,10 @@ impl<J: Job> Scheduler<J> {
                 (station.strikes, station.proved) = (0, station.proved + 1);
                 let Some(entry) = self.jobs.get_mut(&job) else { return };
                 entry.outputs.insert(partition, output);
-                if entry.plan().is_some_and(|plan| plan.partitions == entry.outputs.len()) {
+                if entry
+                    .plan()
+                    .is_some_and(|plan| plan.partitions == entry.done() && !plan.combines)
+                {
                     self.finish(job);
                 }
             }

@@ -58,7 +58,7 @@ impl<J: Job> Scheduler<J> {
 
     pub(super) fn fail_hopeless_jobs(&mut self) {
         let hopeless = self.jobs.iter().filter_map(|(&id, entry)| {
-            let plan = entry.plan()?;
+            let plan = entry.plan().filter(|plan| !entry.has_only_to_combine(*plan))?;
             Some((id, self.check_devices(entry).and(self.check_budget(entry, plan)).err()?))
         });
         for (id, failure) in Vec::from_iter(hopeless) {

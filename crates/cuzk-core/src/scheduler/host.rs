@@ -1,4 +1,4 @@
-//! The steps on the host: checks, opening and closing keys, and synthesis.
+//! The steps on the host: checks, opening and closing keys, synthesis, and combining outputs.
 
 use std::time::Instant;
 
@@ -22,6 +22,15 @@ impl<J: Job> Scheduler<J> {
                     self.start(Task::Check(of));
                 }
                 Check::Waiting | Check::Running => {}
+                Check::Passed(plan) if entry.has_only_to_combine(plan) => {
+                    if !entry.is_combining && *checks < self.config.synthesis_threads {
+                        entry.is_combining = true;
+                        *checks += 1;
+                        let outputs = std::mem::take(&mut entry.outputs).into_values().collect();
+                        let task = Task::Combine(entry.of.clone(), outputs);
+                        self.start(task);
+                    }
+                }
                 Check::Passed(plan) => match (self.open_key(*id, now), plan.partitions) {
                     (false, _) => {}
                     (true, 0) => self.finish(*id),

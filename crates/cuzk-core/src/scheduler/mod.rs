@@ -32,7 +32,7 @@ pub(crate) struct Scheduler<J: Job> {
     flights: BTreeMap<FlightId, Flight<J>>,
     keys: BTreeMap<J::Key, KeyState>,
     stations: Vec<Station<J::Key>>,
-    /// The checks under way in each lane.
+    /// The checks under way in each lane, and the jobs that are combining their outputs.
     checks: [usize; 3],
     request_bytes: Arc<AtomicU64>,
     last_job: u64,
@@ -100,6 +100,7 @@ impl<J: Job> Scheduler<J> {
             check: Check::Waiting,
             waiting: Default::default(),
             outputs: Default::default(),
+            is_combining: false,
             submitted: now,
             keyless: None,
             started: None,

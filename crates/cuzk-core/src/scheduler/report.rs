@@ -22,7 +22,7 @@ impl<J: Job> Scheduler<J> {
             terms: entry.of.terms.clone(),
             started: entry.started.is_some(),
             partitions: entry.plan().map_or(0, |plan| plan.partitions),
-            done: entry.outputs.len(),
+            done: entry.done(),
         }
     }
 

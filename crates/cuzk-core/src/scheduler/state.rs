@@ -16,6 +16,8 @@ pub(super) struct Entry<J: Job> {
     /// The partitions that are neither in flight nor done.
     pub(super) waiting: BTreeSet<usize>,
     pub(super) outputs: BTreeMap<usize, J::Output>,
+    /// Whether its outputs are away, being combined.
+    pub(super) is_combining: bool,
     pub(super) submitted: Instant,
     /// Since when it is checked and has its key on no device.
     pub(super) keyless: Option<Instant>,
@@ -48,6 +50,19 @@ impl<J: Job> Entry<J> {
             Check::Passed(plan) => Some(plan),
             Check::Waiting | Check::Running => None,
         }
+    }
+
+    /// How many of its partitions are verified.
+    pub(super) fn done(&self) -> usize {
+        match self.plan() {
+            Some(plan) if self.is_combining => plan.partitions,
+            _ => self.outputs.len(),
+        }
+    }
+
+    /// Whether it needs no key and no device any more.
+    pub(super) fn has_only_to_combine(&self, plan: Plan) -> bool {
+        plan.combines && self.done() == plan.partitions
     }
 
     /// Whether it may be unable to use a device that has its key.

@@ -110,7 +110,10 @@ impl Job for Squares {
     }
 
     fn check(&self) -> Result<Plan, String> {
-        self.0.host_step(Stage::Check, &self.1.label, 0).map(|()| Plan::new(self.2, BYTES))
+        self.0.host_step(Stage::Check, &self.1.label, 0)?;
+        let mut plan = Plan::new(self.2, BYTES);
+        plan.combines = self.1.label.starts_with("combined");
+        Ok(plan)
     }
 
     fn synthesize(&self, partition: usize) -> Result<Work, String> {
@@ -127,6 +130,11 @@ impl Job for Squares {
         self.0
             .host_step(Stage::Verify, &self.1.label, partition)
             .map(|()| is_valid(partition, proof))
+    }
+
+    /// It is the verification of the partition after the last.
+    fn combine(&self, proofs: &[Proof<Bls12>]) -> Result<(), String> {
+        self.0.host_step(Stage::Verify, &self.1.label, proofs.len())
     }
 }
 

@@ -1,9 +1,9 @@
 //! Who goes first, and how keys move for them.
 
 use cuzk_core::Priority::{Critical, High, Low, Normal};
-use cuzk_core::Stage;
+use cuzk_core::{Failure, Stage};
 
-use crate::rig::{BYTES, Gate, KEY_BYTES, assert_proved, eventually, setup};
+use crate::rig::{BYTES, Gate, KEY_BYTES, assert_proved, eventually, setup, terms};
 
 #[test]
 fn an_express_job_waits_for_no_partition_check_key_load_or_memory() {
@@ -104,4 +104,27 @@ fn two_devices_share_one_jobs_partitions() {
     gate.open();
     assert_proved(ticket, 10);
     assert_eq!(rig.steps(Stage::Prove).len(), 10);
+}
+
+#[test]
+fn a_job_that_combines_its_outputs_keeps_its_place_and_its_bytes_and_holds_up_no_other_lane() {
+    let ((gate, held), mut setup) = (Gate::pair(), setup(1, u64::MAX));
+    (setup.config.max_jobs, setup.config.synthesis_threads) = (2, 1);
+    let rig =
+        setup.start(move |step| held.hold_if(step.stage == Stage::Verify && step.partition == 2));
+    let mut first = terms("combined", 0, Normal);
+    first.request_bytes = 7;
+    let combinations =
+        || rig.steps(Stage::Verify).iter().filter(|step| step.partition == 2).count();
+    let first = rig.try_submit(first, 2).unwrap();
+    eventually(|| combinations() == 1);
+    let second = rig.submit("combined too", 2);
+    let third = rig.try_submit(terms("third", 0, Normal), 1);
+    assert!(matches!(third, Err(Failure::Overloaded { jobs: 2, bytes: 7 })));
+
+    assert_proved(rig.submit_with("post", 0, High, 1), 1);
+    assert_eq!((combinations(), rig.engine.status().jobs[0].done), (1, 2));
+    gate.open();
+    [first, second].into_iter().for_each(|ticket| assert_proved(ticket, 2));
+    rig.await_no_reservations();
 }

@@ -52,7 +52,7 @@ pub struct Front {
 struct Shared {
     config: Config,
     keys: Box<dyn KeyProvider>,
-    threads: Arc<Threads>,
+    threads: Threads,
     fleet: Arc<dyn Fleet>,
     verifiers: Mutex<BTreeMap<CircuitId, Arc<PreparedVerifyingKey<Bls12>>>>,
 }
@@ -69,7 +69,7 @@ struct FrontJob {
 impl Front {
     /// The devices in `config` are not used.
     pub fn start(config: Config, fleet: Arc<dyn Fleet>) -> Result<Self, Error> {
-        let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
+        let (budget, threads) = (Budget::of(&config), Threads::start(config.threads)?);
         let scheduler = budget.apply(config.scheduler.clone());
         let keys = keys::provider(&config);
         let shared = Arc::new(Shared { config, keys, threads, fleet, verifiers: Mutex::default() });
@@ -97,7 +97,7 @@ impl Front {
             is_over.store(true, Ordering::Relaxed);
             reply(proved)
         });
-        ticket::submit(&self.engine, self.shared.threads.clone(), job, reply)
+        ticket::submit(&self.engine, job, reply)
     }
 }
 
@@ -169,7 +169,7 @@ impl Job for FrontJob {
         request.vanilla_proof = Vec::new();
         plan.released_bytes = self.terms.request_bytes - parsed - request.payload_bytes();
         *self.request.lock() = Some(Arc::new(request));
-        Ok(plan)
+        self.checked.with_aggregation(plan)
     }
 
     fn synthesize(&self, partition: usize) -> Result<Box<dyn Order>, Error> {
@@ -186,6 +186,10 @@ impl Job for FrontJob {
     ) -> Result<bool, Error> {
         let statement = self.checked.statement()?;
         self.shared.threads.of(self.terms.lane()).install(|| output.is_valid(statement, partition))
+    }
+
+    fn combine(&self, outputs: &[ProvedPartition]) -> Result<(), Error> {
+        self.shared.threads.of(self.terms.lane()).install(|| self.checked.aggregate(outputs))
     }
 }
 

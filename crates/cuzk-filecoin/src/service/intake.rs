@@ -5,9 +5,8 @@ use std::time::Instant;
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof, verify_proof};
 use blstrs::Bls12;
-use cuzk_core::{Lane, Terms};
+use cuzk_core::{Lane, Plan, Terms};
 use parking_lot::Mutex;
-use rayon::ThreadPool;
 
 use super::report::PartitionTimes;
 use crate::aggregate::Aggregator;
@@ -34,7 +33,13 @@ pub(super) fn parsed_bytes(request: &Request) -> u64 {
 
 /// What a job's check leaves, for its later steps and its ticket.
 #[derive(Clone, Default)]
-pub(super) struct Checked(Arc<OnceLock<(Statement, Option<Aggregator>)>>);
+pub(super) struct Checked(Arc<OnceLock<Parts>>);
+
+struct Parts {
+    statement: Statement,
+    aggregator: Option<Aggregator>,
+    aggregate: OnceLock<Vec<u8>>,
+}
 
 impl Checked {
     /// Keeps `statement`, with the key for aggregating its partitions if it is whole and needs that.
@@ -49,29 +54,53 @@ impl Checked {
         };
         let aggregator = statement.aggregation_transcript().map(load);
         let aggregator = aggregator.transpose()?;
-        Ok(&self.0.get_or_init(|| (statement, aggregator)).0)
+        Ok(&self
+            .0
+            .get_or_init(|| Parts { statement, aggregator, aggregate: OnceLock::new() })
+            .statement)
+    }
+
+    fn parts(&self) -> Result<&Parts, Error> {
+        self.0.get().ok_or_else(|| Error::internal("the job is not checked"))
     }
 
     pub(super) fn statement(&self) -> Result<&Statement, Error> {
-        Ok(&self.0.get().ok_or_else(|| Error::internal("the job is not checked"))?.0)
+        Ok(&self.parts()?.statement)
     }
 
-    /// What the chain expects of these verified partitions. `threads` aggregate them, if need be.
-    pub(super) fn proof(
-        &self,
-        partitions: &[ProvedPartition],
-        threads: &ThreadPool,
-    ) -> Result<Vec<u8>, Error> {
-        let proofs = Vec::from_iter(partitions.iter().map(|partition| partition.proof.clone()));
-        if let Some((statement, Some(aggregator))) = self.0.get()
-            && let Some(transcript) = statement.aggregation_transcript()
+    /// Adds the aggregation to `plan`, if the statement needs one. The job then keeps the memory for it.
+    pub(super) fn with_aggregation(&self, mut plan: Plan) -> Result<Plan, Error> {
+        if let Some(aggregator) = &self.parts()?.aggregator {
+            plan.combines = true;
+            plan.released_bytes = plan.released_bytes.saturating_sub(aggregator.bytes());
+        }
+        Ok(plan)
+    }
+
+    /// Aggregates these verified partitions for [`Self::proof`], if the statement needs that.
+    pub(super) fn aggregate(&self, partitions: &[ProvedPartition]) -> Result<(), Error> {
+        let Parts { statement, aggregator, aggregate } = self.parts()?;
+        if let Some((aggregator, transcript)) =
+            aggregator.as_ref().zip(statement.aggregation_transcript())
         {
-            let verifier = &partitions[0].verifier;
-            return threads
-                .install(|| aggregator.aggregate(statement, verifier, &transcript, &proofs));
+            let proofs = Vec::from_iter(partitions.iter().map(|partition| partition.proof.clone()));
+            let bytes =
+                aggregator.aggregate(statement, &partitions[0].verifier, &transcript, &proofs)?;
+            aggregate.get_or_init(|| bytes);
+        }
+        Ok(())
+    }
+
+    /// What the chain expects of these verified partitions: their aggregate, or else each in turn.
+    pub(super) fn proof(&self, partitions: &[ProvedPartition]) -> Result<Vec<u8>, Error> {
+        if let Some(aggregate) = self.0.get().and_then(|parts| parts.aggregate.get()) {
+            return Ok(aggregate.clone());
         }
         let mut bytes = Vec::new();
-        proofs.iter().try_for_each(|proof| proof.write(&mut bytes)).map_err(Error::internal)?;
+        partitions
+            .iter()
+            .try_for_each(|partition| partition.proof.write(&mut bytes))
+            .map_err(Error::internal)?;
         Ok(bytes)
     }
 }

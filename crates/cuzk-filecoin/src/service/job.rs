@@ -117,7 +117,7 @@ impl Job for ProofJob {
         let domain = statement.aux().next_power_of_two();
         let mut plan = Plan::new(partitions, self.partition_size(statement, domain).bytes);
         plan.released_bytes = self.terms.request_bytes - intake::parsed_bytes(&request);
-        Ok(plan)
+        self.checked.with_aggregation(plan)
     }
 
     fn synthesize(&self, index: usize) -> Result<Work, Error> {
@@ -165,6 +165,10 @@ impl Job for ProofJob {
             let compiled = &self.store.get(self.terms.key)?.compiled;
             statement.blame(partition, compiled, witness).map(|()| false)
         })
+    }
+
+    fn combine(&self, outputs: &[ProvedPartition]) -> Result<(), Error> {
+        self.threads().install(|| self.checked.aggregate(outputs))
     }
 
     /// A wrong derived key would fail every card in turn. If the card is at fault, the original key will show it.

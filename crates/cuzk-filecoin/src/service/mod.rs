@@ -80,7 +80,7 @@ impl Service {
     }
 
     fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
-        Ticket::of(|reply| ticket::submit(&self.engine, self.threads.clone(), job, reply))
+        Ticket::of(|reply| ticket::submit(&self.engine, job, reply))
     }
 
     /// Queues a job of the service's own, which a full queue does not refuse.
@@ -215,7 +215,7 @@ pub trait Proving: Send + Sync + 'static {
 impl Proving for Service {
     fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
         let job = self.job(request.circuit()?, Some(request));
-        ticket::submit(&self.engine, self.threads.clone(), job, reply)
+        ticket::submit(&self.engine, job, reply)
     }
 
     fn cancel(&self, job: JobId) -> Option<bool> {

@@ -1,14 +1,11 @@
 //! From a job's verified partitions to its proof, and from there to its caller.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Instant;
 
 use cuzk_core::{Engine, Finished, Job, JobId};
-use rayon::ThreadPool;
 
 use super::intake::{Checked, ProvedPartition};
-use super::threads::Threads;
-use crate::error::without_panics;
 use crate::{Error, Proved, Request, Times};
 
 /// Hears how a job has ended, on one of the service's threads. It must not drop the service.
@@ -36,18 +33,16 @@ pub(super) trait RequestJob: Job<Output = ProvedPartition, Error = Error> {
     fn into_request(self) -> Option<Request>;
 }
 
-/// Queues `job`. Any aggregation of its partitions runs on its lane's `threads`.
+/// Queues `job`, or hands its request back if the queue is full.
 pub(super) fn submit<J: RequestJob>(
     engine: &Engine<J>,
-    threads: Arc<Threads>,
     job: J,
     reply: Reply,
 ) -> Result<JobId, Refused> {
     let submitted = Instant::now();
     let checked = job.checked();
-    let lane = job.terms().lane();
     let submission = engine.submit_then(job, move |outcome| {
-        let finish = |finished| finish(&checked, threads.of(lane), finished, submitted);
+        let finish = |finished| finish(&checked, finished, submitted);
         let proved = outcome.map_err(Error::from_failure).and_then(finish);
         // The statement's memory is free before the caller hears.
         drop(checked);
@@ -62,7 +57,6 @@ pub(super) fn submit<J: RequestJob>(
 
 fn finish(
     checked: &Checked,
-    threads: &ThreadPool,
     finished: Finished<ProvedPartition>,
     submitted: Instant,
 ) -> Result<Proved, Error> {
@@ -75,7 +69,7 @@ fn finish(
         verification: outside.verification,
         ..Times::default()
     };
-    let proof = without_panics(|| checked.proof(&outputs, threads))?;
+    let proof = checked.proof(&outputs)?;
     let partitions =
         Vec::from_iter(outputs.into_iter().map(|partition| partition.times.into_inner()));
     partitions.iter().for_each(|partition| times.device += partition.device);
