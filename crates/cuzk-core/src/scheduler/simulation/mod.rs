@@ -1,6 +1,7 @@
 //! The scheduler under a random load, on one thread and a simulated clock. A seed decides everything.
 
 mod turns;
+mod urgency;
 mod world;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Scheduler;
 use crate::task::{Event, Outcome, Resources, Task};
-use crate::{Config, Device, Failure, Health, JobId, Memory, Plan, Priority, Terms, Tuning};
+use crate::{Config, Device, Failure, Health, JobId, Lane, Memory, Plan, Priority, Terms, Tuning};
 use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, Shared, World};
 
 /// A task takes effect at one random time, and is reported at a later one.
@@ -22,6 +23,27 @@ enum Pending {
     Task(Task<FakeJob>),
     Event(Event<FakeJob>),
 }
+
+/// The conditions that a hundred jobs arrive in.
+#[derive(Clone, Copy, PartialEq)]
+enum Spell {
+    Calm,
+    Rush,
+    /// Steps on the host take many seconds, and a key streams for longer than a device's patience.
+    SlowHost,
+    /// As in a daemon that is stopping, only jobs with a deadline come. The others have to end meanwhile.
+    Drain,
+}
+
+const SPELLS: [Spell; 7] = [
+    Spell::Calm,
+    Spell::Rush,
+    Spell::Calm,
+    Spell::SlowHost,
+    Spell::Rush,
+    Spell::Drain,
+    Spell::Rush,
+];
 
 struct Accepted {
     id: JobId,
@@ -39,6 +61,9 @@ struct Simulation {
     pending: BTreeMap<(Instant, u64), Pending>,
     /// The device whose proofs do not return for a quarter of an hour.
     hung: Option<usize>,
+    spell: Spell,
+    /// Each device's count of progress.
+    progress: [u64; ROOMS.len()],
     /// What times the proofs, if they are not to be brief.
     card: Option<turns::Card>,
     accepted: Vec<Accepted>,
@@ -53,9 +78,9 @@ impl Simulation {
             max_jobs: 20,
             max_batch_wait: Duration::from_secs(seed % 2),
             tuning: Tuning {
-                no_overlap: seed == 2,
-                whole_proofs: seed == 3,
-                in_flight: NonZeroUsize::new(6).filter(|_| seed == 4),
+                no_overlap: seed % 5 == 2,
+                whole_proofs: seed % 5 == 3,
+                in_flight: NonZeroUsize::new(6).filter(|_| seed % 5 == 4),
             },
             ..Config::default()
         };
@@ -85,6 +110,8 @@ impl Simulation {
             now: Instant::now(),
             pending: BTreeMap::new(),
             hung: None,
+            spell: Spell::Calm,
+            progress: Default::default(),
             card: None,
             accepted: Vec::new(),
         }
@@ -96,12 +123,26 @@ impl Simulation {
     }
 
     fn poll(&mut self) {
+        for (device, count) in self.progress.iter_mut().enumerate() {
+            // A device that is only slow keeps reading its key.
+            *count += u64::from(self.hung != Some(device));
+            self.scheduler.note_progress(device, *count, self.now);
+        }
         for task in self.scheduler.poll(self.now) {
+            assert_eq!(self.scheduler.taken_from_a_deadline(&task, self.now), None);
             let time = match (&task, &mut self.card) {
                 (Task::Prove(_, device), _) if self.hung == Some(*device) => {
                     Duration::from_secs(900)
                 }
                 (Task::Prove(batch, _), Some(card)) => card.call(batch.len(), self.now),
+                (Task::Prove(..), _)
+                    if self.spell == Spell::SlowHost && self.rng.gen_bool(0.05) =>
+                {
+                    Duration::from_secs(400)
+                }
+                _ if self.spell == Spell::SlowHost => {
+                    Duration::from_secs(self.rng.gen_range(0..10))
+                }
                 _ => Duration::ZERO,
             };
             self.delay(Pending::Task(task), time);
@@ -143,11 +184,12 @@ impl Simulation {
         let rng = &mut self.rng;
         let mut terms = Terms::new([0, 0, 0, 1, 1, 1, 1, 2, 2, 3][rng.gen_range(0..10)]);
         terms.priority = [Priority::Low, Priority::Normal, Priority::High, Priority::Critical]
-            [rng.gen_range(0..4)];
+            [rng.gen_range(if self.spell == Spell::Drain { 2 } else { 0 }..4)];
         terms.express = terms.key == 0 && rng.gen_bool(0.9);
         terms.request_bytes = rng.gen_range(0..12);
         let mut plan = Plan::new(rng.gen_range(0..6), rng.gen_range(0..7));
         plan.released_bytes = terms.request_bytes / 2;
+        plan.combines = rng.gen_bool(0.1);
         match rng.gen_range(0..100) {
             0 => terms.key = KEYS.len() - 1,
             1 => plan.partition_bytes = rng.gen_range(0..200),
@@ -173,6 +215,11 @@ impl Simulation {
 
     fn run_jobs(&mut self, count: usize) {
         for number in 0..count {
+            let spell = SPELLS[number / 100 % SPELLS.len()];
+            if self.spell == Spell::Drain && spell != Spell::Drain {
+                self.finish_drain();
+            }
+            self.spell = spell;
             let since = self.now;
             while !self.submit(number) {
                 self.run_for(Duration::from_secs(1));
@@ -192,9 +239,17 @@ impl Simulation {
             }
             self.hung = (number > count / 2).then_some(1);
             self.world.lock().doomed = (number > count * 3 / 4).then_some(2);
-            // Calm spells and rushes alternate.
-            let gap = self.rng.gen_range(0..if number / 100 % 2 == 0 { 3000 } else { 200 });
+            let gap = self.rng.gen_range(0..if spell == Spell::Rush { 200 } else { 3000 });
             self.run_for(Duration::from_millis(gap));
+        }
+    }
+
+    /// Waits for the background lane to empty.
+    fn finish_drain(&mut self) {
+        let since = self.now;
+        while self.scheduler.jobs.values().any(|entry| entry.lane() == Lane::Background) {
+            self.run_for(Duration::from_secs(1));
+            assert!(self.now - since < Duration::from_secs(3600), "the drain does not end");
         }
     }
 
@@ -254,4 +309,19 @@ fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() 
     for ending in ["Cancelled", "Job", "KeyTooLarge", "NoDevice", "OverBudget", "Panicked"] {
         assert!(endings.contains_key(ending), "{endings:?}");
     }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_a_million_jobs_each_end_once_and_no_deadline_waits_behind_background_work() {
+    let half = |parity: u64| {
+        let seeds = (0..250).map(|index| 2 * index + parity);
+        let jobs_of = |seed| {
+            let endings = std::panic::catch_unwind(|| endings_of(seed, 48 + seed * 7 % 200));
+            endings.unwrap_or_else(|_| panic!("seed {seed} has failed")).len()
+        };
+        seeds.map(jobs_of).sum::<usize>()
+    };
+    let halves = [0, 1].map(|parity| std::thread::spawn(move || half(parity)));
+    assert_eq!(halves.map(|run| run.join().unwrap()), [500_000; 2]);
 }

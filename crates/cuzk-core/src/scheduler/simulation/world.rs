@@ -123,6 +123,12 @@ impl Job for FakeJob {
     fn verify(&self, partition: usize, _: &Work, output: &(usize, usize)) -> Result<bool, String> {
         self.world.lock().mishap().map(|()| *output == (self.number, partition))
     }
+
+    fn combine(&self, outputs: &[(usize, usize)]) -> Result<(), String> {
+        let mut world = self.world.lock();
+        world.require(outputs.len() == self.plan.partitions, "all outputs are combined");
+        world.mishap()
+    }
 }
 
 pub(super) struct FakeDevice(pub(super) Shared, pub(super) usize);
