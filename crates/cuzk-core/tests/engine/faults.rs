@@ -99,6 +99,22 @@ fn the_work_of_a_device_that_never_returns_moves_and_the_status_keeps_answering(
 }
 
 #[test]
+fn a_slow_call_is_hung_only_once_its_progress_stops() {
+    let ((gate, held), mut setup) = (Gate::pair(), setup(1, u64::MAX));
+    setup.patience = Some(Duration::from_secs(1));
+    let rig = setup.start(move |step| held.hold_if(step.stage == Stage::Prove));
+    let ticket = rig.submit("job", 1);
+    eventually(|| !rig.steps(Stage::Prove).is_empty());
+    for _ in 0..60 {
+        rig.shared.progress.fetch_add(1, Ordering::Relaxed);
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    assert_eq!(rig.faults(), [0]);
+    assert!(matches!(ticket.wait(), Err(Failure::NoDevice(reason)) if reason.contains("no progress in 1s")));
+    gate.open();
+}
+
+#[test]
 fn a_fatal_fault_loses_the_device_and_the_last_loss_ends_all_jobs() {
     let rig = setup(2, u64::MAX).start(|step| {
         match step.stage == Stage::Prove && (step.device == 0 || step.job == "last") {

@@ -63,6 +63,8 @@ impl Step {
 type Script = dyn Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync;
 
 pub struct Shared {
+    /// What every device reports as its progress.
+    pub progress: AtomicU64,
     script: Box<Script>,
     log: Mutex<Vec<Step>>,
     /// For each batch of two or more, its partitions' labels in a row.
@@ -163,6 +165,10 @@ impl Device<Squares> for Fake {
         self.patience
     }
 
+    fn progress(&self) -> u64 {
+        self.shared.progress.load(Ordering::Relaxed)
+    }
+
     fn load(&self, key: u8, _: &AtomicBool) -> Result<(), Fault<String>> {
         self.shared.step(Stage::Load, key, 0, self.index).map(drop)
     }
@@ -221,8 +227,8 @@ impl Setup {
         self,
         script: impl Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync + 'static,
     ) -> Rig {
-        let (log, batches, bytes, peak_bytes) = Default::default();
-        let shared = Arc::new(Shared { script: Box::new(script), log, batches, bytes, peak_bytes });
+        let (log, batches, bytes, peak_bytes, progress) = Default::default();
+        let shared = Arc::new(Shared { script: Box::new(script), log, batches, bytes, peak_bytes, progress });
         let patience = |index| self.patience.filter(|_| index == 0);
         let device = |index| {
             Arc::new(Fake {

@@ -1,7 +1,10 @@
 //! Fronts, workers and a NATS server, as real processes.
 
+mod faults;
+mod logins;
 mod nats;
 mod scripted;
+mod store;
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -11,21 +14,14 @@ use cuzk_filecoin::internal::write_development_keys;
 use cuzk_filecoin::{Config, Devices};
 use tonic::Code;
 
-use crate::access::{authority, signed_by};
 use crate::harness::{Daemon, Home, eventually};
 use crate::keys::{STATE_DIR, keyed, small};
 use nats::{nats, start_front};
 
 const BEGINS: &str = "proving task=";
 
-/// The tasks in the work queues, and the bytes in the object store.
-fn stored(front: &Daemon, url: &str) -> (u64, u64) {
-    front.runtime.block_on(async {
-        let jetstream = async_nats::jetstream::new(async_nats::connect(url).await.unwrap());
-        let state =
-            async |name| jetstream.get_stream(name).await.unwrap().cached_info().state.clone();
-        (state("cuzk-work").await.messages, state("OBJ_cuzk-inputs").await.bytes)
-    })
+fn name_of(worker: &Daemon) -> String {
+    worker.log().lines().find_map(|line| line.split_once("working as ")).unwrap().1.into()
 }
 
 #[test]
@@ -35,16 +31,16 @@ fn two_fronts_share_one_proof_of_a_52_mb_request_and_leave_nothing_stored() {
     request.comm_d_new = vec![7; 52_000_000];
     let fronts = [(); 2].map(|()| nats.front(""));
     let ids = fronts.each_ref().map(|front| front.submit(&request).unwrap());
-    eventually(|| matches!(stored(&fronts[0], &nats.url()), (1, 52_000_000..)).then_some(()));
+    eventually(|| matches!(nats.stored(), (1, 52_000_000..)).then_some(()));
 
     let worker = nats.worker();
     let proofs = [0, 1].map(|index| fronts[index].assert_ends_proved(&ids[index], &request));
     assert_eq!((&proofs[0], worker.log().matches(BEGINS).count()), (&proofs[1], 1));
-    eventually(|| matches!(stored(&fronts[0], &nats.url()), (0, ..2000)).then_some(()));
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
 
-    let name = format!(":{}", worker.process.id());
+    let name = name_of(&worker);
     let status: serde_json::Value = serde_json::from_str(&fronts[0].get("/status").1).unwrap();
-    assert!(status["workers"][0]["worker"].as_str().unwrap().ends_with(&name));
+    assert_eq!(status["workers"][0]["worker"], name);
     assert_eq!(
         (fronts[0].metric("cuzk_fleet_workers"), fronts[0].metric("cuzk_gpu_workers")),
         (1.0, 2.0)
@@ -75,7 +71,7 @@ fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
     let home = nats.front_home("");
     let first = start_front(&home);
     let id = first.submit(&requests[0]).unwrap();
-    eventually(|| (stored(&first, &nats.url()).0 == 1).then_some(()));
+    eventually(|| (nats.stored().0 == 1).then_some(()));
     drop(first);
     let (worker, front) = (nats.worker(), start_front(&home));
     front.assert_ends_proved(&id, &requests[0]);
@@ -146,38 +142,17 @@ fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
     let (front, worker) = (nats.front("fleet.worker_wait = '1s'"), nats.worker_in(home));
     front.assert_fails(request, "no worker has been able to prove wpost-2k");
     worker.await_log("is empty");
-    eventually(|| (stored(&front, &nats.url()).0 == 0).then_some(()));
+    eventually(|| (nats.stored().0 == 0).then_some(()));
 }
 
 #[test]
-fn credentials_and_tls_come_from_the_configuration() {
-    let (ours, files, _keys) = (authority("ours"), Home::new(""), small(1));
-    let (certificate, key) = signed_by(&ours);
-    let [certificate, key, ca] = [("certificate", certificate), ("key", key), ("ca", ours.pem())]
-        .map(|(name, content)| {
-            fs::write(files.path(name), content).unwrap();
-            files.path(name).display().to_string()
-        });
-    let nats = nats!(
-        "--user",
-        "u",
-        "--pass",
-        "p",
-        "--tlsverify",
-        "--tlscert",
-        &certificate,
-        "--tlskey",
-        &key,
-        "--tlscacert",
-        &ca
-    );
-    let config = |password| {
-        format!(
-            "fleet.ca = '{ca}'\nfleet.certificate = '{certificate}'\nfleet.key = '{key}'\nfleet.user = 'u'\nfleet.password = '{password}'"
-        )
-    };
-    assert_eq!(nats.front(&config("p")).get("/readyz").0, 200);
-    nats.front_home(&config("wrong"))
-        .assert_start_fails(&[], "cannot join the fleet: authorization violation");
-    nats.front_home("").assert_start_fails(&[], "cannot join the fleet");
+fn workers_that_share_a_host_and_a_state_directory_differ_and_keep_their_names() {
+    let (nats, home) = (nats!(), Home::new(""));
+    let front = nats.front("");
+    let [first, second] = [(); 2].map(|()| nats.worker_in(home.clone()));
+    eventually(|| (front.metric("cuzk_fleet_workers") == 2.0).then_some(()));
+    let name = name_of(&second);
+    assert_ne!(name_of(&first), name);
+    drop(second);
+    assert_eq!(name_of(&nats.worker_in(home)), name);
 }

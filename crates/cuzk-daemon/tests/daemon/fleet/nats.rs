@@ -2,11 +2,15 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write, stderr};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
-use tempfile::TempDir;
+use async_nats::jetstream::{self, Context, stream};
+use tempfile::{NamedTempFile, TempDir};
+use tokio::runtime;
+use tokio_stream::StreamExt;
 
-use crate::harness::{Daemon, Home, ON_CPU};
+use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::params_dir;
 
 pub struct Nats {
@@ -54,6 +58,47 @@ impl Nats {
             return None;
         };
         Some(Self { process, dir, port })
+    }
+
+    /// A server with `config` as its configuration file.
+    pub fn configured(config: &str) -> Option<Self> {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, config).unwrap();
+        Self::start(&["-c", file.path().to_str().unwrap()])
+    }
+
+    /// Three servers named 0, 1 and 2, once they have a leader.
+    pub fn cluster() -> Option<Vec<Self>> {
+        let free = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let routes = free.map(|port| format!("nats://{}", port.local_addr().unwrap()));
+        let all = routes.join(",");
+        let server = |(name, own): (usize, &String)| {
+            let name = name.to_string();
+            Self::start(&["-n", &name, "--cluster_name", "c", "--cluster", own, "--routes", &all])
+        };
+        let servers: Vec<_> = routes.iter().enumerate().map(server).collect::<Option<_>>()?;
+        for server in &servers {
+            let is_led =
+                async |jetstream: Context| jetstream.stream_names().try_next().await.is_ok();
+            eventually(|| server.call(is_led).then_some(()));
+        }
+        Some(servers)
+    }
+
+    pub fn call<T>(&self, call: impl AsyncFnOnce(Context) -> T) -> T {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            call(jetstream::new(async_nats::connect(self.url()).await.unwrap())).await
+        })
+    }
+
+    /// The tasks in the work queues, and the bytes in the object store.
+    pub fn stored(&self) -> (u64, u64) {
+        (self.stream("cuzk-work").state.messages, self.stream("OBJ_cuzk-inputs").state.bytes)
+    }
+
+    pub fn stream(&self, name: &str) -> stream::Info {
+        self.call(async |jetstream| jetstream.get_stream(name).await.unwrap().cached_info().clone())
     }
 
     pub fn url(&self) -> String {

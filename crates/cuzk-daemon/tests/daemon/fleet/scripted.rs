@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use cuzk_filecoin::{CircuitId, Error, Priority, Request};
 use cuzk_gpu::Timings;
@@ -10,14 +11,16 @@ use cuzk_rpc::internal::{Heartbeat, Prover, Worker};
 use parking_lot::Mutex;
 
 use super::nats::nats;
-use super::stored;
 use crate::harness::{Daemon, eventually};
 use crate::jobs::cancel;
 use crate::keys::small;
 
+/// More than the starts that end a job.
+const HAND_BACKS: usize = 5;
+
 /// It has room for one partition in each lane, and never ends one unless its label says how.
 #[derive(Clone, Default)]
-struct Scripted(Arc<Mutex<Vec<Priority>>>);
+struct Scripted(Arc<Mutex<Vec<Priority>>>, Arc<AtomicUsize>);
 
 struct UnderWay<'a>(&'a Scripted, Priority);
 
@@ -43,9 +46,10 @@ impl Prover for Scripted {
     async fn prove(&self, share: Request, _: usize) -> Result<(Vec<u8>, Timings), Error> {
         if share.label.ends_with("fails") {
             return Err(Error::Engine("the card is on fire".into()));
-        } else if share.label.ends_with("vanishes") {
-            // The task goes back unanswered, as it does when its worker dies.
-            return Err(Error::Unavailable("no device".into()));
+        } else if share.label.ends_with("busy") && self.1.fetch_add(1, SeqCst) < HAND_BACKS {
+            return Err(Error::Overloaded("the budget is in use".into()));
+        } else if share.label.ends_with("busy") {
+            return Err(Error::Input("it was begun at last".into()));
         } else if share.label.ends_with("garbage") {
             return Ok((vec![1; 192], Timings::default()));
         }
@@ -72,7 +76,7 @@ fn priorities_and_cancels_reach_the_workers() {
         front.submit(&request).unwrap()
     };
     let [low, normal] = [Priority::Low, Priority::Normal].map(submit);
-    eventually(|| (stored(&front, &nats.url()).0 == 2).then_some(()));
+    eventually(|| (nats.stored().0 == 2).then_some(()));
     let prover = start_worker(&front, nats.url());
     let await_under_way =
         |expected: &[Priority]| eventually(|| (*prover.0.lock() == expected).then_some(()));
@@ -84,7 +88,7 @@ fn priorities_and_cancels_reach_the_workers() {
     await_under_way(&[Priority::Critical, Priority::Low]);
     [low, critical].iter().for_each(|id| assert!(cancel(&front, id).unwrap()));
     await_under_way(&[]);
-    eventually(|| matches!(stored(&front, &nats.url()), (0, ..2000)).then_some(()));
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
 }
 
 #[test]
@@ -95,10 +99,28 @@ fn a_partition_that_keeps_failing_ends_its_job_with_the_cause() {
     for (mut request, (label, cause)) in requests.into_iter().zip([
         ("fails", "the card is on fire"),
         ("garbage", "is not a proof"),
-        ("vanishes", "4 workers began it and never answered"),
+        ("busy", "it was begun at last"),
     ]) {
         request.label = label.into();
         front.assert_fails(request, cause);
     }
     assert_eq!(front.metric("cuzk_device_faults_total{device=\"fleet\"}"), 6.0);
+}
+
+#[test]
+fn a_partition_that_four_workers_have_died_on_ends_its_job() {
+    let (request, nats) = (small(1), nats!());
+    let front = nats.front("");
+    let id = front.submit(&request).unwrap();
+    eventually(|| (nats.stored().0 == 1).then_some(()));
+    nats.call(async |jetstream| {
+        let task =
+            jetstream.get_stream("cuzk-work").await.unwrap().get_raw_message(1).await.unwrap();
+        let record = r#"{"format":1,"worker":"dead","state":"running","starts":4}"#;
+        let records = jetstream.get_key_value("cuzk-records").await.unwrap();
+        records.put(task.subject.rsplit('.').next().unwrap(), record.into()).await.unwrap();
+    });
+    start_worker(&front, nats.url());
+    let cause = front.result(&id, 0).error_message;
+    assert!(cause.contains("4 workers began it and never answered"), "{cause}");
 }

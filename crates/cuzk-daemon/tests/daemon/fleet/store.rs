@@ -1,0 +1,100 @@
+//! What the fleet stores is bounded, and nothing stays behind.
+
+use async_nats::jetstream::object_store;
+use cuzk_filecoin::{Priority, Request};
+
+use super::nats::{Nats, nats};
+use crate::harness::{Home, eventually};
+use crate::jobs::cancel;
+use crate::keys::small;
+
+/// A small WindowPoSt that takes `bytes` more in the store. It does not read this field, but the field travels.
+fn padded(seed: u64, bytes: usize, priority: Priority) -> Request {
+    let mut request = small(seed);
+    (request.comm_d_new, request.priority) = (vec![7; bytes], priority);
+    request
+}
+
+#[test]
+fn jobs_pass_a_small_store_a_few_at_a_time_and_a_post_has_room() {
+    let sealing = [1, 2, 3, 4, 5, 6].map(|seed| padded(seed, 1 << 20, Priority::Normal));
+    let post = padded(7, 1 << 20, Priority::High);
+    let Some(nats) = Nats::configured("jetstream { max_file_store: 3MB }") else { return };
+    let front = nats.front("");
+    let ids = sealing.each_ref().map(|request| front.submit(request).unwrap());
+    eventually(|| (nats.stored().0 == 1).then_some(()));
+    let post_id = front.submit(&post).unwrap();
+    eventually(|| (nats.stored().0 == 2).then_some(()));
+    front.assert_fails(padded(8, 3 << 20, Priority::High), "bytes of the fleet's store");
+
+    let _worker = nats.worker();
+    front.assert_ends_proved(&post_id, &post);
+    for (id, request) in ids.iter().zip(&sealing) {
+        front.assert_ends_proved(id, request);
+    }
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
+}
+
+#[test]
+fn the_configured_limit_bounds_all_three_streams() {
+    let nats = nats!();
+    let _front = nats.front("fleet.store_limit = '16MiB'");
+    let limits = ["OBJ_cuzk-inputs", "cuzk-work", "KV_cuzk-records"]
+        .map(|name| nats.stream(name).config.max_bytes);
+    assert_eq!(limits, [14 << 20, 1 << 20, 1 << 20]);
+}
+
+#[test]
+fn an_upload_that_is_cancelled_or_whose_front_dies_is_removed() {
+    let (request, nats) = (padded(1, 100 << 20, Priority::Normal), nats!());
+    let (front, other) = (nats.front(""), nats.front(""));
+    let await_upload = || eventually(|| matches!(nats.stored(), (0, 1..)).then_some(()));
+    let id = front.submit(&request).unwrap();
+    await_upload();
+    assert!(cancel(&front, &id).unwrap());
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
+    assert!(!(front.log() + &other.log()).contains("removing an input"));
+
+    front.submit(&request).unwrap();
+    await_upload();
+    drop(front);
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
+    other.await_log("removing an input that has no task");
+}
+
+#[test]
+fn a_worker_whose_budget_holds_one_request_proves_them_all() {
+    let requests = [1, 2, 3, 4, 5].map(|seed| padded(seed, 8 << 20, Priority::Normal));
+    let nats = nats!();
+    let front = nats.front("");
+    let worker = nats.worker_in(Home::new("memory.total_budget = '128MiB'"));
+    let ids = requests.each_ref().map(|request| front.submit(request).unwrap());
+    for (id, request) in ids.iter().zip(&requests) {
+        front.assert_ends_proved(id, request);
+    }
+    worker.await_log("handed back");
+}
+
+/// The first release made its store, and wrote and read its inputs, with these calls of the client library.
+#[test]
+fn inputs_are_the_client_librarys_objects_in_a_store_without_a_limit() {
+    let (request, nats) = (padded(1, 1 << 20, Priority::High), nats!());
+    let bucket = object_store::Config { bucket: "cuzk-inputs".into(), ..Default::default() };
+    nats.call(async |jetstream| drop(jetstream.create_object_store(bucket).await.unwrap()));
+    let front = nats.front("");
+    let id = front.submit(&request).unwrap();
+    eventually(|| (nats.stored().0 == 1).then_some(()));
+    nats.call(async |jetstream| {
+        let task =
+            jetstream.get_stream("cuzk-work").await.unwrap().get_raw_message(1).await.unwrap();
+        let task: serde_json::Value = serde_json::from_slice(&task.payload).unwrap();
+        let name = task["input"].as_str().unwrap();
+        let inputs = jetstream.get_object_store("cuzk-inputs").await.unwrap();
+        let mut input = Vec::new();
+        tokio::io::copy(&mut inputs.get(name).await.unwrap(), &mut input).await.unwrap();
+        inputs.put(name, &mut &input[..]).await.unwrap();
+    });
+    let _worker = nats.worker();
+    front.assert_ends_proved(&id, &request);
+    eventually(|| (nats.stored() == (0, 0)).then_some(()));
+}
