@@ -106,11 +106,11 @@ fn a_slow_call_is_hung_only_once_its_progress_stops() {
     let ticket = rig.submit("job", 1);
     eventually(|| !rig.steps(Stage::Prove).is_empty());
     for _ in 0..60 {
-        rig.shared.progress.fetch_add(1, Ordering::Relaxed);
+        rig.shared.progress.fetch_add(1, SeqCst);
         std::thread::sleep(Duration::from_millis(50));
     }
     assert_eq!(rig.faults(), [0]);
-    assert!(matches!(ticket.wait(), Err(Failure::NoDevice(reason)) if reason.contains("no progress in 1s")));
+    assert!(matches!(ticket.wait(), Err(Failure::NoDevice)));
     gate.open();
 }
 

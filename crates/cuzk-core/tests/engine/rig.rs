@@ -166,7 +166,7 @@ impl Device<Squares> for Fake {
     }
 
     fn progress(&self) -> u64 {
-        self.shared.progress.load(Ordering::Relaxed)
+        self.shared.progress.load(SeqCst)
     }
 
     fn load(&self, key: u8, _: &AtomicBool) -> Result<(), Fault<String>> {
@@ -228,7 +228,14 @@ impl Setup {
         script: impl Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync + 'static,
     ) -> Rig {
         let (log, batches, bytes, peak_bytes, progress) = Default::default();
-        let shared = Arc::new(Shared { script: Box::new(script), log, batches, bytes, peak_bytes, progress });
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            log,
+            batches,
+            bytes,
+            peak_bytes,
+            progress,
+        });
         let patience = |index| self.patience.filter(|_| index == 0);
         let device = |index| {
             Arc::new(Fake {

@@ -40,6 +40,32 @@ fn work_moves_from_a_poisoned_card_an_unlisted_one_is_never_opened_and_pinning_m
     assert_eq!(daemon.log().matches("cannot pin memory").count(), 2);
 }
 
+/// Proves three jobs at once on two cards, so that the second card needs buffers that the first never had.
+fn assert_outlives_card_0(fault: &str, config: &str) {
+    let requests = [1, 2, 3, 4].map(small);
+    let daemon = start(&Home::new(config), &[("CARDS", "2"), (fault, "0")]);
+    daemon.prove(&requests[0]);
+    assert_eq!(daemon.metric("cuzk_device_in_service{device=\"0\"}"), 0.0);
+    let ids = [1, 2, 3].map(|index| daemon.submit(&requests[index]).unwrap());
+    for (id, request) in ids.iter().zip(&requests[1..]) {
+        daemon.assert_ends_proved(id, request);
+    }
+    assert!(!daemon.log().contains("cannot pin memory"));
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn memory_is_pinned_without_a_poisoned_card_0() {
+    assert_outlives_card_0("POISONED", "");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn long_memory_is_pinned_without_a_hung_card_0() {
+    // Loading a key may take 15 times this.
+    assert_outlives_card_0("HUNG", "gpus.hang_timeout = '10s'");
+}
+
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn the_daemon_exits_when_its_only_card_is_poisoned_and_the_next_one_proves_the_job() {

@@ -1,9 +1,11 @@
 //! Really sealed sectors through a real daemon, judged by the stock verifier.
 
 mod access;
+mod bounds;
 mod contention;
 mod curio;
 mod derived;
+mod disks;
 mod emulated;
 mod endings;
 mod fleet;

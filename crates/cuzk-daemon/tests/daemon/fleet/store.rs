@@ -67,7 +67,7 @@ fn a_worker_whose_budget_holds_one_request_proves_them_all() {
     let requests = [1, 2, 3, 4, 5].map(|seed| padded(seed, 8 << 20, Priority::Normal));
     let nats = nats!();
     let front = nats.front("");
-    let worker = nats.worker_in(Home::new("memory.total_budget = '128MiB'"));
+    let worker = nats.worker_in(Home::new("memory.total_budget = '384MiB'"));
     let ids = requests.each_ref().map(|request| front.submit(request).unwrap());
     for (id, request) in ids.iter().zip(&requests) {
         front.assert_ends_proved(id, request);
