@@ -13,6 +13,8 @@ impl<J: Job> Scheduler<J> {
     pub(super) fn serve_on_host(&mut self, order: &[JobId], now: Instant) {
         let mut memory_is_open = true;
         for (rank, id) in order.iter().enumerate() {
+            // A decision can give an earlier job's key a device in the next round, and that job then needs memory.
+            memory_is_open &= !self.unsettled;
             let Some(entry) = self.jobs.get_mut(id) else { continue };
             let checks = &mut self.checks[entry.lane() as usize];
             match entry.check {
