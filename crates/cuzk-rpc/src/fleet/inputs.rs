@@ -8,15 +8,17 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_nats::jetstream::Context;
-use async_nats::jetstream::object_store::{GetErrorKind, ObjectStore};
-use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::object_store::{GetErrorKind, ObjectInfo, ObjectStore};
+use async_nats::jetstream::stream::{LastRawMessageErrorKind, Stream};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
 use tokio_stream::StreamExt;
 
-use super::streams::{input_capacity, inputs_bucket};
+use super::streams::{input_capacity, inputs_bucket, remove};
 use super::{CALL_TIMEOUT, FleetConfig, Result};
 
 /// The client library's size, and an eighth of what a server takes in a message by default.
@@ -97,20 +99,51 @@ impl Inputs {
             other => other?,
         };
         let mut bytes = Vec::with_capacity(object.info().size.min(crate::MESSAGE_LIMIT) + 1);
-        // If its chunks are purged meanwhile, a read would wait for ever.
-        while tokio::time::timeout(CALL_TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
+        // If its chunks are removed meanwhile, a read would wait for ever.
+        while timeout(CALL_TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
         Ok(Some(bytes))
     }
 
     /// Removes an object, whole or not. What this fails to remove is swept up or expires.
     pub(super) async fn delete(&self, name: &str) {
-        // An earlier release gave the chunks a random id.
-        let id = self.objects.info(name).await.map_or_else(|_| name.into(), |info| info.nuid);
-        for subject in [self.description_subject(name), self.chunk_subject(&id)] {
-            if self.stream.purge().filter(subject).await.is_err() {
-                return;
+        self.try_delete(name).await.ok();
+    }
+
+    async fn try_delete(&self, name: &str) -> Result<()> {
+        let mut id = name.to_owned();
+        match self.stream.get_last_raw_message_by_subject(&self.description_subject(name)).await {
+            Ok(description) => {
+                // An earlier release gave the chunks a random id.
+                id = serde_json::from_slice::<ObjectInfo>(&description.payload)?.nuid;
+                remove(&self.jetstream, &self.stream, description.sequence).await?;
+            }
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {}
+            Err(error) => return Err(error.into()),
+        }
+        for sequence in self.sequences_of_chunks(&id).await? {
+            remove(&self.jetstream, &self.stream, sequence).await?;
+        }
+        Ok(())
+    }
+
+    async fn sequences_of_chunks(&self, id: &str) -> Result<Vec<u64>> {
+        let config = pull::Config {
+            filter_subject: self.chunk_subject(id),
+            headers_only: true,
+            ack_policy: AckPolicy::None,
+            inactive_threshold: CALL_TIMEOUT,
+            ..Default::default()
+        };
+        let consumer = self.stream.create_consumer(config).await?;
+        let count = consumer.cached_info().num_pending as usize;
+        let mut sequences = Vec::new();
+        if count > 0 {
+            let mut chunks = consumer.fetch().max_messages(count).messages().await?;
+            while let Some(chunk) = timeout(CALL_TIMEOUT, chunks.try_next()).await?? {
+                sequences.push(chunk.info()?.stream_sequence);
             }
         }
+        Ok(sequences)
     }
 
     /// How many chunks the store has under each id.

@@ -18,12 +18,12 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 
-use super::Result;
 use super::broker::NOTICES;
 use super::front::Shared;
 use super::inputs::stored_bytes;
 use super::messages::{self, Notice, Record, State, Task};
 use super::room::Admission;
+use super::{Result, streams};
 use crate::jobs::job_id;
 use crate::proto::SubmitProofRequest;
 
@@ -257,7 +257,7 @@ impl Drop for Placed {
             let stores = shared.broker.stores().await?;
             let queued = stores.work.get_last_raw_message_by_subject(&subject).await?;
             let Task { name, input, .. } = messages::decode(&queued.payload)?;
-            stores.work.purge().filter(subject).await?;
+            streams::remove(&shared.broker.jetstream, &stores.work, queued.sequence).await?;
             shared.broker.say(NOTICES, &Notice::Withdrawn { name }).await;
             stores.inputs.delete(&input).await;
             Result::<()>::Ok(())

@@ -1,4 +1,4 @@
-//! Makes the fleet's three streams, each with a limit on its bytes.
+//! Makes the fleet's three streams, each with a limit on its bytes, and gives their room back.
 //!
 //! The limits together must fit the server: once a server is full, it refuses every write, also those that would
 //! end a job and so free its room. A server does not say how much it has, but it refuses a limit that is too large.
@@ -6,6 +6,7 @@
 use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
 use async_nats::jetstream::{Context, ErrorCode};
+use serde::de::IgnoredAny;
 
 use super::{FleetConfig, Result};
 
@@ -80,6 +81,15 @@ pub(super) async fn open(jetstream: &Context, config: &FleetConfig) -> Result<St
         }
         input_bytes = smaller(input_bytes);
     }
+}
+
+/// Removes a message, unless it is gone. A purge by subject would not do: a 2.9.10 server goes on counting the purged
+/// bytes against its limit, until it refuses every write.
+pub(super) async fn remove(jetstream: &Context, stream: &Stream, sequence: u64) -> Result<()> {
+    let subject = format!("STREAM.MSG.DELETE.{}", stream.cached_info().config.name);
+    // The client library's call would have the server overwrite the message first.
+    let request = serde_json::json!({ "seq": sequence, "no_erase": true });
+    Ok(jetstream.request::<_, _, IgnoredAny>(subject, &request).await.map(drop)?)
 }
 
 fn smaller(bytes: i64) -> i64 {
