@@ -8,14 +8,17 @@ use crate::task::{FlightId, Task};
 use crate::{Job, JobId, Lane};
 
 impl<J: Job> Scheduler<J> {
-    /// Fills a device's free slots with the most urgent of the ready partitions.
-    pub(super) fn start_proofs(&mut self, device: usize, order: &[JobId], now: Instant) {
+    /// Fills the devices' free slots with the most urgent of the ready partitions. A job is offered every slot again
+    /// after each batch: a busy device that left it to an idle one may have to take the rest.
+    pub(super) fn start_proofs(&mut self, order: &[JobId], now: Instant) {
         let is_synthesizing = |flight: &Flight<J>| matches!(flight.step, Step::Synthesizing);
         if self.config.tuning.no_overlap && self.flights.values().any(is_synthesizing) {
             return;
         }
         for rank in 0..order.len() {
-            while let Some(batch) = self.next_batch(device, &order[rank..], now) {
+            while let Some((device, batch)) = (0..self.stations.len())
+                .find_map(|device| Some((device, self.next_batch(device, &order[rank..], now)?)))
+            {
                 self.start_batch(device, &batch, now);
             }
         }

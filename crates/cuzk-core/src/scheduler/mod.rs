@@ -160,9 +160,7 @@ impl<J: Job> Scheduler<J> {
             self.close_doomed_keys();
             self.serve_on_host(&order, now);
             // Last, since a batch waits for the syntheses that have just begun.
-            for device in 0..self.stations.len() {
-                self.start_proofs(device, &order, now);
-            }
+            self.start_proofs(&order, now);
         }
         std::mem::take(&mut self.tasks)
     }
