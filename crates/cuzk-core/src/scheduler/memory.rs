@@ -87,6 +87,7 @@ impl<J: Job> Scheduler<J> {
         while self.flight_bytes(is_freeing) < short {
             let victim = self.flights.iter().rfind(|(_, flight)| {
                 !flight.reserved
+                    && flight.bytes > 0
                     && matches!(flight.step, Step::Ready(_))
                     && !front.contains(&flight.job)
             });

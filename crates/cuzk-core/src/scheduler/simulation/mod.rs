@@ -311,6 +311,12 @@ fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() 
     }
 }
 
+/// In this run a job is short of memory while another's partitions take none, and synthesis holds up all proving.
+#[test]
+fn a_partition_that_takes_no_memory_is_not_freed_to_make_room() {
+    assert_eq!(endings_of(202, 62).len(), 2000);
+}
+
 #[test]
 #[ignore = "takes minutes"]
 fn long_a_million_jobs_each_end_once_and_no_deadline_waits_behind_background_work() {
