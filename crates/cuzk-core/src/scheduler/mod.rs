@@ -149,9 +149,7 @@ impl<J: Job> Scheduler<J> {
         self.unsettled = true;
         while std::mem::take(&mut self.unsettled) {
             self.fail_hopeless_jobs();
-            for device in 0..self.stations.len() {
-                self.plan_keys(device, now);
-            }
+            self.plan_keys(now);
             self.free_unwanted_partitions();
             let order = self.order(|key| self.is_placed(key));
             for device in 0..self.stations.len() {

@@ -36,8 +36,24 @@ impl<J: Job> Scheduler<J> {
         })
     }
 
-    /// A device keeps the keys of its most urgent jobs, and then as many of its others as fit.
-    pub(super) fn plan_keys(&mut self, device: usize, now: Instant) {
+    /// Decides which keys each device keeps. A device may leave a key to one that has been planned already, so this
+    /// goes round until no plan changes, or for a bounded number of passes.
+    pub(super) fn plan_keys(&mut self, now: Instant) {
+        for _ in 0..2 * self.stations.len() {
+            let mut has_changed = false;
+            for device in 0..self.stations.len() {
+                let keep = self.keys_to_keep(device, now);
+                has_changed |= keep != self.stations[device].keep;
+                self.stations[device].keep = keep;
+            }
+            if !has_changed {
+                break;
+            }
+        }
+    }
+
+    /// The keys of a device's most urgent jobs, and then as many of its others as fit.
+    fn keys_to_keep(&self, device: usize, now: Instant) -> Vec<J::Key> {
         let station = &self.stations[device];
         let order = self.order(|key| station.holds(key));
         let wanted = order.iter().map(|id| &self.jobs[id]).filter(|entry| {
@@ -60,7 +76,7 @@ impl<J: Job> Scheduler<J> {
                 keep.push(key);
             }
         }
-        self.stations[device].keep = keep;
+        keep
     }
 
     pub(super) fn unplaced_partitions(&self, entry: &Entry<J>) -> usize {
