@@ -5,8 +5,9 @@
 //
 // For tests of faults, the environment can set these, each to a number:
 //   EMULATED_CARDS       how many cards there are; their UUIDs differ in the last digit
-//   EMULATED_POISONED    this card fails its first launch, as with an illegal address, and then all pinning too
+//   EMULATED_POISONED    this card fails a launch, as with an illegal address, and then all pinning too
 //   EMULATED_HUNG        this card never returns from a launch, nor from any pinning after that
+//   EMULATED_FAULT_AFTER how many launches such a card makes before that one
 //   EMULATED_FORBIDDEN   opening this card aborts the process
 //   EMULATED_BYTES       a card's memory
 //   EMULATED_FREE_BYTES  the memory that other programs leave
@@ -106,12 +107,12 @@ char handle;        // what modules and streams point to
 char contexts[16];  // and contexts
 thread_local char* current;
 
-std::atomic<bool> has_launched[16];
+std::atomic<long> launches[16];
 
 // What a call to the current card comes to, once a launch has poisoned or hung it.
 Status health() {
     long card = current - contexts;
-    if (!has_launched[card]) return SUCCESS;
+    if (launches[card] <= setting("EMULATED_FAULT_AFTER", 0)) return SUCCESS;
     while (card == setting("EMULATED_HUNG", -1)) std::this_thread::sleep_for(std::chrono::hours(1));
     return card == setting("EMULATED_POISONED", -1) ? ILLEGAL_ADDRESS : SUCCESS;
 }
@@ -178,7 +179,7 @@ Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size
 }
 Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
                       unsigned, void*, void** arguments, void**) {
-    has_launched[current - contexts] = true;
+    launches[current - contexts]++;
     if (Status status = health()) return status;
     if (DRY) return SUCCESS;
     std::function<void()> body = [&] { kernel->call(arguments); };

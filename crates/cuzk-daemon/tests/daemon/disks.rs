@@ -68,7 +68,7 @@ fn two_emulated_cards_stay_in_service_while_their_keys_disk_is_stalled() {
 #[ignore = "needs cuda/emulator/run"]
 fn long_an_emulated_card_that_streams_from_a_slow_disk_is_not_hung() {
     let config =
-        "gpus.hang_timeout = '30s'\ngpus.vram_limit = '2GiB'\nmemory.total_budget = '20MiB'";
+        "gpus.hang_timeout = '30s'\ngpus.vram_limit = '2GiB'\nmemory.total_budget = '10MiB'";
     let (requests, home) = ([1, 2, 3, 4].map(small), Home::new(config));
     let mut command = on_slow_disk(&home, &["--allow-dev-keys"]);
     let daemon = home.run(command.env("EMULATED_FREE_BYTES", FREE_FOR_STREAMING));

@@ -41,9 +41,9 @@ fn work_moves_from_a_poisoned_card_an_unlisted_one_is_never_opened_and_pinning_m
 }
 
 /// Proves three jobs at once on two cards, so that the second card needs buffers that the first never had.
-fn assert_outlives_card_0(fault: &str, config: &str) {
+fn assert_outlives_card_0(fault: &[(&str, &str)], config: &str) {
     let requests = [1, 2, 3, 4].map(small);
-    let daemon = start(&Home::new(config), &[("CARDS", "2"), (fault, "0")]);
+    let daemon = start(&Home::new(config), &[&[("CARDS", "2")], fault].concat());
     daemon.prove(&requests[0]);
     assert_eq!(daemon.metric("cuzk_device_in_service{device=\"0\"}"), 0.0);
     let ids = [1, 2, 3].map(|index| daemon.submit(&requests[index]).unwrap());
@@ -56,14 +56,15 @@ fn assert_outlives_card_0(fault: &str, config: &str) {
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn memory_is_pinned_without_a_poisoned_card_0() {
-    assert_outlives_card_0("POISONED", "");
+    assert_outlives_card_0(&[("POISONED", "0")], "");
 }
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn long_memory_is_pinned_without_a_hung_card_0() {
-    // Loading a key may take 15 times this.
-    assert_outlives_card_0("HUNG", "gpus.hang_timeout = '10s'");
+    // It hangs in a proof, since a load would be given 15 times as long.
+    let config = "gpus.hang_timeout = '90s'\ngpus.gpu_workers_per_device = 1";
+    assert_outlives_card_0(&[("HUNG", "0"), ("FAULT_AFTER", "30")], config);
 }
 
 #[test]

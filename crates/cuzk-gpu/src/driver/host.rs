@@ -1,6 +1,7 @@
 //! Host memory that a card can copy from at full speed.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -31,10 +32,10 @@ pub(super) fn pieces<T>(values: &[T]) -> impl Iterator<Item = Range<usize>> + us
 /// Zeroed pages, which are pinned if there is a card and the system allows it. They are cached, not
 /// write-combined, because the CPU reads them too.
 pub(crate) struct HostBuffer<T> {
-    pages: MmapMut,
+    pages: ManuallyDrop<MmapMut>,
     len: usize,
-    /// The context that has pinned pieces, and how many.
-    pinned: Option<(Arc<Context>, usize)>,
+    /// The context that has pinned each piece, as far as they are pinned.
+    pinned: Vec<Arc<Context>>,
     item: PhantomData<T>,
 }
 
@@ -44,14 +45,15 @@ impl<T: Plain> HostBuffer<T> {
         let pages = MmapMut::map_anon(needed.max(1)).map_err(|_| Error::HostMemory { needed })?;
         // Only for speed: it halves the time of the first touch.
         pages.advise(Advice::HugePage).ok();
-        let mut this = Self { pages, len, pinned: None, item: PhantomData };
-        if let Some(context) = context.map(Context::or_stand_in) {
+        let mut this =
+            Self { pages: ManuallyDrop::new(pages), len, pinned: Vec::new(), item: PhantomData };
+        if let Some(context) = context {
             // The driver would fault the pages in on one thread, with its lock held.
             in_parallel(this.pages.chunks_mut(PIECE), |chunks| {
                 chunks.for_each(|chunk| chunk.iter_mut().step_by(PAGE).for_each(touch));
                 Ok(())
             })?;
-            if let Err(error) = this.pin(&context) {
+            if let Err(error) = this.pin(context) {
                 warn_once(&context.pinning_refused, &error);
             }
         }
@@ -59,16 +61,15 @@ impl<T: Plain> HostBuffer<T> {
     }
 
     fn pin(&mut self, context: &Arc<Context>) -> Result<(), Error> {
-        context.bind()?;
-        let (_, count) = self.pinned.insert((context.clone(), 0));
         for piece in pieces(&self.pages) {
             let len = piece.len();
             let start = self.pages[piece].as_mut_ptr().cast();
-            // SAFETY: the piece is mapped until `drop` has unregistered it.
-            unsafe { sys::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
-                .result()
-                .doing("pin memory")?;
-            *count += 1;
+            self.pinned.push(context.on_any_card(|| {
+                // SAFETY: the piece is mapped until `drop` has unregistered it.
+                unsafe { sys::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
+                    .result()
+                    .doing("pin memory")
+            })?);
         }
         Ok(())
     }
@@ -103,13 +104,21 @@ impl<T> DerefMut for HostBuffer<T> {
 
 impl<T> Drop for HostBuffer<T> {
     fn drop(&mut self) {
-        let Some((context, count)) = &self.pinned else { return };
-        context.or_stand_in().release(|| {
-            pieces(&self.pages).take(*count).try_for_each(|piece| {
-                // SAFETY: `pin` registered this piece, and every copy waits until it is done.
-                unsafe { sys::cuMemHostUnregister(self.pages[piece].as_mut_ptr().cast()) }.result()
-            })
+        let unpinned = pieces(&self.pages).zip(&self.pinned).try_for_each(|(piece, context)| {
+            let start = self.pages[piece].as_mut_ptr().cast();
+            // SAFETY: `pin` registered this piece, and every copy waits until it is done.
+            let unpin =
+                || unsafe { sys::cuMemHostUnregister(start) }.result().doing("unpin memory");
+            context.on_any_card(unpin).map(drop)
         });
+        // Pages that the driver still has stay mapped. It would take a later buffer at their address for them.
+        match unpinned {
+            // SAFETY: nothing uses `pages` after this.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.pages) },
+            // The call that first met the poison has reported it.
+            Err(Error::Poisoned { .. }) => {}
+            Err(error) => tracing::warn!(%error),
+        }
     }
 }
 

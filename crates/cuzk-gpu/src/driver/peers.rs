@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::context::Context;
+use crate::Error;
 
 /// The contexts that have not been given up.
 static SOUND: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
@@ -24,8 +25,28 @@ impl Context {
         SOUND.lock().retain(|other| !std::ptr::eq(other.as_ptr(), self));
     }
 
+    /// Makes `call` with this context current, or with a stand-in if it has been given up or turns out to be poisoned.
+    /// It returns the context that succeeded.
+    pub(super) fn on_any_card(
+        self: &Arc<Self>,
+        mut call: impl FnMut() -> Result<(), Error>,
+    ) -> Result<Arc<Self>, Error> {
+        let mut context = self.or_stand_in();
+        loop {
+            let Err(error) = context.bind().and_then(|()| call()) else { return Ok(context) };
+            if matches!(error, Error::Poisoned { .. }) {
+                context.give_up();
+            }
+            let next = context.or_stand_in();
+            if Arc::ptr_eq(&next, &context) {
+                return Err(error);
+            }
+            context = next;
+        }
+    }
+
     /// The context to pin and unpin with: this one, unless it has been given up and another card has not.
-    pub(super) fn or_stand_in(self: &Arc<Self>) -> Arc<Self> {
+    fn or_stand_in(self: &Arc<Self>) -> Arc<Self> {
         let sound = SOUND.lock().clone();
         if sound.iter().any(|other| other.as_ptr() == Arc::as_ptr(self)) {
             return self.clone();
