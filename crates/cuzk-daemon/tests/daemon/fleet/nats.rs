@@ -97,6 +97,15 @@ impl Nats {
         (self.stream("cuzk-work").state.messages, self.stream("OBJ_cuzk-inputs").state.bytes)
     }
 
+    /// The first task that was queued, once it is there.
+    pub fn first_task(&self) -> serde_json::Value {
+        eventually(|| (self.stored().0 > 0).then_some(()));
+        let task = self.call(async |jetstream| {
+            jetstream.get_stream("cuzk-work").await.unwrap().get_raw_message(1).await
+        });
+        serde_json::from_slice(&task.unwrap().payload).unwrap()
+    }
+
     pub fn stream(&self, name: &str) -> stream::Info {
         self.call(async |jetstream| jetstream.get_stream(name).await.unwrap().cached_info().clone())
     }

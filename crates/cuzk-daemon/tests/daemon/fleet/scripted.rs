@@ -112,13 +112,11 @@ fn a_partition_that_four_workers_have_died_on_ends_its_job() {
     let (request, nats) = (small(1), nats!());
     let front = nats.front("");
     let id = front.submit(&request).unwrap();
-    eventually(|| (nats.stored().0 == 1).then_some(()));
+    let task = nats.first_task();
     nats.call(async |jetstream| {
-        let task =
-            jetstream.get_stream("cuzk-work").await.unwrap().get_raw_message(1).await.unwrap();
         let record = r#"{"format":1,"worker":"dead","state":"running","starts":4}"#;
         let records = jetstream.get_key_value("cuzk-records").await.unwrap();
-        records.put(task.subject.rsplit('.').next().unwrap(), record.into()).await.unwrap();
+        records.put(task["name"].as_str().unwrap(), record.into()).await.unwrap();
     });
     start_worker(&front, nats.url());
     let cause = front.result(&id, 0).error_message;

@@ -83,11 +83,8 @@ fn inputs_are_the_client_librarys_objects_in_a_store_without_a_limit() {
     nats.call(async |jetstream| drop(jetstream.create_object_store(bucket).await.unwrap()));
     let front = nats.front("");
     let id = front.submit(&request).unwrap();
-    eventually(|| (nats.stored().0 == 1).then_some(()));
+    let task = nats.first_task();
     nats.call(async |jetstream| {
-        let task =
-            jetstream.get_stream("cuzk-work").await.unwrap().get_raw_message(1).await.unwrap();
-        let task: serde_json::Value = serde_json::from_slice(&task.payload).unwrap();
         let name = task["input"].as_str().unwrap();
         let inputs = jetstream.get_object_store("cuzk-inputs").await.unwrap();
         let mut input = Vec::new();
