@@ -8,7 +8,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, SendError, SyncSender};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,14 +17,16 @@ use parking_lot::Mutex;
 
 /// How often a read looks whether an abandoned one has returned.
 const POLL: Duration = Duration::from_millis(50);
+/// A helper ends once it has had no call for this long, so none stays behind on a thread that is not cuzk's.
+const HELPER_IDLE: Duration = Duration::from_secs(1);
 
 type Call = Box<dyn FnOnce() + Send>;
 /// A file's device and inode.
 type FileId = (u64, u64);
 
 thread_local! {
-    /// The way to this thread's helper, which ends once this is dropped.
-    static HELPER: Cell<Option<mpsc::Sender<Call>>> = const { Cell::new(None) };
+    /// The way to this thread's helper. It has no buffer, so a call is either taken or handed back.
+    static HELPER: Cell<Option<SyncSender<Call>>> = const { Cell::new(None) };
 }
 
 /// The reads that were given up, each with what lives until it returns. Further reads of such a file wait for them
@@ -48,10 +50,8 @@ fn on_helper<T: Send + 'static>(
     timeout: Duration,
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Option<T>> {
-    let helper = HELPER.take().map_or_else(start_helper, Ok)?;
     let (reply, outcome) = mpsc::channel();
-    // If the helper is gone, the reply is dropped too.
-    helper.send(Box::new(move || drop(reply.send(call())))).ok();
+    let helper = hand_to_helper(Box::new(move || drop(reply.send(call()))))?;
     match outcome.recv_timeout(timeout) {
         Ok(value) => {
             HELPER.set(Some(helper));
@@ -64,10 +64,21 @@ fn on_helper<T: Send + 'static>(
     }
 }
 
-fn start_helper() -> io::Result<mpsc::Sender<Call>> {
-    let (helper, calls) = mpsc::channel::<Call>();
-    let serve = move || calls.into_iter().for_each(|call| call());
-    thread::Builder::new().name("cuzk-disk".into()).spawn(serve)?;
+/// Has this thread's helper begin `call`, or a new helper if there is none.
+fn hand_to_helper(mut call: Call) -> io::Result<SyncSender<Call>> {
+    if let Some(helper) = HELPER.take() {
+        match helper.send(call) {
+            Ok(()) => return Ok(helper),
+            Err(SendError(unsent)) => call = unsent,
+        }
+    }
+    let (helper, calls) = mpsc::sync_channel::<Call>(0);
+    thread::Builder::new().name("cuzk-disk".into()).spawn(move || {
+        call();
+        while let Ok(next) = calls.recv_timeout(HELPER_IDLE) {
+            next();
+        }
+    })?;
     Ok(helper)
 }
 
@@ -145,6 +156,15 @@ fn has_abandoned_read(id: FileId) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_helper_serves_calls_in_a_row_and_is_replaced_after_a_pause() {
+        let helper = || within(Duration::from_secs(60), || Ok(thread::current().id())).unwrap();
+        let first = helper();
+        assert_eq!(helper(), first);
+        thread::sleep(3 * HELPER_IDLE);
+        assert_ne!(helper(), first);
+    }
 
     #[test]
     fn a_stalled_read_is_given_up_and_holds_back_the_next_ones_until_it_returns() {
