@@ -1,8 +1,9 @@
 //! `status`, `metrics` and `preload`: one call to a daemon each.
 
+use std::error::Error;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use cuzk_filecoin::CircuitId;
 use cuzk_rpc::proto::{
@@ -11,9 +12,12 @@ use cuzk_rpc::proto::{
 use cuzk_rpc::{Address, Client};
 use serde_json::json;
 use tokio::runtime::Runtime;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::report::Report;
+
+/// How often a call is made at most, as Curio does for a PoRep.
+const ATTEMPTS: usize = 10;
 
 /// A blocking connection to a daemon.
 pub(crate) struct Remote {
@@ -27,15 +31,20 @@ impl Remote {
         Ok(Self { client: runtime.block_on(cuzk_rpc::connect(address))?, runtime })
     }
 
+    /// Calls `method`, and again if the daemon is restarting. `method` can count the attempts.
     pub(crate) fn call<T>(
         &self,
-        method: impl AsyncFnOnce(&mut Client) -> Result<Response<T>, Status>,
+        mut method: impl AsyncFnMut(&mut Client) -> Result<Response<T>, Status>,
     ) -> Result<T> {
-        let reply = self.runtime.block_on(method(&mut self.client.clone()));
-        let refusal = |status: Status| {
-            anyhow::anyhow!("the daemon says {:?}: {}", status.code(), status.message())
-        };
-        reply.map(Response::into_inner).map_err(refusal)
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match self.runtime.block_on(method(&mut self.client.clone())) {
+                Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) if attempts < ATTEMPTS && is_from_a_restart(&status) => {}
+                Err(status) => bail!("the daemon says {:?}: {}", status.code(), status.message()),
+            }
+        }
     }
 
     pub(crate) fn status(&self) -> Result<GetStatusResponse> {
@@ -47,6 +56,11 @@ impl Remote {
             client.preload_srs(PreloadSrsRequest { circuit_id: circuit.to_string() }).await
         })
     }
+}
+
+/// Whether a draining daemon has refused the call, or its connection has ended.
+fn is_from_a_restart(status: &Status) -> bool {
+    status.code() == Code::Unavailable || status.source().is_some()
 }
 
 pub(crate) fn status(remote: &Remote) -> Result<Report> {

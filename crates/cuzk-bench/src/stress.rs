@@ -89,5 +89,9 @@ fn report_load(
         &format!("{name} latency"),
         outcomes.iter().map(|outcome| outcome.latency).collect(),
     );
+    let retries = outcomes.iter().map(|outcome| outcome.attempts.saturating_sub(1)).sum();
+    if retries > 0 {
+        report.count(&format!("{name} retries"), retries);
+    }
     report.stages(&name, outcomes);
 }

@@ -26,6 +26,8 @@ pub(crate) struct Outcome {
     pub(crate) latency: Duration,
     /// How long the proof had the device.
     pub(crate) compute: Duration,
+    /// How often the call to a daemon was made. `latency` covers them all.
+    pub(crate) attempts: usize,
     pub(crate) stages: Vec<(&'static str, Duration)>,
     /// Known in this process only.
     pub(crate) partitions: Vec<PartitionTimes>,
@@ -107,7 +109,9 @@ impl Target {
     }
 
     pub(crate) fn prove(&self, request: Request) -> Result<Outcome> {
-        let (start, mut partitions) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut partitions = Vec::new();
+        let mut attempts = 0;
         let (proof, compute, stages) = match self {
             Self::Stock(_) => {
                 self.preload(&[request.circuit()?])?;
@@ -120,7 +124,10 @@ impl Target {
             }
             Self::Daemon(remote) => {
                 let call = ProveRequest { submit: Some(request.into()) };
-                let reply = remote.call(async |client| client.prove(call).await)?;
+                let reply = remote.call(async |client| {
+                    attempts += 1;
+                    client.prove(call.clone()).await
+                })?;
                 let result = reply.result.context("the daemon's reply is empty")?;
                 let (status, message) = (result.status(), &result.error_message);
                 ensure!(status == Status::Completed, "the daemon says {status:?}: {message}");
@@ -134,6 +141,6 @@ impl Target {
                 (result.proof, Duration::from_millis(result.gpu_compute_ms), stages.into())
             }
         };
-        Ok(Outcome { proof, latency: start.elapsed(), compute, stages, partitions })
+        Ok(Outcome { proof, latency: start.elapsed(), compute, attempts, stages, partitions })
     }
 }
