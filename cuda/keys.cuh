@@ -32,20 +32,20 @@ constexpr u32 INFINITY_FLAG = 0x40;
 INLINE u32& first_word(Fp& encoded) { return encoded.limb[0]; }
 INLINE u32& first_word(Fp2& encoded) { return encoded.re.limb[0]; }
 
-// In place. Lowers `first_bad`, unless that is null, to the index of any point that is not on the curve.
+// In place. Lowers `first_bad` to the index of any point that is not on the curve, counted from `first`.
 template <class F>
-INLINE void decode_points(Affine<F>* points, u32 count, u32 allows_infinity, u32* first_bad) {
+INLINE void decode_points(Affine<F>* points, u32 count, u32 first, u32 allows_infinity, u32* first_bad) {
     u32 i = thread_index();
     if (i >= count) return;
     if (allows_infinity && first_word(points[i].x) == INFINITY_FLAG) {
         first_word(points[i].x) = 0;
-        if (first_bad && !(points[i].x.is_zero() && points[i].y.is_zero())) atomicMin(first_bad, i);
+        if (!(points[i].x.is_zero() && points[i].y.is_zero())) atomicMin(first_bad, first + i);
         return;
     }
     bool valid = true;
     F x = decode(points[i].x, valid), y = decode(points[i].y, valid);
     F half_b = quarter_of_b(x) + quarter_of_b(x);
-    if (first_bad && (!valid || !(F::cross(y, y, x.square(), x) - half_b - half_b).is_zero())) atomicMin(first_bad, i);
+    if (!valid || !(F::cross(y, y, x.square(), x) - half_b - half_b).is_zero()) atomicMin(first_bad, first + i);
     points[i] = {x, y};
 }
 
@@ -94,8 +94,8 @@ INLINE void normalize(const Point<F>* points, u32 count, Affine<F>* out) {
 }
 
 #define KEY_KERNELS(G, F)                                                                            \
-    KERNEL(CURVE_BLOCK) G##_decode(Affine<F>* points, u32 count, u32 allows_infinity, u32* first_bad) { \
-        decode_points(points, count, allows_infinity, first_bad);                                    \
+    KERNEL(CURVE_BLOCK) G##_decode(Affine<F>* points, u32 count, u32 first, u32 allows_infinity, u32* first_bad) { \
+        decode_points(points, count, first, allows_infinity, first_bad);                             \
     }                                                                                                \
     KERNEL(CURVE_BLOCK) G##_encode(const Affine<F>* points, u32 count, Affine<F>* out) {             \
         encode_points(points, count, out);                                                           \

@@ -10,7 +10,7 @@
 #pragma once
 #include "field.cuh"
 
-constexpr u32 NTT_LOG_TILE = 9, NTT_BLOCK = 1 << NTT_LOG_TILE >> 2;
+constexpr u32 NTT_LOG_TILE = 9, NTT_BLOCK = 1 << NTT_LOG_TILE >> 2, NTT_FAR_ROOTS = 64;
 
 // What a pass does besides its butterflies. Root k is g^i, where g is the 2n-th root of unity and i is the
 // index of the value at the bit-reversed position k.
@@ -29,12 +29,12 @@ enum Direction {
 };
 
 struct NttPass {
-    Fr far_roots[8];  // roots 0, 2^log_roots, 2 2^log_roots and so on
+    Fr far_roots[NTT_FAR_ROOTS];  // roots 0, 2^log_roots, 2 2^log_roots and so on
     Fr scale, minuend_scale;
     Fr* out;
     const Fr *in, *factor, *minuend, *addend;
     const u64* shift;
-    const Fr* roots;  // the first 2^log_roots, which is at least n/8
+    const Fr* roots;  // the first 2^log_roots, which is at least n / NTT_FAR_ROOTS
     u32 log_roots, log_n;
     u32 low, stages;  // the pass pairs positions that differ in one of bits low .. low + stages - 1
     u32 flags;
@@ -163,10 +163,13 @@ INLINE void ntt_pass(const NttPass& pass) {
     }
 }
 
-// Seven blocks share a multiprocessor, which caps the registers at 72.
-KERNEL(NTT_BLOCK, 7) ntt_split(NttPass pass) { ntt_pass<SPLIT>(pass); }
-KERNEL(NTT_BLOCK, 7) ntt_merge(NttPass pass) { ntt_pass<MERGE>(pass); }
-KERNEL(NTT_BLOCK, 7) ntt_inverse(NttPass pass) { ntt_pass<INVERSE>(pass); }
+// The blocks that share a multiprocessor. Seven cap the registers at 72. Where shared memory has room for fewer
+// tiles, a lower bound leaves each thread more registers.
+constexpr u32 NTT_TILES_THAT_FIT = SHARED_BYTES / (sizeof(NttTile) + RESERVED_SHARED_BYTES);
+constexpr u32 NTT_BLOCKS = NTT_TILES_THAT_FIT < 7 ? NTT_TILES_THAT_FIT : 7;
+KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_split(NttPass pass) { ntt_pass<SPLIT>(pass); }
+KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_merge(NttPass pass) { ntt_pass<MERGE>(pass); }
+KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_inverse(NttPass pass) { ntt_pass<INVERSE>(pass); }
 
 // Doubles a table of `count` roots. `step` is the primitive (4 count)-th root of unity.
 KERNEL(BLOCK) ntt_extend_roots(Fr* roots, u32 count, Fr step) {

@@ -27,7 +27,9 @@ struct Matrix {
     const Fr* coefficients;  // the first is 1
 };
 
-KERNEL(BLOCK) r1cs_product(Matrix matrix, Witness witness, Fr* out) {
+// Calls `emit(row, value)` for this thread's row.
+template <class Emit>
+INLINE void evaluate_row(const Matrix& matrix, const Witness& witness, Emit emit) {
     Tile tile = matrix.tiles[blockIdx.x];
     if (threadIdx.x >= tile.listed) return;
     Row row = matrix.rows[tile.first_listed + threadIdx.x];
@@ -46,5 +48,14 @@ KERNEL(BLOCK) r1cs_product(Matrix matrix, Witness witness, Fr* out) {
         }
         sum = sum + value;
     }
-    out[tile.first_row + row.index] = sum;
+    emit(tile.first_row + row.index, sum);
+}
+
+KERNEL(BLOCK) r1cs_product(Matrix matrix, Witness witness, Fr* out) {
+    evaluate_row(matrix, witness, [&](u32 row, const Fr& value) { out[row] = value; });
+}
+
+// Multiplies `values` by the rows, and adds `addend`.
+KERNEL(BLOCK) r1cs_weigh(Matrix matrix, Witness witness, Fr* values, const Fr* addend) {
+    evaluate_row(matrix, witness, [&](u32 row, const Fr& value) { values[row] = values[row] * value + addend[row]; });
 }

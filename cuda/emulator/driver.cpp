@@ -9,8 +9,13 @@
 //   EMULATED_HUNG        this card never returns from a launch, nor from any pinning after that
 //   EMULATED_FAULT_AFTER how many launches such a card makes before that one
 //   EMULATED_FORBIDDEN   opening this card aborts the process
+//   EMULATED_BUSY        opening this card fails, as if another program had it to itself
+//   EMULATED_OLD         this card is an sm_61
+//   EMULATED_INIT        what cuInit returns
+//   EMULATED_DRIVER      the driver's CUDA, such as 12040
 //   EMULATED_BYTES       a card's memory
 //   EMULATED_FREE_BYTES  the memory that other programs leave
+//   EMULATED_RIVAL       a path; once a file appears there, other programs take the bytes that it names, and remove it
 //   EMULATED_NO_PINNING  if 1, pinning is refused
 //   EMULATED_EXIT_MS     how long the driver takes to shut down, when the process exits
 //
@@ -22,6 +27,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <string>
@@ -35,8 +41,9 @@
 
 namespace {
 
-enum Status {
-    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700
+enum Status : unsigned {
+    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, DEINITIALIZED = 4, UNAVAILABLE = 46, NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700
 };
 
 long setting(const char* name, long otherwise) {
@@ -73,7 +80,7 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
     BARRIERS(G##_add_pairs), PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
 
 const std::map<std::string, Kernel> KERNELS = {
-    GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product),
+    GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product), PLAIN(r1cs_weigh),
     BARRIERS(scan_tiles), PLAIN(scan_add),
     BARRIERS(ntt_split), BARRIERS(ntt_merge), BARRIERS(ntt_inverse), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
     PLAIN(msm_digits), BARRIERS(msm_list_nonzero), BARRIERS(sort_count), BARRIERS(sort_scatter),
@@ -87,8 +94,26 @@ const size_t MEMORY = setting("EMULATED_BYTES", 8L << 30);
 const bool DRY = setting("EMULATED_DRY", 0);
 std::mutex heap_lock;
 std::map<void*, size_t> allocations;
-size_t allocated = MEMORY - setting("EMULATED_FREE_BYTES", MEMORY);
 std::map<const char*, size_t> pinned;
+
+char handle;        // what modules and streams point to
+char contexts[16];  // and contexts
+thread_local char* current;
+
+size_t allocated[16];
+
+// The current card's free memory. It needs `heap_lock`.
+size_t free_bytes() {
+    static size_t taken = MEMORY - setting("EMULATED_FREE_BYTES", MEMORY);
+    size_t own = allocated[current - contexts], wanted;
+    // The other program takes what it can get, once.
+    const char* path = getenv("EMULATED_RIVAL");
+    if (path && std::ifstream(path) >> wanted) {
+        taken = std::min(wanted, MEMORY - own);
+        remove(path);
+    }
+    return MEMORY - own - taken;
+}
 
 bool moves(size_t size) { return !DRY || size <= sizeof(long); }
 
@@ -103,9 +128,6 @@ Status copy(void* to, const void* from, const void* on_host, size_t size) {
 }
 
 using Clock = std::chrono::steady_clock;
-char handle;        // what modules and streams point to
-char contexts[16];  // and contexts
-thread_local char* current;
 
 std::atomic<long> launches[16];
 
@@ -136,8 +158,12 @@ Status give(T* out, T value) {
 
 extern "C" {
 
-Status cuInit(unsigned) { return SUCCESS; }
-Status cuDriverGetVersion(int* version) { return give(version, 13000); }
+Status cuInit(unsigned) { return Status(setting("EMULATED_INIT", SUCCESS)); }
+Status cuGetErrorName(Status status, const char** name) {
+    if (status == ILLEGAL_ADDRESS) return give(name, "CUDA_ERROR_ILLEGAL_ADDRESS");
+    return status == UNAVAILABLE ? give(name, "CUDA_ERROR_DEVICE_UNAVAILABLE") : INVALID_VALUE;
+}
+Status cuDriverGetVersion(int* version) { return give<int>(version, setting("EMULATED_DRIVER", 13000)); }
 Status cuDeviceGetCount(int* count) { return give<int>(count, setting("EMULATED_CARDS", 1)); }
 Status cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 Status cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, MEMORY); }
@@ -150,20 +176,22 @@ Status cuDeviceGetName(char* name, int size, int) {
     strncpy(name, "emulated card", size);
     return SUCCESS;
 }
-Status cuDeviceGetAttribute(int* value, int attribute, int) {
-    enum { CLOCK = 13, PROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, MAJOR_VERSION = 75 };
+Status cuDeviceGetAttribute(int* value, int attribute, int device) {
+    bool is_old = device == setting("EMULATED_OLD", -1);
+    enum { CLOCK = 13, PROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, MAJOR_VERSION = 75, MINOR_VERSION = 76 };
     switch (attribute) {
         case CLOCK: return give(value, 1980000);
         case PROCESSORS: return give(value, DRY ? 132 : 2);
         case MEMORY_CLOCK: return give(value, DRY ? 2619000 : 0);
         case BUS_WIDTH: return give(value, 5120);
-        case MAJOR_VERSION: return give(value, 9);
+        case MAJOR_VERSION: return give(value, is_old ? 6 : 9);
+        case MINOR_VERSION: return give(value, is_old ? 1 : 0);
         default: return give(value, 0);
     }
 }
 Status cuDevicePrimaryCtxRetain(char** context, int device) {
     if (device == setting("EMULATED_FORBIDDEN", -1)) abort();
-    return give(context, contexts + device);
+    return device == setting("EMULATED_BUSY", -1) ? UNAVAILABLE : give(context, contexts + device);
 }
 Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 Status cuCtxSetCurrent(char* context) { return is_shut_down ? DEINITIALIZED : give(&current, context); }
@@ -196,24 +224,24 @@ Status cuLaunchKernel(const Kernel* kernel, unsigned x, unsigned y, unsigned z, 
 // Fresh memory is filled with garbage, as on a card.
 Status cuMemAlloc_v2(void** address, size_t size) {
     std::lock_guard<std::mutex> guard(heap_lock);
-    if (size > MEMORY - allocated) return OUT_OF_MEMORY;
+    if (size > free_bytes()) return OUT_OF_MEMORY;
     *address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (*address == MAP_FAILED) return OUT_OF_MEMORY;
-    allocated += allocations[*address] = size;
+    allocated[current - contexts] += allocations[*address] = size;
     if (!DRY) memset(*address, 0xa5, size);
     return SUCCESS;
 }
 Status cuMemFree_v2(void* address) {
     std::lock_guard<std::mutex> guard(heap_lock);
     size_t size = allocations.extract(address).mapped();
-    allocated -= size;
+    allocated[current - contexts] -= size;
     munmap(address, size);
     return SUCCESS;
 }
 Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     std::lock_guard<std::mutex> guard(heap_lock);
     *total = MEMORY;
-    return give(free, MEMORY - allocated);
+    return give(free, free_bytes());
 }
 Status cuMemHostRegister_v2(const char* start, size_t size, unsigned) {
     if (Status status = health()) return status;

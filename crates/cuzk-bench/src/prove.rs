@@ -7,6 +7,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use cuzk_filecoin::Request;
 use cuzk_filecoin::fixtures::stock_verify;
+use cuzk_gpu::internal::Traffic;
 
 use crate::args::{Batch, Input, Single};
 use crate::load::Load;
@@ -28,6 +29,7 @@ pub(crate) fn single(
     let input_time = start.elapsed();
 
     bars.begin("checking the request and the circuit");
+    let before = target.traffic();
     let (outcome, samples) = sampled(target, || target.prove(request.clone()))?;
     if let Some(path) = &options.out {
         fs::write(path, &outcome.proof)
@@ -41,6 +43,7 @@ pub(crate) fn single(
         report.time(&format!("  {stage}"), *time);
     }
     report.partitions(&outcome.partitions);
+    report.traffic([before, target.traffic()], 1);
     report.bytes("proof", outcome.proof.len());
     Ok(footing(report, target, &samples))
 }
@@ -51,6 +54,8 @@ pub(crate) struct Sustained {
     pub(crate) timed: Vec<Outcome>,
     start: Instant,
     pub(crate) wall: Duration,
+    /// Before and after the timed proofs.
+    traffic: [Option<Traffic>; 2],
     pub(crate) samples: Vec<Sample>,
 }
 
@@ -75,10 +80,13 @@ pub(crate) fn sustain(
     let (run, samples) = sampled(target, || {
         let (cold, rest) = (target.prove(requests[0].clone())?, requests[1..].to_vec());
         accept(&cold)?;
+        let before = target.traffic();
         let (load, start) =
             (Load::closed(requests[0].circuit()?, rest.len(), concurrency), Instant::now());
         let timed = prove_all(target, &load, rest)?;
-        Ok(Sustained { cold, timed, start, wall: start.elapsed(), samples: Vec::new() })
+        let wall = start.elapsed();
+        let traffic = [before, target.traffic()];
+        Ok(Sustained { cold, timed, start, wall, traffic, samples: Vec::new() })
     })?;
     Ok(Sustained { samples, ..run })
 }
@@ -109,6 +117,7 @@ pub(crate) fn batch(
     report.partitions(&Vec::from_iter(
         run.timed.iter().flat_map(|outcome| outcome.partitions.clone()),
     ));
+    report.traffic(run.traffic, count);
     report.share("device busy", run.busy_share(target)?);
     if let Some(service) = target.service().filter(|service| !service.status().cards.is_empty()) {
         let gaps = Vec::from_iter(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use cuzk_filecoin::internal::PartitionTimes;
+use cuzk_gpu::internal::Traffic;
 use serde_json::{Map, Value, json};
 
 use crate::statistics::Spread;
@@ -65,6 +66,14 @@ impl Report {
         let texts =
             Vec::from_iter(series.iter().map(|&bytes| format!("{:.2}", ByteSize(bytes as u64))));
         self.add(label, "_bytes", texts.join(", "), series.into())
+    }
+
+    /// The bytes that moved for each of `proofs` proofs, between two readings of [`Target::traffic`](crate::target::Target::traffic).
+    pub(crate) fn traffic(&mut self, readings: [Option<Traffic>; 2], proofs: usize) {
+        if let [Some(before), Some(after)] = readings {
+            self.bytes("over the link", (after.link_bytes - before.link_bytes) as usize / proofs);
+            self.bytes("from key files", (after.disk_bytes - before.disk_bytes) as usize / proofs);
+        }
     }
 
     pub(crate) fn share(&mut self, label: &str, share: f64) -> &mut Self {

@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use bytesize::ByteSize;
 use cuzk_filecoin::Config;
 use cuzk_filecoin::internal::DerivedKeys;
-use cuzk_gpu::internal::HostMemory;
+use cuzk_gpu::internal::{HostMemory, ThirdVector, WitnessPass};
 
 /// What a run is made with.
 #[derive(Clone, Default)]
@@ -43,7 +43,7 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "gpu_workers_per_device": setup.config.workers_per_device = value.parse::<std::num::NonZeroUsize>()?.get(),
     "msm_sync": setup.config.tuning.prover.sync_each_batch = second(value, ["deferred", "each"])?,
     "witness_msms": setup.config.tuning.prover.plain_witness_msms = second(value, ["split", "plain"])?,
-    "buckets": setup.config.tuning.prover.affine_buckets = [None, Some(true), Some(false)][index(value, &["auto", "affine", "xyzz"])?],
+    "buckets": setup.config.tuning.prover.affine_buckets = choice(value, [("affine", true), ("xyzz", false)])?,
     "max_batch_size": setup.config.max_batch_size = unless_auto(value)?,
     "max_batch_wait_ms": setup.config.scheduler.max_batch_wait = Duration::from_millis(value.parse()?),
     "b_g2": setup.config.tuning.prover.b_g2_on_cpu = second(value, ["card", "cpu"])?,
@@ -53,6 +53,16 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "b_g1": setup.config.tuning.prover.always_b_g1 = second(value, ["off", "on"])?,
     "keys": place_keys(&mut setup.config, index(value, &["auto", "pinned", "file"])?),
     "vram_limit": setup.config.vram_limit = size(value)?,
+    "headroom": setup.config.headroom = size(value)?.unwrap_or(Config::default().headroom),
+    "link_speed": setup.config.tuning.prover.link_speed = speed(value)?,
+    "disk_speed": setup.config.tuning.prover.disk_speed = speed(value)?,
+    "reads": setup.config.tuning.direct_reads = choice(value, [("cached", false), ("direct", true)])?,
+    "chunks": setup.config.tuning.prover.plans.chunk_count = unless_auto(value)?,
+    "resident_h_chunks": setup.config.tuning.prover.plans.resident_h_chunk_count = unless_auto(value)?,
+    "proofs_per_h_pass": setup.config.tuning.prover.plans.round_len = unless_auto(value)?,
+    "third_vector": setup.config.tuning.prover.plans.third_vector = choice(value, THIRD_VECTORS)?,
+    "witness_pass": setup.config.tuning.prover.plans.witness_pass = choice(value, WITNESS_PASSES)?,
+    "prefetch": setup.config.tuning.prover.plans.prefetches = choice(value, [("on", true), ("off", false)])?,
     "total_budget": setup.config.memory_budget = size(value)?,
 };
 
@@ -61,6 +71,18 @@ const MEMORIES: [HostMemory; 3] =
 
 const DERIVED_KEYS: [DerivedKeys; 3] = [DerivedKeys::Auto, DerivedKeys::Always, DerivedKeys::Never];
 
+const THIRD_VECTORS: [(&str, ThirdVector); 3] = [
+    ("card", ThirdVector::OnCard),
+    ("evaluated", ThirdVector::Evaluated),
+    ("host", ThirdVector::OnHost),
+];
+
+const WITNESS_PASSES: [(&str, WitnessPass); 3] = [
+    ("first", WitnessPass::First),
+    ("spread", WitnessPass::Spread),
+    ("unstaged", WitnessPass::Unstaged),
+];
+
 fn place_keys(config: &mut Config, choice: usize) {
     (config.tuning.prover.stream_keys, config.tuning.keys_from_file) = (choice > 0, choice > 1);
 }
@@ -68,6 +90,12 @@ fn place_keys(config: &mut Config, choice: usize) {
 fn index(value: &str, choices: &[&str]) -> Result<usize> {
     let position = choices.iter().position(|choice| *choice == value);
     position.with_context(|| format!("it is not one of {}", choices.join(", ")))
+}
+
+/// The one of `choices` that `value` names, or `None` for `auto`.
+fn choice<T: Copy, const N: usize>(value: &str, choices: [(&str, T); N]) -> Result<Option<T>> {
+    let names = Vec::from_iter(["auto"].into_iter().chain(choices.map(|(name, _)| name)));
+    Ok(index(value, &names)?.checked_sub(1).map(|chosen| choices[chosen].1))
 }
 
 fn second(value: &str, choices: [&str; 2]) -> Result<bool> {
@@ -83,6 +111,13 @@ fn size(value: &str) -> Result<Option<u64>> {
     let size = unless_auto::<ByteSize>(value)
         .map_err(|_| anyhow!("it is neither auto nor a size such as 16GiB"))?;
     Ok(size.map(|size| size.as_u64()))
+}
+
+/// Bytes a second.
+fn speed(value: &str) -> Result<Option<u64>> {
+    let bytes =
+        size(value.strip_suffix("/s").unwrap_or(value)).ok().filter(|&bytes| bytes != Some(0));
+    bytes.context("it is neither auto nor a speed such as 12GB/s")
 }
 
 /// `KEY=VALUE`, both of which are known to be valid.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use cuzk_filecoin::fixtures::stock_prove;
 use cuzk_filecoin::internal::{PartitionTimes, key_path};
 use cuzk_filecoin::{CircuitId, Config, Request, Service};
+use cuzk_gpu::internal::Traffic;
 use cuzk_rpc::Address;
 use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::await_proof_response::Status;
@@ -68,6 +69,15 @@ impl Target {
                 (card.name, card.vram_total_bytes.saturating_sub(card.vram_free_bytes))
             })),
             Self::Stock(_) => Vec::new(),
+        })
+    }
+
+    /// What has moved for all cards so far, if they are this process's.
+    pub(crate) fn traffic(&self) -> Option<Traffic> {
+        let each = self.service()?.status().cards.into_iter().map(|card| card.traffic);
+        each.reduce(|one, other| Traffic {
+            link_bytes: one.link_bytes + other.link_bytes,
+            disk_bytes: one.disk_bytes + other.disk_bytes,
         })
     }
 

@@ -74,6 +74,18 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         let _ = batch;
         None
     }
+
+    /// Proves a batch, and may give it up with `None` once `stop` is set. Its partitions then go back to wait,
+    /// and nothing counts against them or the device. Only a device that [takes turns](Self::takes_turns) is asked to.
+    #[doc(hidden)]
+    fn prove_batch_unless(
+        &self,
+        batch: &[(&J, &J::Work)],
+        stop: &AtomicBool,
+    ) -> Option<Vec<J::Output>> {
+        let _ = stop;
+        self.prove_batch(batch)
+    }
 }
 
 /// A device's error, by what should follow.
@@ -93,6 +105,9 @@ pub enum Fault<E> {
     /// and the partition proved again, which counts against nobody. So a device must not report it without end.
     #[doc(hidden)]
     StaleKey,
+    /// The engine had asked for the partition back.
+    #[doc(hidden)]
+    Recalled,
 }
 
 impl<E> Fault<E> {
@@ -103,6 +118,7 @@ impl<E> Fault<E> {
             Self::Device(error) => Fault::Device(convert(error)),
             Self::Fatal(error) => Fault::Fatal(convert(error)),
             Self::StaleKey => Fault::StaleKey,
+            Self::Recalled => Fault::Recalled,
         }
     }
 }

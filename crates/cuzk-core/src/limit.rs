@@ -1,7 +1,7 @@
-//! How much memory this process may use.
+//! How much memory this process may use, and how much of that others have left.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The smallest of the machine's memory and the limits of the process's cgroup and its ancestors.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,36 +19,107 @@ impl MemoryLimit {
         Self::under(Path::new("/"))
     }
 
+    /// The bytes that the process could take now without making the machine or one of its cgroups swap or kill.
+    /// The page cache counts as available.
+    #[doc(hidden)]
+    pub fn available() -> Option<u64> {
+        Files(Path::new("/")).available()
+    }
+
     fn under(root: &Path) -> Option<Self> {
-        let read = |file: &Path| fs::read_to_string(root.join(file)).unwrap_or_default();
+        let files = Files(root);
         let limit = |file: &Path, bytes| Self { bytes, source: format!("/{}", file.display()) };
+        let machine = files.meminfo("MemTotal:").map(|bytes| limit(Path::new(MEMINFO), bytes));
+        let groups = files.groups().into_iter().map(|group| limit(&group.file, group.limit));
+        machine.into_iter().chain(groups).min_by_key(|limit| limit.bytes)
+    }
+}
 
-        let meminfo = Path::new("proc/meminfo");
-        let kibibytes = read(meminfo).lines().find_map(|line| {
-            line.strip_prefix("MemTotal:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok()
-        });
-        let mut limits = Vec::from_iter(kibibytes.map(|total| limit(meminfo, total << 10)));
+const MEMINFO: &str = "proc/meminfo";
 
-        for line in read(Path::new("proc/self/cgroup")).lines() {
+/// The names in one version of cgroups.
+struct Version {
+    mount: &'static str,
+    limits: &'static [&'static str],
+    usage: &'static str,
+    /// The rows of `memory.stat` that count page cache.
+    cache: [&'static str; 2],
+}
+
+const VERSION_1: Version = Version {
+    mount: "sys/fs/cgroup/memory",
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    cache: ["total_active_file", "total_inactive_file"],
+};
+const VERSION_2: Version = Version {
+    mount: "sys/fs/cgroup",
+    // Above memory.high the process is throttled, which also misses deadlines.
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    cache: ["active_file", "inactive_file"],
+};
+
+/// One limit of the process's cgroup, or of an ancestor.
+struct Group {
+    version: &'static Version,
+    file: PathBuf,
+    limit: u64,
+}
+
+/// The kernel's files, under a root.
+struct Files<'a>(&'a Path);
+
+impl Files<'_> {
+    fn read(&self, file: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+    }
+
+    /// The number after `name`, in a file with a name and a number on each line.
+    fn row(&self, file: impl AsRef<Path>, name: &str) -> Option<u64> {
+        self.read(file).lines().find_map(|line| {
+            let mut words = line.split_whitespace();
+            words.next().filter(|&first| first == name)?;
+            words.next()?.parse().ok()
+        })
+    }
+
+    fn meminfo(&self, name: &str) -> Option<u64> {
+        self.row(MEMINFO, name).map(|kibibytes| kibibytes << 10)
+    }
+
+    fn groups(&self) -> Vec<Group> {
+        let mut groups = Vec::new();
+        for line in self.read("proc/self/cgroup").lines() {
             let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
                 continue;
             };
-            // Above memory.high the process is throttled, which also misses deadlines.
-            let (mount, names): (_, &[_]) = match controllers {
-                "" => ("sys/fs/cgroup", &["memory.max", "memory.high"]),
-                _ if controllers.split(',').any(|name| name == "memory") => {
-                    ("sys/fs/cgroup/memory", &["memory.limit_in_bytes"])
-                }
+            let version = match controllers {
+                "" => &VERSION_2,
+                _ if controllers.split(',').any(|name| name == "memory") => &VERSION_1,
                 _ => continue,
             };
             // In a container the mount may be the group itself, and the last ancestor finds that.
             for dir in Path::new(group.trim_start_matches('/')).ancestors() {
-                for file in names.iter().map(|name| Path::new(mount).join(dir).join(name)) {
-                    limits.extend(read(&file).trim().parse().ok().map(|bytes| limit(&file, bytes)));
+                for name in version.limits {
+                    let file = Path::new(version.mount).join(dir).join(name);
+                    if let Ok(limit) = self.read(&file).trim().parse() {
+                        groups.push(Group { version, file, limit });
+                    }
                 }
             }
         }
-        limits.into_iter().min_by_key(|limit| limit.bytes)
+        groups
+    }
+
+    fn available(&self) -> Option<u64> {
+        let left_in = |Group { version, file, limit }| {
+            let usage: u64 = self.read(file.with_file_name(version.usage)).trim().parse().ok()?;
+            let stat = file.with_file_name("memory.stat");
+            let cache = version.cache.iter().filter_map(|name| self.row(&stat, name)).sum();
+            Some(limit.saturating_sub(usage.saturating_sub(cache)))
+        };
+        self.groups().into_iter().filter_map(left_in).chain(self.meminfo("MemAvailable:")).min()
     }
 }
 
@@ -58,21 +129,40 @@ mod tests {
 
     const RAM: (u64, &str) = (8 << 30, "/proc/meminfo");
 
-    #[track_caller]
-    fn assert_limit(groups: &str, files: &[(&str, &str)], (bytes, source): (u64, &str)) {
+    fn machine(groups: &str, files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         let write = |path: String, text: &str| {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         };
-        write("proc/meminfo".into(), "MemTotal:        8388608 kB\nMemFree: 5 kB");
+        write(
+            "proc/meminfo".into(),
+            "MemTotal:        8388608 kB\nMemFree: 5 kB\nMemAvailable: 9 kB",
+        );
         write("proc/self/cgroup".into(), groups);
         files.iter().for_each(|(file, text)| write(format!("sys/fs/cgroup/{file}"), text));
+        root
+    }
+
+    #[track_caller]
+    fn assert_limit(groups: &str, files: &[(&str, &str)], (bytes, source): (u64, &str)) {
         assert_eq!(
-            MemoryLimit::under(root.path()),
+            MemoryLimit::under(machine(groups, files).path()),
             Some(MemoryLimit { bytes, source: source.into() })
         );
+    }
+
+    #[test]
+    fn what_is_available_is_the_least_that_the_machine_or_a_group_has_left_beside_its_cache() {
+        let available = |groups, files: &[_]| Files(machine(groups, files).path()).available();
+        assert_eq!(available("0::/a", &[("a/memory.max", "max")]), Some(9 << 10));
+        let stat = ("a/memory.stat", "anon 1\ninactive_file 200\nactive_file 30");
+        let files = [("a/memory.max", "7000"), ("a/memory.current", "6000"), stat];
+        assert_eq!(available("0::/a", &files), Some(1230));
+        let files =
+            [("memory/memory.limit_in_bytes", "7000"), ("memory/memory.usage_in_bytes", "8000")];
+        assert_eq!(available("4:memory:/", &files), Some(0));
     }
 
     #[test]

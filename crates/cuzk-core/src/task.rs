@@ -74,7 +74,7 @@ pub(crate) enum Task<J: Job> {
     Discard(J::Key),
     Close(J::Key),
     Synthesize(Part<J>),
-    Prove(Vec<(Part<J>, J::Work)>, usize),
+    Prove(Vec<(Part<J>, J::Work)>, usize, Arc<AtomicBool>),
     Verify(Part<J>, J::Work, J::Output),
     Free(FlightId, J::Work),
     Combine(Arc<Admitted<J>>, Vec<J::Output>),
@@ -142,7 +142,9 @@ impl<J: Job> Task<J> {
             Self::Synthesize(part) => {
                 Event::Synthesized(part.flight, guarded(|| part.of.job.synthesize(part.partition)))
             }
-            Self::Prove(batch, device) => Event::Proved(prove(&*devices[device], batch), device),
+            Self::Prove(batch, device, stop) => {
+                Event::Proved(prove(&*devices[device], batch, &stop), device)
+            }
             Self::Verify(part, work, output) => {
                 let job = &part.of.job;
                 let verdict = guarded(|| match job.verify(part.partition, &work, &output)? {
@@ -182,7 +184,7 @@ impl<J: Job> Task<J> {
             Self::Fetch(of) => vec![span(Stage::Fetch, of, None, None)],
             Self::Load(of, device, _) => vec![span(Stage::Load, of, None, Some(*device))],
             Self::Synthesize(part) => vec![of_part(Stage::Synthesize, part, None)],
-            Self::Prove(batch, device) => {
+            Self::Prove(batch, device, _) => {
                 batch.iter().map(|(part, _)| of_part(Stage::Prove, part, Some(*device))).collect()
             }
             Self::Verify(part, ..) => vec![of_part(Stage::Verify, part, None)],
@@ -191,11 +193,18 @@ impl<J: Job> Task<J> {
     }
 }
 
-fn prove<J: Job>(device: &dyn Device<J>, batch: Vec<(Part<J>, J::Work)>) -> Vec<Attempt<J>> {
+fn prove<J: Job>(
+    device: &dyn Device<J>,
+    batch: Vec<(Part<J>, J::Work)>,
+    stop: &AtomicBool,
+) -> Vec<Attempt<J>> {
     let all = Vec::from_iter(batch.iter().map(|(part, work)| (&part.of.job, work)));
-    let mut outputs = prove_together(device, &all).into_iter().flatten();
+    let mut outputs = prove_together(device, &all, stop).into_iter().flatten();
     let attempt = |(part, work): (Part<J>, J::Work)| {
-        let alone = || on_device(|| device.prove(&part.of.job, &work));
+        let alone = || match stop.load(Ordering::Relaxed) {
+            true => Err(Fault::Recalled),
+            false => on_device(|| device.prove(&part.of.job, &work)),
+        };
         let result = outputs.next().map_or_else(alone, Ok);
         (part.flight, work, result)
     };
@@ -206,11 +215,12 @@ fn prove<J: Job>(device: &dyn Device<J>, batch: Vec<(Part<J>, J::Work)>) -> Vec<
 fn prove_together<J: Job>(
     device: &dyn Device<J>,
     batch: &[(&J, &J::Work)],
+    stop: &AtomicBool,
 ) -> Option<Vec<J::Output>> {
     if batch.len() == 1 {
         return None;
     }
-    let cause = match caught(|| device.prove_batch(batch)) {
+    let cause = match caught(|| device.prove_batch_unless(batch, stop)) {
         Ok(Some(outputs)) if outputs.len() != batch.len() => {
             format!("{} outputs for {} partitions", outputs.len(), batch.len())
         }

@@ -79,14 +79,8 @@ impl Doctor<'_> {
             );
             return Some(Devices::Cpu);
         }
-        if let Ok(Some((major, minor))) = driver_version() {
-            say("ok", "driver", format!("it supports CUDA {major}.{minor}"));
-            match nvrtc_version() {
-                Ok((major, minor)) => say("ok", "NVRTC", format!("version {major}.{minor}")),
-                Err(error) => {
-                    say("note", "NVRTC", format!("only cached kernels can be used ({error})"))
-                }
-            }
+        if let Ok(Some(version)) = driver_version() {
+            say("ok", "driver", format!("it supports CUDA {version}"));
         }
         let cards = Vec::from_iter(backends.into_iter().filter_map(|backend| self.card(backend)));
         (!cards.is_empty()).then_some(Devices::Cards(cards))
@@ -94,12 +88,13 @@ impl Doctor<'_> {
 
     /// Returns its ordinal if it works.
     fn card(&mut self, backend: Backend) -> Option<String> {
-        let advice =
-            "Install the driver and NVRTC of CUDA 12 or 13, or leave the card out of gpus.devices.";
+        let Backend::Gpu(ordinal) = backend else { return None };
+        let topic = &format!("card {ordinal}");
+        let advice = "Mend that, or leave the card out of gpus.devices.";
         let prover = self
             .config
             .open_backend(backend)
-            .map_err(|error| self.fail("card", error, advice))
+            .map_err(|error| self.fail(topic, error, advice))
             .ok()?;
         let (card, free) = (prover.card()?, ByteSize(prover.free_card_bytes().unwrap_or(0) as u64));
         let total = ByteSize(card.total_bytes as u64);
@@ -107,7 +102,12 @@ impl Doctor<'_> {
             "{} ({}, {}) loads the kernels; {free} of {total} are free",
             card.name, card.arch, card.uuid
         );
-        say("ok", &format!("card {}", card.ordinal), text);
+        say("ok", topic, text);
+        say("ok", topic, format!("its link moves {:.1} GB/s", prover.link_speed()? as f64 / 1e9));
+        match nvrtc_version(&card.arch) {
+            Ok(version) => say("ok", topic, format!("NVRTC {version} suits it and the driver")),
+            Err(error) => say("note", topic, format!("only cached kernels can be used ({error})")),
+        }
         Some(card.ordinal.to_string())
     }
 

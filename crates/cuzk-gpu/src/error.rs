@@ -87,8 +87,8 @@ pub enum Error {
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
-    /// The caller stopped the loading of a key.
-    #[error("the key's loading was stopped")]
+    /// The caller stopped the loading of a key, or a batch of proofs.
+    #[error("the work was stopped")]
     Stopped,
     /// A derivation's result failed its check, and was discarded.
     #[error(

@@ -51,13 +51,17 @@ pub mod internal {
     pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
     pub use crate::curve::{Curve, GroupId};
     pub use crate::derive::DiskNeeds;
-    pub use crate::driver::{CONTEXT_BYTES, driver_version, nvrtc_version};
+    pub use crate::driver::{
+        CONTEXT_BYTES, CudaVersion, card_count, describe_card, driver_version, nvrtc_version,
+    };
     pub use crate::groth16::CardStep;
     pub use crate::inputs::ProofInput;
     pub use crate::kernels::LARGEST_BATCH;
-    pub use crate::key::{DiskFile, Footprint, KeyLayout, KeySource, Points, Query, within};
-    pub use crate::loading::Forecast;
+    pub use crate::key::{
+        DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
+    };
+    pub use crate::loading::Traffic;
     pub use crate::steps::{msm, multiples, ntt, points, quotient, slope};
     pub use crate::timings::Stage;
-    pub use crate::tuning::{HostMemory, Tuning};
+    pub use crate::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};
 }

@@ -5,20 +5,23 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use bellperson::groth16::Parameters;
-use blstrs::{Bls12, Scalar};
+use blstrs::Bls12;
 use cuzk_synth::CompiledCircuit;
 
 use crate::Error;
-use crate::key::{Footprint, Key, KeyLayout, KeyLoader, KeySource, Placement};
+use crate::key::{
+    Footprint, Key, KeyLayout, KeyLoader, KeySource, Placement, StreamedCheck, Workload,
+};
 use crate::prover::Prover;
+use crate::threads::Stop;
 
-/// What would become of a key on a prover's device.
-#[derive(Clone, Copy, Debug)]
-pub struct Forecast {
-    /// Whether any section would stream.
-    pub streams: bool,
-    /// The host memory that the prover would take, beside what the key streams from.
-    pub on_host: usize,
+/// The bytes that have moved for a card since it was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// Over its link, in both directions.
+    pub link_bytes: u64,
+    /// From key files, whether the disk or the page cache had them.
+    pub disk_bytes: u64,
 }
 
 impl Prover {
@@ -30,56 +33,78 @@ impl Prover {
     /// Every point is checked to be on the curve. If a card has no room for a section, each proof reads it
     /// from the file, which stays open.
     pub fn load_key(&self, path: &Path) -> Result<Key, Error> {
-        self.load(&KeySource::open(path)?)
+        self.load_source(&KeySource::open(path)?)
     }
 
     /// Copies bellperson's parameters onto the device.
     pub fn import_key(&self, parameters: &Parameters<Bls12>) -> Result<Key, Error> {
-        self.load(&KeySource::from_parameters(parameters)?)
+        self.load_source(&KeySource::from_parameters(parameters)?)
     }
 
     /// Makes a key for `circuit` on the device. **It is insecure**: anyone who knows or guesses `seed`
     /// can forge proofs. The same seed gives the same key on every backend.
     pub fn development_key(&self, circuit: &CompiledCircuit, seed: u64) -> Result<Key, Error> {
-        self.load(&KeySource::development(circuit, seed, &self.progress)?)
+        self.load_source(&KeySource::development(circuit, seed, &self.progress)?)
     }
 
-    fn load(&self, source: &KeySource) -> Result<Key, Error> {
-        self.load_key_from(source, 0, &AtomicBool::new(false))
-    }
-
-    /// Loads any key, leaving `keep_free` bytes of a card for others. It gives up soon after another thread
-    /// sets `stop`.
+    /// Loads any key into what is free of the device, and checks every point.
     #[doc(hidden)]
-    pub fn load_key_from(
+    pub fn load_source(&self, source: &KeySource) -> Result<Key, Error> {
+        let room = self.on_card().map_or(Ok(0), |card| card.room())?;
+        let placement = self.placement(source.layout(), room, None);
+        self.load(source, placement, StreamedCheck::AtLoad, &AtomicBool::new(false))
+    }
+
+    /// Loads only the points that stay on the device with this `placement`. A point that streams is checked by each
+    /// proof. It gives up soon after another thread sets `stop`.
+    #[doc(hidden)]
+    pub fn load_placed(
         &self,
         source: &KeySource,
-        keep_free: usize,
+        placement: Placement,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
-        let placement = match self.on_card() {
-            Some(card) => card.make_room(source.layout(), keep_free)?,
-            None => Placement::on_host(source.layout()),
-        };
-        self.loader().load(source, placement, stop)
+        self.load(source, placement, StreamedCheck::InProofs, stop)
     }
 
-    /// Copies a key into host memory, from where any prover loads or streams it at the speed of its card's bus.
-    /// It calls `on_piece` as it goes.
+    fn load(
+        &self,
+        source: &KeySource,
+        placement: Placement,
+        check: StreamedCheck,
+        stop: &AtomicBool,
+    ) -> Result<Key, Error> {
+        if let Some(card) = self.on_card() {
+            card.make_room(source.layout(), &placement)?;
+        }
+        self.loader().load(source, placement, check, Stop(stop))
+    }
+
+    /// Copies into host memory what would stream with a `placement`, or without one the whole key. From there any
+    /// prover loads or streams it at the speed of its card's link. It calls `on_piece` as it goes.
     #[doc(hidden)]
     pub fn pin_key(
         &self,
         source: &KeySource,
+        placement: Option<&Placement>,
         on_piece: &(dyn Fn() + Sync),
     ) -> Result<KeySource, Error> {
-        self.loader().pin(source, on_piece)
+        self.loader().pin(source, placement, on_piece)
     }
 
-    /// How many reads of key files have ended for the card, in loads and in proofs. While this grows, a call that
-    /// takes long is waiting for a disk.
+    /// What has moved for the card, in loads and in proofs. On the CPU nothing is counted.
     #[doc(hidden)]
-    pub fn key_reads(&self) -> u64 {
-        self.on_card().map_or(0, |card| card.context().key_reads())
+    pub fn traffic(&self) -> Traffic {
+        self.on_card().map_or_else(Traffic::default, |card| Traffic {
+            link_bytes: card.context().link.bytes(),
+            disk_bytes: card.keys.disk.bytes(),
+        })
+    }
+
+    /// The bytes that the card's link moved in a second when it was opened, or `None` on the CPU.
+    #[doc(hidden)]
+    pub fn link_speed(&self) -> Option<u64> {
+        self.on_card().map(|card| card.link_speed())
     }
 
     /// Writes a key in bellperson's format, without loading it.
@@ -94,18 +119,18 @@ impl Prover {
         self.on_card().map(|card| card.footprint(layout)).unwrap_or_default()
     }
 
-    /// What would become of a key if the card had `room` bytes for it and its proofs.
+    /// Where a key would lie if the card had `room` bytes for it and its proofs. Without a `workload`, points stay
+    /// on the card as far as they leave the working memory of any proof whole.
     #[doc(hidden)]
-    pub fn forecast(&self, layout: &KeyLayout, room: usize) -> Forecast {
-        let Some(card) = self.on_card() else {
-            return Forecast { streams: false, on_host: layout.bytes() };
-        };
-        let placement = card.placement(layout, room);
-        let may_need_host_vector = placement.room < card.footprint(layout).working;
-        let vector = if may_need_host_vector { layout.domain * size_of::<Scalar>() } else { 0 };
-        Forecast {
-            streams: placement.streamed_bytes(layout) > 0,
-            on_host: placement.host_bytes(layout) + vector,
+    pub fn placement(
+        &self,
+        layout: &KeyLayout,
+        room: usize,
+        workload: Option<&Workload<'_>>,
+    ) -> Placement {
+        match self.on_card() {
+            Some(card) => card.placement(layout, room, workload),
+            None => Placement::on_host(layout),
         }
     }
 }

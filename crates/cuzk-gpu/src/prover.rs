@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bellperson::Circuit;
 use bellperson::groth16::Proof;
@@ -18,6 +19,7 @@ use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::key::{Key, Query};
 use crate::options::{Backend, Options, Progress};
 use crate::pool::Pool;
+use crate::threads::Stop;
 use crate::timings::{Timings, timed};
 use crate::tuning::Tuning;
 
@@ -140,6 +142,13 @@ impl Prover {
         }
     }
 
+    /// Frees the card's working memory, and takes `bytes` of the card in its place. This prover's keys and proofs
+    /// can use those, and other programs cannot.
+    #[doc(hidden)]
+    pub fn hold_only(&self, bytes: usize) -> Result<(), Error> {
+        self.on_card().map_or(Ok(()), |card| card.hold_only(bytes))
+    }
+
     /// Tells it that its card has hung or is poisoned. Its pool, and the keys that it pins, then go through another
     /// card that this process has open.
     #[doc(hidden)]
@@ -199,6 +208,17 @@ impl Prover {
         key: &Key,
         batch: &[(ProofInput<'_>, &Blinding)],
     ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
+        self.prove_batch_unless(key, batch, &AtomicBool::new(false))
+    }
+
+    /// Proves a batch, unless another thread sets `stop`. A card then gives it up within one MSM.
+    #[doc(hidden)]
+    pub fn prove_batch_unless(
+        &self,
+        key: &Key,
+        batch: &[(ProofInput<'_>, &Blinding)],
+        stop: &AtomicBool,
+    ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
         let inputs = Vec::from_iter(batch.iter().map(|(input, _)| *input));
         inputs.iter().try_for_each(|input| input.check(key))?;
         let is_needed = |&query: &Query| {
@@ -208,7 +228,7 @@ impl Prover {
         key.layout.require(&queries)?;
 
         let mut timings = vec![Timings::default(); batch.len()];
-        let sums = self.sums(key, &queries, &inputs, &mut timings)?;
+        let sums = self.sums(key, &queries, &inputs, &mut timings, Stop(stop))?;
         let mut proofs = Vec::new();
         for ((sums, (_, blinding)), mut timings) in sums.iter().zip(batch).zip(timings) {
             let proof =
@@ -225,6 +245,7 @@ impl Prover {
         queries: &[Query],
         inputs: &[ProofInput<'_>],
         timings: &mut [Timings],
+        stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
         match &self.device {
             Device::Cpu(cpu) => {
@@ -232,9 +253,10 @@ impl Prover {
                 each.map(|(&input, timings)| cpu.sums(key, queries, input, &self.progress, timings))
                     .collect()
             }
-            Device::Card { card, side: None } => card.sums(key, queries, inputs, timings),
+            Device::Card { card, side: None } => card.sums(key, queries, inputs, timings, stop),
             Device::Card { card, side: Some(side) } => {
-                let on_card = |timings: &mut [Timings]| card.sums(key, queries, inputs, timings);
+                let on_card =
+                    |timings: &mut [Timings]| card.sums(key, queries, inputs, timings, stop);
                 side.beside(key, queries, inputs, timings, on_card)
             }
         }

@@ -1,11 +1,23 @@
 //! Threads for work that mostly waits on the kernel or a disk, and so should not take rayon's.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
 
 use crate::Error;
 
 /// One thread cannot keep up with the page cache or a fast disk.
 const THREADS: usize = 8;
+
+/// A flag by which another thread asks for work to be given up.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop<'a>(pub(crate) &'a AtomicBool);
+
+impl Stop<'_> {
+    pub(crate) fn check(self) -> Result<(), Error> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+    }
+}
 
 /// Runs `work` on several threads, which take `items` from one queue. After an error the queue is empty.
 pub(crate) fn in_parallel<I: ExactSizeIterator + Send>(

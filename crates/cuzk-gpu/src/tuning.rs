@@ -23,14 +23,55 @@ pub struct Tuning {
     pub throttle_synthesis: bool,
     /// Whether every section of a key streams, as on a small card.
     pub stream_keys: bool,
-    /// The fewest chunks that each query is cut into.
-    pub fewest_chunks: usize,
-    /// Whether the quotient has two vectors on the card even where three fit.
-    pub two_vectors: bool,
+    /// What the planner may not choose for itself.
+    pub plans: PlanChoices,
+    /// Slows the card's link to this many bytes a second.
+    pub link_speed: Option<u64>,
+    /// Slows the reads of key files for a card to this many bytes a second.
+    pub disk_speed: Option<u64>,
     /// Whether B's MSM in G1 is taken even for a blinding that multiplies it by zero.
     pub always_b_g1: bool,
     /// The points that a derivation takes through the device at a time, if fewer than suit a card: a power of two.
     pub derivation_tile: Option<usize>,
+}
+
+/// Each is taken wherever a batch allows it. `None` leaves the choice to the planner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PlanChoices {
+    /// The chunks that each query is cut into: a power of two.
+    pub chunk_count: Option<usize>,
+    /// The resident points of H are in chunks as long as if it were cut into this many.
+    pub resident_h_chunk_count: Option<usize>,
+    /// How many proofs share a pass over H.
+    pub round_len: Option<usize>,
+    /// What the quotient has beside its two vectors of rows.
+    pub third_vector: Option<ThirdVector>,
+    /// When the MSMs over the witnesses run.
+    pub witness_pass: Option<WitnessPass>,
+    /// Whether the key streams while the transforms run.
+    pub prefetches: Option<bool>,
+}
+
+/// What a quotient has beside its two vectors of rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThirdVector {
+    /// A third vector on the card.
+    OnCard,
+    /// Nothing: B's rows are evaluated a second time. That needs a derived key and the compiled route.
+    Evaluated,
+    /// A third vector in host memory, which crosses the link.
+    OnHost,
+}
+
+/// When a batch's pass over L, A and B runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WitnessPass {
+    /// Before the quotients, with all of their memory.
+    First,
+    /// Between the MSMs over H, which hide its transfers.
+    Spread,
+    /// Before the quotients, with the witnesses in their memory too. Each quotient uploads its witness again.
+    Unstaged,
 }
 
 /// Where a proof's large host buffers come from.

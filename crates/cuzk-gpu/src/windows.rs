@@ -50,7 +50,8 @@ impl Windows {
 
     /// The number of buckets in a range of windows.
     pub(crate) fn buckets(&self, windows: Range<u32>) -> usize {
-        windows.map(|window| 1 << (self.width(window) - 1)).sum()
+        let before = |window: u32| ((window + window.min(self.wide)) as usize) << (self.bits - 1);
+        before(windows.end) - before(windows.start)
     }
 
     /// The number of points that the `gather` kernel may write.

@@ -18,6 +18,11 @@ pub struct DeviceReport {
     pub(crate) uuid: Option<String>,
     pub(crate) total_bytes: Option<u64>,
     pub(crate) free_bytes: Option<u64>,
+    /// A worker of the first release reports neither this nor `disk_bytes`.
+    #[serde(default)]
+    pub(crate) link_bytes: Option<u64>,
+    #[serde(default)]
+    pub(crate) disk_bytes: Option<u64>,
     pub(crate) health: String,
     pub(crate) faults: u64,
     pub(crate) partitions_proved: u64,
@@ -47,6 +52,8 @@ pub(crate) fn own(status: &Status) -> Vec<DeviceReport> {
             uuid: card.map(|card| card.info.uuid.clone()),
             total_bytes: card.map(|card| card.info.total_bytes as u64),
             free_bytes: card.map(|card| card.free_bytes),
+            link_bytes: card.map(|card| card.traffic.link_bytes),
+            disk_bytes: card.map(|card| card.traffic.disk_bytes),
             health: match &device.health {
                 Health::InService => IN_SERVICE.into(),
                 Health::Lost(reason) => format!("lost: {reason}"),

@@ -239,6 +239,12 @@ fn device_families(devices: &[DeviceReport]) -> Result<Vec<MetricFamily>> {
         })?,
         of_each("cuzk_device_memory_bytes", "All of a card's memory.", |one| one.total_bytes)?,
         of_each("cuzk_device_free_bytes", "What no program uses of it.", |one| one.free_bytes)?,
+        of_each("cuzk_device_link_bytes_total", "Copies between the host and a card.", |one| {
+            one.link_bytes
+        })?,
+        of_each("cuzk_device_disk_bytes_total", "Reads of key files for a card.", |one| {
+            one.disk_bytes
+        })?,
     ]
     .concat())
 }

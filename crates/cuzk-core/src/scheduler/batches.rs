@@ -1,5 +1,7 @@
 //! Which partitions a device proves next, and which of them together.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::Scheduler;
@@ -116,6 +118,11 @@ impl<J: Job> Scheduler<J> {
             (state.priority, state.last_used) = (batch[0].0.of.terms.priority, now);
         }
         self.stations[device].calls += 1;
-        self.start(Task::Prove(batch, device));
+        let stop = Arc::<AtomicBool>::default();
+        let is_background = batch[0].0.of.terms.lane() == Lane::Background;
+        if is_background && batch.len() > 1 && self.stations[device].takes_turns {
+            self.recallable.insert(batch[0].0.flight, stop.clone());
+        }
+        self.start(Task::Prove(batch, device, stop));
     }
 }

@@ -48,6 +48,7 @@ impl<J: Job> Scheduler<J> {
             Event::Proved(attempts, device) => {
                 self.stations[device].calls -= 1;
                 attempts.iter().for_each(|(flight, ..)| self.end_turn(*flight, device, now));
+                self.recallable.remove(&attempts[0].0);
                 attempts.into_iter().for_each(|attempt| self.proved(attempt, now));
             }
             Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),

@@ -146,6 +146,7 @@ impl<J: Job> Scheduler<J> {
             Fault::Job(failure) => self.fail(id, failure),
             Fault::Full(failure) => self.wait_for_memory(id, device, failure, now),
             Fault::Fatal(failure) => self.lose(device, failure.to_string()),
+            Fault::Recalled => {}
             Fault::StaleKey => {
                 let key = self.jobs.get(&id).map(Entry::key);
                 let placement = key.and_then(|key| self.stations[device].keys.get_mut(&key));

@@ -11,6 +11,7 @@ mod host;
 mod memory;
 mod pace;
 mod placement;
+mod recall;
 mod report;
 #[cfg(test)]
 mod simulation;
@@ -18,7 +19,7 @@ mod state;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -32,6 +33,8 @@ pub(crate) struct Scheduler<J: Job> {
     flights: BTreeMap<FlightId, Flight<J>>,
     keys: BTreeMap<J::Key, KeyState>,
     stations: Vec<Station<J::Key>>,
+    /// The background batches that their devices would give up, by their first partition, and the flag that asks it.
+    recallable: BTreeMap<FlightId, Arc<AtomicBool>>,
     /// The checks under way in each lane, and the jobs that are combining their outputs.
     checks: [usize; 3],
     request_bytes: Arc<AtomicU64>,
@@ -72,6 +75,7 @@ impl<J: Job> Scheduler<J> {
             flights: BTreeMap::new(),
             keys: BTreeMap::new(),
             stations: devices.iter().map(station).collect(),
+            recallable: BTreeMap::new(),
             checks: [0; 3],
             request_bytes: Arc::default(),
             last_job: 0,
@@ -160,6 +164,7 @@ impl<J: Job> Scheduler<J> {
             // Last, since a batch waits for the syntheses that have just begun.
             self.start_proofs(&order, now);
         }
+        self.recall_batches(now);
         std::mem::take(&mut self.tasks)
     }
 

@@ -1,7 +1,7 @@
 //! When a device whose calls take turns gets its next background batch.
 //!
-//! A batch cannot be called back. If it went as soon as a worker was free, it would wait on the device for a
-//! whole turn, and a job with a deadline would wait for both. So it goes when the turn before it is nearly over.
+//! If a batch went as soon as a worker was free, it would hold that worker for a whole turn before its own, and a job
+//! with a deadline would find none. So it goes when the turn before it is nearly over.
 
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,9 @@ impl<J: Job> Scheduler<J> {
             return;
         };
         self.stations[device].last_turn_ended = Some(now);
+        if self.is_recalled(flight) {
+            return;
+        }
         let Some(state) = self.keys.get_mut(&key) else { return };
         let length = now - since;
         // A short batch says little about a full one, unless it shows that the device has become faster.
@@ -59,15 +62,23 @@ impl<J: Job> Scheduler<J> {
     pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
         let mut calls = self.flights.keys().filter_map(|&flight| self.call_led_by(flight, device));
         calls.any(|call| {
-            self.keys.get(&call.key).and_then(|state| state.turns.get(&device)).is_some_and(
-                |last| {
-                    // A larger batch shares more, and may take hardly longer.
-                    let share =
-                        call.partitions.min(last.partitions) as f64 / last.partitions as f64;
-                    let length = last.length.mul_f64(share);
-                    now - call.since + SHORTEST_LEAD.max(length / 4) < length
-                },
-            )
+            self.expected_length(&call, device)
+                .is_some_and(|length| now - call.since + SHORTEST_LEAD.max(length / 4) < length)
         })
+    }
+
+    /// Whether the call that `flight` leads is expected to end about now. One that is long overdue is not.
+    pub(super) fn is_about_to_end(&self, flight: FlightId, device: usize, now: Instant) -> bool {
+        self.call_led_by(flight, device).is_some_and(|call| {
+            self.expected_length(&call, device)
+                .is_some_and(|length| length.abs_diff(now - call.since) <= SHORTEST_LEAD)
+        })
+    }
+
+    fn expected_length(&self, call: &Call<J::Key>, device: usize) -> Option<Duration> {
+        let last = self.keys.get(&call.key)?.turns.get(&device)?;
+        // A larger batch shares more, and may take hardly longer.
+        let share = call.partitions.min(last.partitions) as f64 / last.partitions as f64;
+        Some(last.length.mul_f64(share))
     }
 }

@@ -75,6 +75,8 @@ table!(Gpus {
     hang_timeout: Text<Duration>,
     memory_wait: Text<Duration>,
     vram_limit: Text<SizeOrAuto>,
+    headroom: Text<Size>,
+    release_after: Text<Duration>,
 } unneeded { gpu_threads });
 table!(Scheduler {
     sort_by_type: bool,
@@ -185,6 +187,8 @@ impl ConfigFile {
         set(&mut config.hang_timeout, inner(&gpus.hang_timeout));
         set(&mut config.scheduler.memory_wait, inner(&gpus.memory_wait));
         config.vram_limit = inner(&gpus.vram_limit).and_then(|limit| limit.0);
+        set(&mut config.headroom, inner(&gpus.headroom).map(|size| size.0));
+        set(&mut config.release_after, inner(&gpus.release_after));
         config.max_batch_size = scheduler.max_batch_size.and_then(NonZeroUsize::new);
         set(
             &mut config.scheduler.max_batch_wait,

@@ -11,7 +11,7 @@ use crate::keys::{keyed, params_dir, small};
 /// What other programs leave of a card on which a 2 KiB WindowPoSt's key has to stream.
 pub const FREE_FOR_STREAMING: &str = "36000000";
 
-fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
+pub fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
     let mut command = home.command(&["--allow-dev-keys"]);
     let daemon = home.run(
         command.envs(settings.iter().map(|(name, value)| (format!("EMULATED_{name}"), value))),
@@ -102,15 +102,15 @@ fn a_connection_that_outlives_the_server_does_not_free_memory_under_a_closing_dr
 fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
     let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
     let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
-    daemon.assert_fails(request, "out of GPU memory: 33359104 bytes are needed and 2772 are free");
+    daemon.assert_fails(request, "out of GPU memory: 15568404 bytes are needed and 2772 are free");
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
 }
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
-    // The first 1536 MiB are set aside.
-    let (request, home) = (small(1), Home::new("gpus.vram_limit = '1537MiB'"));
+    // The first 1280 MiB are set aside.
+    let (request, home) = (small(1), Home::new("gpus.vram_limit = '1281MiB'"));
     start(&home, &[]).assert_fails(request, "1048576");
 
     // The limit would do, but other programs leave no room for the points.
@@ -128,11 +128,11 @@ fn a_key_streams_under_a_limit_and_below_the_floor_the_error_has_both_sizes() {
 #[ignore = "needs cuda/emulator/run"]
 fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     let [fixture, _] = ["wpost-2k", "wpost-8m"].map(|circuit| keyed(circuit, "cpu"));
-    let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']");
+    let mut home = Home::new("srs.preload = ['wpost-2k', 'wpost-8m']\ngpus.headroom = '0'");
     home.params = home.path("params");
     std::os::unix::fs::symlink(params_dir(), &home.params).unwrap();
     // What is set aside, and room for the larger key with its working memory, but not for both keys.
-    let daemon = start(&home, &[("BYTES", &((3u64 << 29) + (50 << 20)).to_string())]);
+    let daemon = start(&home, &[("BYTES", &((1280u64 + 50) << 20).to_string())]);
     let tiers = || Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier()));
     daemon.await_log("ready");
     assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);

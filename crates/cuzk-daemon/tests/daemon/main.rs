@@ -6,6 +6,7 @@ mod contention;
 mod curio;
 mod derived;
 mod disks;
+mod drivers;
 mod emulated;
 mod endings;
 mod fleet;
@@ -16,6 +17,7 @@ mod monitoring;
 mod refusals;
 mod released;
 mod restarts;
+mod sharing;
 
 use cuzk_filecoin::fixtures::{Fixture, stock_verify, stock_verify_window};
 

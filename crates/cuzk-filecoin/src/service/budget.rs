@@ -27,7 +27,7 @@ impl Budget {
 
     fn within(limit: Option<(u64, String)>, config: &Config) -> Self {
         let detected = limit.map(|(bytes, source)| {
-            let margin = config.safety_margin.unwrap_or((bytes / 4).min(5 << 30));
+            let margin = margin(bytes, config);
             let source = format!("{source}, less a margin of {} MiB", margin >> 20);
             Self { bytes: bytes.saturating_sub(margin), source }
         });
@@ -58,6 +58,41 @@ impl Budget {
             (self.for_requests(), self.for_express());
         scheduler.budget = self.for_work();
         scheduler
+    }
+}
+
+/// What is left alone of a machine or a container with `limit` bytes.
+fn margin(limit: u64, config: &Config) -> u64 {
+    config.safety_margin.unwrap_or((limit / 4).min(5 << 30))
+}
+
+/// The host's memory that other programs leave. The budget does not know of them, so this limits what is optional.
+pub(super) struct Spare {
+    margin: u64,
+    pretended: Option<Arc<AtomicU64>>,
+}
+
+impl Spare {
+    pub(super) fn new(config: &Config) -> Self {
+        let margin = margin(MemoryLimit::detect().map_or(0, |limit| limit.bytes), config);
+        Self { margin, pretended: config.tuning.available_memory.clone() }
+    }
+
+    fn available(&self) -> u64 {
+        match &self.pretended {
+            Some(bytes) => bytes.load(Ordering::Relaxed),
+            None => MemoryLimit::available().unwrap_or(u64::MAX),
+        }
+    }
+
+    /// What could be taken now, and leave the margin.
+    pub(super) fn bytes(&self) -> u64 {
+        self.available().saturating_sub(self.margin)
+    }
+
+    /// Whether half of the margin is gone.
+    pub(super) fn is_running_out(&self) -> bool {
+        self.available() < self.margin / 2
     }
 }
 

@@ -1,8 +1,10 @@
 //! Which devices a service uses.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use cuzk_gpu::Backend;
+use cuzk_gpu::internal::{card_count, describe_card};
 
 use crate::Error;
 
@@ -43,24 +45,29 @@ impl Devices {
     /// At least one, and none twice.
     #[doc(hidden)]
     pub fn backends(&self) -> Result<Vec<Backend>, Error> {
-        let (cards, mut chosen) = match self {
-            Self::Cpu => return Ok(vec![Backend::Cpu]),
-            Self::Auto | Self::Cards(_) => (cuzk_gpu::cards()?, Vec::new()),
-        };
-        if let Self::Cards(names) = self {
-            for name in names {
-                let card = cards.iter().find(|card| {
-                    name.parse() == Ok(card.ordinal) || name.eq_ignore_ascii_case(&card.uuid)
-                });
-                chosen.push(card.ok_or_else(|| {
-                    let seen = cards.iter().map(|card| format!("{} ({})", card.ordinal, card.uuid));
-                    let seen = seen.reduce(|a, b| format!("{a}, {b}")).unwrap_or("none".into());
-                    cuzk_gpu::Error::Unusable(format!("there is no card {name}; CUDA sees {seen}"))
-                })?);
+        let ordinals = match self {
+            Self::Cpu => BTreeSet::new(),
+            Self::Cards(names) if !names.is_empty() => {
+                names.iter().map(|name| ordinal_of(name)).collect::<Result<_, _>>()?
             }
-        }
-        let is_chosen = |ordinal| chosen.is_empty() || chosen.iter().any(|c| c.ordinal == ordinal);
-        let backends = Vec::from_iter((0..cards.len()).filter(|&n| is_chosen(n)).map(Backend::Gpu));
+            Self::Auto | Self::Cards(_) => (0..card_count()?).collect(),
+        };
+        let backends = Vec::from_iter(ordinals.into_iter().map(Backend::Gpu));
         Ok(if backends.is_empty() { vec![Backend::Cpu] } else { backends })
     }
+}
+
+/// The ordinal of the card with this ordinal or UUID. It is found even if another card has failed.
+fn ordinal_of(name: &str) -> Result<usize, Error> {
+    let count = card_count()?;
+    if let Some(ordinal) = name.parse().ok().filter(|&ordinal| ordinal < count) {
+        return Ok(ordinal);
+    }
+    let cards = Vec::from_iter((0..count).filter_map(|ordinal| describe_card(ordinal).ok()));
+    if let Some(card) = cards.iter().find(|card| name.eq_ignore_ascii_case(&card.uuid)) {
+        return Ok(card.ordinal);
+    }
+    let seen = cards.iter().map(|card| format!("{} ({})", card.ordinal, card.uuid));
+    let seen = seen.reduce(|a, b| format!("{a}, {b}")).unwrap_or("none".into());
+    Err(cuzk_gpu::Error::Unusable(format!("there is no card {name}; CUDA sees {seen}")).into())
 }

@@ -2,6 +2,8 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use cuzk_gpu::{Backend, Blinding, Options, Progress, Prover};
@@ -66,6 +68,12 @@ pub struct Config {
     /// The most bytes that the service takes of each card, with CUDA's own. By default it is what is free.
     /// What a card has no room for of a key streams from the host.
     pub vram_limit: Option<u64>,
+    /// The bytes of each card that are left free for other programs, as far as a key can prove without them; 2 GiB by
+    /// default.
+    pub headroom: u64,
+    /// How long a card is idle before its working memory is freed; ten seconds by default. Keys stay, and so does the
+    /// least that a preloaded WindowPoSt needs.
+    pub release_after: Duration,
     /// The most PoRep or Snap partitions that share a pass over their key, up to 16. By default it depends on
     /// whether the key streams. A PoSt is never batched.
     pub max_batch_size: Option<NonZeroUsize>,
@@ -93,6 +101,10 @@ pub struct Tuning {
     pub growing_vectors: bool,
     /// Whether a key that streams comes from its file even if the budget has room for it.
     pub keys_from_file: bool,
+    /// Whether a key that streams from its file is read past the page cache. By default it is if the cache is too small.
+    pub direct_reads: Option<bool>,
+    /// For tests: stands in for the memory that the host has available.
+    pub available_memory: Option<Arc<AtomicU64>>,
     /// Which circuits are proved with a derived key.
     pub derived_keys: DerivedKeys,
     /// Blinding factors for every partition, so that proofs can be compared. They then hide nothing. Unless
@@ -130,6 +142,8 @@ impl Default for Config {
             workers_per_device: 2,
             hang_timeout: Duration::from_secs(120),
             vram_limit: None,
+            headroom: 2 << 30,
+            release_after: Duration::from_secs(10),
             max_batch_size: None,
             scheduler: cuzk_core::Config::default(),
             progress: Progress::default(),
@@ -151,10 +165,38 @@ impl Config {
         self.state_dir.join("kernels")
     }
 
-    /// Opens the first of the devices.
+    /// Opens the first of the devices that works.
     #[doc(hidden)]
     pub fn open_prover(&self) -> Result<Prover, Error> {
-        self.open_backend(self.devices.backends()?[0])
+        Ok(self.open_provers(1)?.remove(0))
+    }
+
+    /// Opens at least one of the devices, and at most `most`. A card that fails is left out, unless it was asked for
+    /// by name or no other works.
+    pub(super) fn open_provers(&self, most: usize) -> Result<Vec<Prover>, Error> {
+        let backends = self.devices.backends()?;
+        let is_named = matches!(&self.devices, Devices::Cards(names) if !names.is_empty());
+        let mut provers = Vec::new();
+        let mut failures = Vec::new();
+        for &backend in &backends {
+            if provers.len() == most {
+                break;
+            }
+            match (self.open_backend(backend), backend) {
+                (Ok(prover), _) => provers.push(prover),
+                (Err(error), Backend::Gpu(card)) if is_named || backends.len() > 1 => {
+                    failures.push(format!("card {card}: {error}"));
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+        if provers.is_empty() || (is_named && !failures.is_empty()) {
+            return Err(cuzk_gpu::Error::Unusable(failures.join("; ")).into());
+        }
+        for failure in failures {
+            tracing::error!("a card is left out, and the others serve: {failure}");
+        }
+        Ok(provers)
     }
 
     /// Opens one device.

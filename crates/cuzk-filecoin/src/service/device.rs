@@ -2,41 +2,39 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use bellperson::groth16::PreparedVerifyingKey;
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault};
-use cuzk_gpu::internal::{CardStep, Footprint, LARGEST_BATCH, ProofInput};
+use cuzk_gpu::internal::{CardStep, ProofInput};
 use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
 use parking_lot::Mutex;
 
+use super::card_room::{CardRoom, RESERVED_BYTES};
 use super::intake::ProvedPartition;
 use super::job::{Input, ProofJob, Work};
 use super::report::{Card, PartitionTimes};
-use super::sizing::{FOR_EXPRESS, RESERVED_BYTES, Streaming};
-use super::store::Store;
+use super::sizing::Streaming;
+use super::store::{LoadedKey, Store, Target};
+use super::upkeep::{self, Activity};
 use crate::keys::derivation_advice;
 use crate::{CircuitId, Error, Kind};
 
-/// The partitions in a batch with a key that is on the card, unless that is configured.
-const RESIDENT_BATCH: usize = 5;
-/// The partitions in a batch with a key that streams, unless that is configured.
-const STREAMED_BATCH: usize = 10;
-/// How often a card is asked for its free memory.
-const POLL: Duration = Duration::from_millis(200);
-
 pub(super) struct ProverDevice {
+    /// Its place among the service's devices.
+    index: usize,
     prover: Arc<Prover>,
     express: Prover,
     store: Arc<Store>,
     loaded: Mutex<BTreeMap<CircuitId, Arc<Loaded>>>,
-    /// A thread keeps this fresh, so that a status never waits for a hung driver.
-    free_bytes: Arc<AtomicU64>,
-    /// Dropping it ends that thread.
-    _polling: mpsc::Sender<()>,
+    /// The calls that use `prover`'s working memory.
+    activity: Activity,
+    /// The upkeep keeps this fresh, so that a status never waits for a hung driver.
+    free_bytes: AtomicU64,
+    /// Dropping it ends the upkeep's thread. The CPU has none.
+    upkeep: OnceLock<mpsc::Sender<()>>,
 }
 
 struct Loaded {
@@ -44,30 +42,84 @@ struct Loaded {
     circuit: LoadedCircuit,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
     batch_size: usize,
+    /// Whether it streams from a copy of its file, which the store may give up.
+    uses_copy: bool,
     _on_device: Arc<()>,
 }
 
 impl ProverDevice {
-    pub(super) fn new(prover: Arc<Prover>, store: Arc<Store>) -> Result<Self, Error> {
-        let (free_bytes, (polling, stopped)) = (Arc::<AtomicU64>::default(), mpsc::channel());
-        if let Some(free) = prover.free_card_bytes() {
-            free_bytes.store(free as u64, Ordering::Relaxed);
-            let (prover, free_bytes) = (Arc::downgrade(&prover), free_bytes.clone());
-            let poll = move || {
-                while stopped.recv_timeout(POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    let free = prover.upgrade().and_then(|prover| prover.free_card_bytes());
-                    free_bytes.store(free.unwrap_or(0) as u64, Ordering::Relaxed);
-                }
-            };
-            thread::Builder::new().name("cuzk-vram".into()).spawn(poll).map_err(Error::internal)?;
+    pub(super) fn new(
+        index: usize,
+        prover: Arc<Prover>,
+        store: Arc<Store>,
+    ) -> Result<Arc<Self>, Error> {
+        let this = Arc::new(Self {
+            index,
+            express: prover.express()?,
+            free_bytes: AtomicU64::new(prover.free_card_bytes().unwrap_or(0) as u64),
+            prover,
+            store,
+            loaded: Mutex::default(),
+            activity: Activity::new(),
+            upkeep: OnceLock::new(),
+        });
+        if this.prover.card().is_some() {
+            this.upkeep.set(upkeep::start(Arc::downgrade(&this), Self::look_after)?).ok();
         }
-        let (express, loaded) = (prover.express()?, Mutex::default());
-        Ok(Self { prover, express, store, loaded, free_bytes, _polling: polling })
+        Ok(this)
     }
 
     pub(super) fn card(&self) -> Option<Card> {
-        let free_bytes = self.free_bytes.load(Ordering::Relaxed);
-        Some(Card { info: self.prover.card()?.clone(), free_bytes })
+        Some(Card {
+            info: self.prover.card()?.clone(),
+            free_bytes: self.free_bytes.load(Ordering::Relaxed),
+            traffic: self.prover.traffic(),
+            link_speed: self.prover.link_speed()?,
+        })
+    }
+
+    /// Runs several times a second.
+    fn look_after(&self) {
+        self.store.yield_to_other_programs();
+        // A key that is dropped here is stale at its next proof, and is loaded again.
+        let has_copy = |id| self.store.get(id).is_ok_and(|open| open.has_copy());
+        let is_orphan = |id: &CircuitId, own: &mut Arc<Loaded>| own.uses_copy && !has_copy(*id);
+        let orphans = Vec::from_iter(self.loaded.lock().extract_if(.., is_orphan));
+        drop(orphans);
+
+        self.activity.while_idle(|idle_for| {
+            let wanted = self.held_for_deadlines();
+            let working = self.prover.working_bytes();
+            if working < wanted || (working > wanted && idle_for >= self.store.config.release_after)
+            {
+                // If another program is quicker, the next round takes what is left.
+                self.prover.hold_only(wanted).ok();
+            }
+        });
+        self.free_bytes.store(self.prover.free_card_bytes().unwrap_or(0) as u64, Ordering::Relaxed);
+    }
+
+    /// The working memory that the card holds even when idle. With the keys that could make way, it is what any
+    /// preloaded WindowPoSt needs, as far as the card has that.
+    fn held_for_deadlines(&self) -> usize {
+        let loaded = self.loaded.lock().clone();
+        let lacking = |(deadline, least): (CircuitId, u64)| {
+            let others = loaded.iter().filter(|(id, _)| id.kind != Kind::WinningPost);
+            let usable = others.map(|(&id, own)| {
+                own.circuit.card_bytes() + if id == deadline { 0 } else { own.key.size_in_bytes() }
+            });
+            (least as usize).saturating_sub(usable.sum())
+        };
+        let deadlines =
+            self.store.deadlines().into_iter().filter(|&(_, least)| least <= self.room());
+        let wanted = deadlines.map(lacking).max().unwrap_or(0);
+        // The driver cannot hand out the very last of a card's memory.
+        let attainable = || self.prover.room().unwrap_or(0).saturating_sub(wanted / 1024);
+        if wanted <= self.prover.working_bytes() {
+            wanted
+        } else {
+            wanted.min(attainable()).max(self.prover.working_bytes())
+        }
     }
 
     pub(super) fn recent_steps(&self) -> Vec<CardStep> {
@@ -80,54 +132,64 @@ impl ProverDevice {
             * self.loaded.lock().values().map(|loaded| loaded.batch_size).max().unwrap_or(1)
     }
 
-    /// What a large key has to leave for WinningPoSt, beyond what that holds already.
-    fn keep_free(&self, id: CircuitId, footprint: Footprint) -> usize {
-        if id.kind == Kind::WinningPost {
-            return 0;
-        }
-        let loaded = self.loaded.lock();
-        let keys = loaded.iter().filter(|(other, _)| other.kind == Kind::WinningPost);
-        let held = self.express.working_bytes()
-            + keys.map(|(_, own)| own.key.size_in_bytes()).sum::<usize>();
-        FOR_EXPRESS.saturating_sub(held).min(footprint.working)
+    fn card_room(&self) -> Option<CardRoom> {
+        let loaded = self.loaded.lock().clone();
+        let keys = loaded.iter().filter(|(id, _)| id.kind == Kind::WinningPost);
+        let keys: usize = keys.map(|(_, own)| own.key.size_in_bytes()).sum();
+        CardRoom::now(&self.prover, &self.store.config, keys + self.express.working_bytes())
     }
 
     fn try_load(&self, id: CircuitId, stop: &AtomicBool) -> Result<Loaded, Error> {
         let open = self.store.get(id)?;
-        let circuit = self.prover.load_circuit(open.compiled.clone())?;
-        let keep_free = self.keep_free(id, self.prover.footprint(&open.layout));
-        let (key, verifier) = self.store.load(&self.prover, id, keep_free, stop)?;
-        let (bytes, streamed) = (key.size_in_bytes(), key.streamed_bytes());
-        let batch_size = match (id.kind, self.store.config.max_batch_size) {
-            (Kind::WindowPost | Kind::WinningPost, _) => 1,
-            (_, Some(size)) => size.get().min(LARGEST_BATCH),
-            (_, None) if self.prover.card().is_none() => 1,
-            (_, None) if streamed == 0 => RESIDENT_BATCH,
-            (_, None) => STREAMED_BATCH,
-        };
+        let load_circuit = || self.prover.load_circuit(open.compiled.clone());
+        let circuit = match load_circuit() {
+            Err(cuzk_gpu::Error::CardMemory { .. }) => {
+                self.prover.free_working_memory();
+                load_circuit()
+            }
+            other => other,
+        }?;
+        let target = Target { prover: &self.prover, index: self.index, room: self.card_room() };
+        let LoadedKey { key, verifier, streaming } = self.store.load(target, id, stop)?;
+        let bytes = key.size_in_bytes();
+        let streamed = key.streamed_bytes();
+        let batch_size = self.store.sizing.batch_size(id.kind, streaming.is_some());
         let derived = key.layout().is_derived();
         if let Some(advice) = derivation_advice(id).filter(|_| !open.layout.is_derived()) {
             tracing::info!("{advice}");
         }
-        if streamed == 0 {
-            tracing::info!(circuit = %id, bytes, derived, "the key is on the device");
-        } else {
-            let source = open.streaming.unwrap_or(Streaming::File);
+        if let Some(source) = streaming {
             tracing::info!(circuit = %id, bytes, streamed, batch_size, derived, "the key streams from {source}");
             if batch_size == 1 && matches!(id.kind, Kind::PoRep | Kind::Snap) {
                 tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");
             }
+        } else {
+            tracing::info!(circuit = %id, bytes, derived, "the key is on the device");
         }
-        Ok(Loaded { key, circuit, verifier, batch_size, _on_device: open.on_devices.clone() })
+        let uses_copy = streaming == Some(Streaming::Pinned) && open.has_file;
+        let _on_device = open.on_devices.clone();
+        Ok(Loaded { key, circuit, verifier, batch_size, uses_copy, _on_device })
+    }
+
+    /// Whether a key that is short of working memory would have enough if fewer of its points stayed. Another program
+    /// may have taken what an idle card gave back.
+    fn would_fit_if_reloaded(&self, id: CircuitId, loaded: &Loaded) -> bool {
+        let least = self.prover.footprint(loaded.key.layout()).least;
+        let is_alone =
+            self.loaded.lock().keys().all(|&other| other == id || other.kind == Kind::WinningPost);
+        self.prover.room().is_some_and(|room| {
+            is_alone && room < least && least <= room + loaded.key.size_in_bytes()
+        })
     }
 
     fn prove_all(
         &self,
         batch: &[(&ProofJob, &Work)],
+        stop: &AtomicBool,
     ) -> Result<Vec<ProvedPartition>, Fault<Error>> {
         let (terms, fixed) = (&batch[0].0.terms, &self.store.config.tuning.blinding);
-        let loaded = self.loaded.lock().get(&terms.key).cloned();
-        let loaded = loaded.ok_or_else(|| Fault::Job(Error::internal("the key is not loaded")))?;
+        let _call = (!terms.express).then(|| self.activity.begin());
+        let loaded = self.loaded.lock().get(&terms.key).cloned().ok_or(Fault::StaleKey)?;
         let is_derived = loaded.key.layout().is_derived();
         if is_derived && !self.store.get(terms.key).map_err(Fault::Job)?.is_derived() {
             return Err(Fault::StaleKey);
@@ -139,10 +201,16 @@ impl ProverDevice {
             Input::Witness(witness) => ProofInput::Compiled(&loaded.circuit, witness),
             Input::Assignment(assignment) => ProofInput::Assigned(assignment),
         });
-        let proofs = prover.prove_batch(&loaded.key, &Vec::from_iter(inputs.zip(&blindings)));
+        let proofs =
+            prover.prove_batch_unless(&loaded.key, &Vec::from_iter(inputs.zip(&blindings)), stop);
         let proofs = proofs.map_err(Error::from).map_err(|error| {
-            let is_stale = self.store.blame_derived(terms.key, &error);
-            if is_stale { Fault::StaleKey } else { fault(prover, error) }
+            if self.store.blame_derived(terms.key, &error) {
+                return Fault::StaleKey;
+            }
+            match fault(prover, error) {
+                Fault::Full(_) if self.would_fit_if_reloaded(terms.key, &loaded) => Fault::StaleKey,
+                other => other,
+            }
         })?;
         let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
             let times = PartitionTimes { device, ..work.times };
@@ -177,7 +245,7 @@ impl Device<ProofJob> for ProverDevice {
 
     /// A load may wait while another device pins its key, so all pinning counts.
     fn progress(&self) -> u64 {
-        self.prover.key_reads() + self.store.pinned_pieces.load(Ordering::Relaxed)
+        self.prover.traffic().disk_bytes + self.store.pinned_pieces.load(Ordering::Relaxed)
     }
 
     fn lost(&self) {
@@ -185,35 +253,46 @@ impl Device<ProofJob> for ProverDevice {
     }
 
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
+        let _call = self.activity.begin();
         let loaded = self.try_load(circuit, stop).map_err(|error| fault(&self.prover, error))?;
         self.loaded.lock().insert(circuit, Arc::new(loaded));
         Ok(())
     }
 
     fn unload(&self, circuit: CircuitId) {
+        let _call = self.activity.begin();
         let mut loaded = self.loaded.lock();
         let gone = loaded.remove(&circuit);
         let was_last = loaded.keys().all(|other| other.kind == Kind::WinningPost);
         drop((loaded, gone));
         if was_last {
             self.prover.free_working_memory();
+            self.prover.hold_only(self.held_for_deadlines()).ok();
         }
         tracing::info!(%circuit, "the key has left the device");
     }
 
     fn prove(&self, job: &ProofJob, work: &Work) -> Result<ProvedPartition, Fault<Error>> {
-        Ok(self.prove_all(&[(job, work)])?.remove(0))
+        Ok(self.prove_all(&[(job, work)], &AtomicBool::new(false))?.remove(0))
     }
 
     fn batch_size(&self, circuit: CircuitId) -> usize {
         self.loaded.lock().get(&circuit).map_or(1, |loaded| loaded.batch_size)
     }
 
-    fn prove_batch(&self, batch: &[(&ProofJob, &Work)]) -> Option<Vec<ProvedPartition>> {
-        let report = |fault: &Fault<Error>| {
-            tracing::warn!(?fault, "a batch failed, so its partitions go singly")
+    fn prove_batch_unless(
+        &self,
+        batch: &[(&ProofJob, &Work)],
+        stop: &AtomicBool,
+    ) -> Option<Vec<ProvedPartition>> {
+        let report = |fault: &Fault<Error>| match fault {
+            Fault::Job(Error::Prover(cuzk_gpu::Error::Stopped)) => {
+                tracing::info!(partitions = batch.len(), "a batch gives way to a deadline")
+            }
+            Fault::StaleKey => {}
+            _ => tracing::warn!(?fault, "a batch failed, so its partitions go singly"),
         };
-        self.prove_all(batch).inspect_err(report).ok()
+        self.prove_all(batch, stop).inspect_err(report).ok()
     }
 }
 

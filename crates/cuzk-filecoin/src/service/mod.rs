@@ -1,6 +1,7 @@
 //! From a request to a verified proof.
 
 mod budget;
+mod card_room;
 mod choice;
 mod config;
 mod device;
@@ -13,6 +14,7 @@ mod sizing;
 mod store;
 mod threads;
 mod ticket;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -22,13 +24,14 @@ use cuzk_gpu::internal::CardStep;
 use crate::synthetic::Recipe;
 use crate::{CircuitId, Error, Kind, Request};
 pub use budget::Budget;
+pub use card_room::FOR_EXPRESS;
 pub use choice::Devices;
 pub use config::{Config, DerivedKeys, Route, Tuning};
 use device::ProverDevice;
 pub use front::{Fleet, Front, Order};
 use job::ProofJob;
 pub use report::{Card, PartitionTimes, Proved, Status, Times};
-pub use sizing::{FOR_EXPRESS, Streaming};
+pub use sizing::Streaming;
 use store::Store;
 use threads::Threads;
 pub use ticket::{Refused, Reply, Ticket};
@@ -54,11 +57,12 @@ impl Service {
             Route::Assignment => threads.of(Lane::Background).current_num_threads(),
         };
 
-        let provers = config.devices.backends()?.into_iter().map(|one| config.open_backend(one));
-        let provers = provers.map(|prover| prover.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
+        let provers = Vec::from_iter(config.open_provers(usize::MAX)?.into_iter().map(Arc::new));
         let store = Arc::new(Store::new(config, &budget, &provers));
-        let devices = provers.into_iter().map(|one| ProverDevice::new(one, store.clone()));
-        let devices = devices.map(|device| device.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
+        let devices = provers.into_iter().enumerate();
+        let devices =
+            devices.map(|(index, prover)| ProverDevice::new(index, prover, store.clone()));
+        let devices = devices.collect::<Result<Vec<_>, _>>()?;
         let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device<ProofJob>>);
         let engine = Engine::start(scheduler, store.clone(), erased.collect());
         Ok(Self { engine: engine.map_err(Error::internal)?, devices, store, threads, budget })
@@ -103,12 +107,12 @@ impl Service {
         &self.store.config
     }
 
-    /// Checks that these circuits' keys are trusted and fit a device, without loading them.
+    /// Checks that these circuits' keys are trusted and fit a device, without loading them. Where the host cannot
+    /// pin what streams of them all, the earlier ones are pinned.
     #[doc(hidden)]
     pub fn open(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        let opening = circuits.iter().map(|&circuit| self.queue_own(self.job(circuit, None)));
-        let opening = opening.collect::<Result<Vec<_>, _>>()?;
-        opening.into_iter().try_for_each(|ticket| ticket.wait().map(drop))
+        let open = |&circuit| self.queue_own(self.job(circuit, None))?.wait().map(drop);
+        circuits.iter().try_for_each(open)
     }
 
     /// Goes as far towards a proof as is possible without loading the key, and so meets any lack of memory
@@ -118,7 +122,7 @@ impl Service {
         let mut job = self.job(circuit, Some(trial(circuit)?));
         (job.only, job.is_rehearsal) = (Some(0), true);
         self.queue_own(job)?.wait()?;
-        Ok(self.store.get(circuit)?.streaming)
+        Ok(self.store.get(circuit)?.forecast.streaming)
     }
 
     /// Ends a job, and frees its memory once the steps under way are done. Returns whether its proving
@@ -129,7 +133,8 @@ impl Service {
 
     /// Loads these circuits' keys and proves one partition with each on every device, so that a first
     /// request finds all memory in place. Keys that do not fit a card together stay in host memory, as
-    /// far as the budget allows, and the last of them stays on the card.
+    /// far as the budget allows, and the last of them stays on the card. From then on each card holds the least memory
+    /// that a WindowPoSt among them needs, so that no other program can take it.
     pub fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
         // WinningPoSt's key is small and cannot wait, so it is in place before a large one is even hashed.
         let (winning, others): (Vec<_>, Vec<_>) =
@@ -137,7 +142,10 @@ impl Service {
         for circuits in [winning, others] {
             // With all keys open before any loads, the scheduler sees which of them need copies.
             self.open(&circuits)?;
-            circuits.iter().try_for_each(|&circuit| self.warm_up(circuit))?;
+            for &circuit in &circuits {
+                self.store.keep_memory_for(circuit);
+                self.warm_up(circuit)?;
+            }
         }
         Ok(())
     }
@@ -156,7 +164,9 @@ impl Service {
 
     /// Frees a key on every device and on the host, unless a job needs it.
     pub fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
-        self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })
+        self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })?;
+        self.store.keep_no_memory_for(circuit);
+        Ok(())
     }
 
     /// What the service holds and is doing. It never waits for a job or a device.
@@ -168,7 +178,7 @@ impl Service {
         for key in &mut engine.keys {
             let Ok(open) = self.store.get(key.key) else { continue };
             (key.sizes, key.on_host) =
-                (open.sizes, key.on_host || (key.devices.is_empty() && open.is_on_host()));
+                (open.forecast.sizes, key.on_host || (key.devices.is_empty() && open.is_on_host()));
         }
         Status {
             engine,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cuzk_gpu::internal::Stage;
+use cuzk_gpu::internal::{Stage, Traffic};
 use cuzk_gpu::{CardInfo, Timings};
 
 use crate::{Budget, CircuitId};
@@ -114,4 +114,10 @@ pub struct Card {
     pub info: CardInfo,
     /// The memory that no program used a moment ago.
     pub free_bytes: u64,
+    /// What has moved for it since the start.
+    #[doc(hidden)]
+    pub traffic: Traffic,
+    /// The bytes that its link moved in a second, at the start.
+    #[doc(hidden)]
+    pub link_speed: u64,
 }

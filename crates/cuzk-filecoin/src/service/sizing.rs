@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_core::KeySizes;
-use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout};
+use cuzk_gpu::internal::{KeyLayout, Placement, Workload};
 use cuzk_gpu::{LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
-use super::budget::Budget;
-use crate::{Config, Route};
+use super::budget::{Budget, Spare};
+use super::card_room::CardRoom;
+use crate::{Config, Kind, Route};
 
-/// Of a card, this is left for WinningPoSt's key and working memory.
-pub const FOR_EXPRESS: usize = 896 << 20;
-/// What the scheduler cannot give to keys.
-pub(super) const RESERVED_BYTES: u64 = (CONTEXT_BYTES + FOR_EXPRESS) as u64;
+/// The partitions in a batch with a key that is on the card, unless that is configured.
+const RESIDENT_BATCH: usize = 5;
+/// The partitions in a batch with a key that streams, unless that is configured.
+const STREAMED_BATCH: usize = 10;
 
 /// Where the sections of a key that a card has no room for come from, in each pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Streaming {
-    /// The whole key is in pinned memory for as long as the key is open.
+    /// They are in pinned memory.
     Pinned,
     /// The file is read.
     File,
@@ -36,11 +37,12 @@ impl fmt::Display for Streaming {
 }
 
 pub(super) struct Sizing {
-    /// Each with what it had for keys at the start, or `None` on the CPU.
-    provers: Vec<(Arc<Prover>, Option<usize>)>,
+    /// Each with what its card had at the start, or `None` on the CPU.
+    provers: Vec<(Arc<Prover>, Option<CardRoom>)>,
     /// The host's budget for keys and partitions.
     budget: u64,
     route: Route,
+    max_batch_size: Option<usize>,
     may_pin: bool,
 }
 
@@ -52,13 +54,25 @@ pub(super) struct PartitionSize {
     pub(super) bytes: u64,
 }
 
+/// What is foreseen for a key when it is opened.
+#[derive(Default)]
+pub(super) struct Forecast {
+    pub(super) sizes: KeySizes,
+    /// For each card, the room that the key is expected to have.
+    pub(super) rooms: Vec<usize>,
+    pub(super) streaming: Option<Streaming>,
+    /// What streams to any card, if that is to be pinned.
+    pub(super) to_pin: Option<Placement>,
+}
+
 impl Sizing {
     pub(super) fn new(provers: &[Arc<Prover>], budget: &Budget, config: &Config) -> Self {
-        let room = |prover: &Prover| Some(prover.room()?.saturating_sub(FOR_EXPRESS));
+        let with_room = |prover: &Arc<Prover>| (prover.clone(), CardRoom::now(prover, config, 0));
         Self {
-            provers: provers.iter().map(|prover| (prover.clone(), room(prover))).collect(),
+            provers: provers.iter().map(with_room).collect(),
             budget: budget.for_work(),
             route: config.route,
+            max_batch_size: config.max_batch_size.map(usize::from),
             may_pin: !config.tuning.keys_from_file,
         }
     }
@@ -81,47 +95,79 @@ impl Sizing {
         PartitionSize { pooled, bytes: bytes as u64 }
     }
 
-    /// `taken` is what other keys hold of the host. A key without a file has to be pinned if it streams.
+    /// The most partitions that share a pass over a key.
+    pub(super) fn batch_size(&self, kind: Kind, streams: bool) -> usize {
+        match (kind, self.max_batch_size) {
+            (Kind::WindowPost | Kind::WinningPost, _) => 1,
+            (Kind::PoRep | Kind::Snap, Some(size)) => size.min(cuzk_gpu::internal::LARGEST_BATCH),
+            (Kind::PoRep | Kind::Snap, None) if self.on_cpu() => 1,
+            (Kind::PoRep | Kind::Snap, None) if streams => STREAMED_BATCH,
+            (Kind::PoRep | Kind::Snap, None) => RESIDENT_BATCH,
+        }
+    }
+
+    /// The batches that a key is placed for, if it streams from memory.
+    pub(super) fn workload<'a>(&self, kind: Kind, circuit: &'a CompiledCircuit) -> Workload<'a> {
+        let aux = circuit.shape().aux;
+        Workload {
+            densities: Some(circuit.densities()),
+            batch_size: self.batch_size(kind, true),
+            // Counted at 32 GiB. The rest are SHA-256's bits.
+            wide_variables: match kind {
+                Kind::PoRep => aux / 75,
+                Kind::Snap => aux / 12,
+                Kind::WindowPost | Kind::WinningPost => aux,
+            },
+            is_compiled: self.route == Route::Compiled,
+            disk_speed: None,
+        }
+    }
+
+    /// `taken` is what other keys hold of the budget. A key without a file has to be pinned if it streams.
     pub(super) fn key(
         &self,
-        circuit: &CompiledCircuit,
+        (kind, circuit): (Kind, &CompiledCircuit),
         layout: &KeyLayout,
-        taken: u64,
         has_file: bool,
-    ) -> (KeySizes, Option<Streaming>) {
+        (taken, spare): (u64, &Spare),
+    ) -> Forecast {
         let shape = circuit.shape();
         let matrices = LoadedCircuit::card_bytes_for(circuit);
-        let points = layout.bytes() as u64;
+        let workload = self.workload(kind, circuit);
         let mut sizes = KeySizes::default();
-        let mut streams = false;
+        let mut rooms = Vec::new();
+        let mut placements = Vec::new();
         sizes.host = circuit.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
-        for (prover, room) in &self.provers {
-            let forecast =
-                prover.forecast(layout, room.unwrap_or(usize::MAX).saturating_sub(matrices));
-            sizes.host += forecast.on_host as u64;
-            streams |= forecast.streams;
-        }
-        if self.on_cpu() {
-            return (sizes, None);
-        }
-        sizes.device = points + matrices as u64;
-        for (prover, _) in &self.provers {
+        for (prover, at_start) in &self.provers {
             let footprint = prover.footprint(layout);
-            sizes.working = sizes.working.max(footprint.working as u64);
-            sizes.least = sizes.least.max((footprint.least + matrices) as u64);
+            let room = at_start.map_or(0, |card| card.expected(kind, footprint, matrices));
+            let placement = prover.placement(layout, room, Some(&workload));
+            sizes.host += placement.host_bytes(layout) as u64;
+            if let Some(card) = at_start {
+                let working = footprint.working + card.headroom(footprint);
+                sizes.device = (layout.bytes() + matrices) as u64;
+                sizes.working = sizes.working.max(working as u64);
+                sizes.least = sizes.least.max((footprint.least + matrices) as u64);
+            }
+            rooms.push(room);
+            placements.push(placement);
         }
-        if !streams {
-            sizes.copy = points;
-            return (sizes, None);
-        }
+        let to_any_card = placements.into_iter().reduce(|one, other| one.streaming_also(&other));
+        let Some(to_pin) = to_any_card.filter(|placement| placement.streamed_bytes(layout) > 0)
+        else {
+            sizes.copy = if self.on_cpu() { 0 } else { layout.bytes() as u64 };
+            return Forecast { sizes, rooms, ..Forecast::default() };
+        };
 
+        let to_pin = if has_file { to_pin } else { to_pin.streaming_whole_queries(layout) };
+        let pinned = to_pin.streamed_bytes(layout) as u64;
         let largest_partition = self.partition(shape.aux, shape.aux, shape.domain()).bytes;
-        let fits = taken + sizes.host + points + largest_partition <= self.budget;
-        if has_file && !(fits && self.may_pin) {
-            return (sizes, Some(Streaming::File));
+        let fits = taken + sizes.host + pinned + largest_partition <= self.budget;
+        if has_file && !(self.may_pin && fits && spare.bytes() >= pinned) {
+            return Forecast { sizes, rooms, streaming: Some(Streaming::File), to_pin: None };
         }
-        sizes.host += points;
-        (sizes, Some(Streaming::Pinned))
+        sizes.host += pinned;
+        Forecast { sizes, rooms, streaming: Some(Streaming::Pinned), to_pin: Some(to_pin) }
     }
 }
 

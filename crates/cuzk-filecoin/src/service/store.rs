@@ -4,20 +4,27 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
 use blstrs::Bls12;
 use cuzk_core::{KeySizes, KeyStore};
-use cuzk_gpu::internal::{KeyLayout, KeySource, Query};
+use cuzk_gpu::internal::{KeyLayout, KeySource, Placement, Query};
 use cuzk_gpu::{Key, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 
-use super::budget::{Budget, Ledger, Use};
+use super::budget::{Budget, Ledger, Spare, Use};
+use super::card_room::CardRoom;
 use super::job::ProofJob;
-use super::sizing::{Sizing, Streaming};
+use super::sizing::{Forecast, Sizing, Streaming};
 use crate::keys::{self, CircuitCache, KeyProvider, derived_path, key_path};
 use crate::{CircuitId, Config, Error, Kind};
+
+/// The speed that a key's disk is taken to have when the key is placed, in bytes a second: that of an NVMe drive.
+const DISK_SPEED: u64 = 3_000_000_000;
+/// A copy is freed only once the batches that stream from it have ended, so the next one is not given up before.
+const TIME_TO_UNPIN: Duration = Duration::from_secs(15);
 
 pub(super) struct Store {
     pub(super) config: Config,
@@ -28,6 +35,13 @@ pub(super) struct Store {
     pub(super) sizing: Sizing,
     /// Grows while any key is being pinned.
     pub(super) pinned_pieces: AtomicU64,
+    /// Held while a key is sized, so that each sees what the others have taken.
+    sizing_turn: Mutex<()>,
+    spare: Spare,
+    /// When a copy was last given up for other programs.
+    last_unpinned: Mutex<Option<Instant>>,
+    /// The least that each preloaded WindowPoSt needs of a card.
+    deadline_bytes: Mutex<BTreeMap<CircuitId, u64>>,
     for_express_key: u64,
     open: Mutex<BTreeMap<CircuitId, Arc<OpenKey>>>,
 }
@@ -38,9 +52,8 @@ pub(super) struct OpenKey {
     pub(super) layout: KeyLayout,
     /// Whether loads take the derived key.
     is_derived: AtomicBool,
-    pub(super) sizes: KeySizes,
-    /// Where the key streams from, as it was foreseen when the key was opened.
-    pub(super) streaming: Option<Streaming>,
+    pub(super) has_file: bool,
+    pub(super) forecast: Forecast,
     /// Each device that has the key holds a clone.
     pub(super) on_devices: Arc<()>,
     first_load: OnceLock<FirstLoad>,
@@ -70,15 +83,36 @@ impl OpenKey {
     }
 
     fn is_pinned(&self) -> bool {
-        self.streaming == Some(Streaming::Pinned)
+        self.forecast.to_pin.is_some()
+    }
+
+    pub(super) fn has_copy(&self) -> bool {
+        self.copy.lock().is_some()
     }
 
     pub(super) fn is_on_host(&self) -> bool {
-        self.is_pinned() && self.copy.try_lock().is_some_and(|copy| copy.is_some())
+        self.is_pinned() && self.has_copy()
     }
 }
 
-/// A key in pinned memory.
+/// A key that a device has loaded.
+pub(super) struct LoadedKey {
+    pub(super) key: Key,
+    pub(super) verifier: Arc<PreparedVerifyingKey<Bls12>>,
+    pub(super) streaming: Option<Streaming>,
+}
+
+/// The device that a key is loaded on.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub(super) prover: &'a Prover,
+    /// Its place among the service's devices.
+    pub(super) index: usize,
+    /// `None` on the CPU.
+    pub(super) room: Option<CardRoom>,
+}
+
+/// A key in pinned memory: what streams of it, or all of it if it is to change places with another.
 struct HostCopy {
     source: KeySource,
     _use: Use,
@@ -91,6 +125,10 @@ impl Store {
             ledger: Ledger::new(provers[0].pool().clone(), budget),
             prover: provers[0].clone(),
             sizing: Sizing::new(provers, budget, &config),
+            sizing_turn: Mutex::default(),
+            spare: Spare::new(&config),
+            last_unpinned: Mutex::default(),
+            deadline_bytes: Mutex::default(),
             for_express_key: budget.for_express(),
             pinned_pieces: AtomicU64::new(0),
             open: Mutex::default(),
@@ -164,20 +202,20 @@ impl Store {
         Ok(if self.has_b_g1() { source } else { source.without(Query::BG1) })
     }
 
-    /// Puts an open key on a prover's device, and returns it with its verifier.
+    /// Puts an open key on a device.
     pub(super) fn load(
         &self,
-        prover: &Prover,
+        target: Target<'_>,
         circuit: CircuitId,
-        keep_free: usize,
         stop: &AtomicBool,
-    ) -> Result<(Key, Arc<PreparedVerifyingKey<Bls12>>), Error> {
+    ) -> Result<LoadedKey, Error> {
         let open = self.get(circuit)?;
-        let first_use = (!open.has_been_loaded()).then(|| self.ledger.begin_use(open.sizes.host));
-        let key = self.falling_back(circuit, || self.read(prover, circuit, &open, keep_free, stop));
+        let first_use =
+            (!open.has_been_loaded()).then(|| self.ledger.begin_use(open.forecast.sizes.host));
+        let key = self.falling_back(circuit, || self.read(target, circuit, &open, stop));
         let path = key_path(&self.config.params_dir, circuit)?;
         let refuse = |problem| Error::Key { path, problem };
-        let key = match key {
+        let (key, streaming) = match key {
             Err(Error::Prover(mismatch @ cuzk_gpu::Error::KeyMismatch { .. })) => {
                 // Either is stale, and the circuit is the one that the next request can make again.
                 CircuitCache::new(&self.config.state_dir, circuit)?.forget();
@@ -193,29 +231,49 @@ impl Store {
         if first.vk != *key.verifying_key() {
             return Err(refuse("was replaced while it was in use".into()));
         }
-        Ok((key, first.verifier.clone()))
+        Ok(LoadedKey { key, verifier: first.verifier.clone(), streaming })
     }
 
-    /// Loads a key from its copy, or else from the provider. A key that is to stream from pinned memory gets its
-    /// copy here.
+    /// Loads a key from its copy, or else from the provider, and says where it streams from.
     fn read(
         &self,
-        prover: &Prover,
+        Target { prover, index, room }: Target<'_>,
         circuit: CircuitId,
         open: &OpenKey,
-        keep_free: usize,
         stop: &AtomicBool,
-    ) -> Result<Key, Error> {
-        let source = match self.copy_of(prover, circuit, open)? {
-            Some(copy) => copy,
-            None => self.source(prover, circuit, open)?,
-        };
-        let key = prover.load_key_from(&source, keep_free, stop)?;
-        key.check_circuit(&open.compiled)?;
-        Ok(key)
+    ) -> Result<(Key, Option<Streaming>), Error> {
+        let copy = self.copy_of(prover, circuit, open)?;
+        let streaming =
+            if copy.is_some() || !open.has_file { Streaming::Pinned } else { Streaming::File };
+        let mut source = copy.map_or_else(|| self.source(prover, circuit, open), Ok)?;
+        let layout = source.layout().clone();
+        layout.check_circuit(&open.compiled)?;
+
+        let room = room.map_or(0, |card| card.for_key(circuit.kind, prover.footprint(&layout)));
+        // What is pinned was chosen for the expected room, so a little more is not used.
+        let expected = open.forecast.rooms[index];
+        let room = if room <= expected + expected / 16 { room.min(expected) } else { room };
+        let mut workload = self.sizing.workload(circuit.kind, &open.compiled);
+        let mut placement = prover.placement(&layout, room, Some(&workload));
+        let streamed = placement.streamed_bytes(&layout) as u64;
+        if streamed > 0 && streaming == Streaming::File {
+            let tuning = &self.config.tuning;
+            let is_direct = tuning.direct_reads.unwrap_or_else(|| streamed > self.spare.bytes());
+            if is_direct {
+                tracing::info!(%circuit, "the key is read past the page cache");
+                source = source.reading_directly();
+            }
+            workload.disk_speed = tuning.prover.disk_speed.or(is_direct.then_some(DISK_SPEED));
+            if workload.disk_speed.is_some() {
+                placement = prover.placement(&layout, room, Some(&workload));
+            }
+        }
+        let key = prover.load_placed(&source, placement, stop)?;
+        let streams = key.streamed_bytes() > 0;
+        Ok((key, streams.then_some(streaming)))
     }
 
-    /// A key's copy in pinned memory, if it has one or is to stream from one.
+    /// A key's copy in pinned memory, if it has one, or is to stream from one and the host can spare that.
     fn copy_of(
         &self,
         prover: &Prover,
@@ -228,18 +286,71 @@ impl Store {
         if copied.is_some() || !open.is_pinned() {
             return Ok(copied);
         }
-        let source = self.pin(prover, circuit, open)?;
+        let source = match self.pin(prover, circuit, open, open.forecast.to_pin.as_ref()) {
+            Err(Error::Prover(shortage @ cuzk_gpu::Error::HostMemory { .. })) if open.has_file => {
+                tracing::warn!(%circuit, "the key is not pinned: {shortage}");
+                return Ok(None);
+            }
+            other => other?,
+        };
         // These bytes are among the key's own.
         *open.copy.lock() =
             Some(HostCopy { source: source.clone(), _use: self.ledger.begin_use(0) });
         Ok(Some(source))
     }
 
-    fn pin(&self, prover: &Prover, circuit: CircuitId, open: &OpenKey) -> Result<KeySource, Error> {
+    /// Pins what streams with a `placement`, or else the whole key. If the key has a file, the host must be able to
+    /// spare that.
+    fn pin(
+        &self,
+        prover: &Prover,
+        circuit: CircuitId,
+        open: &OpenKey,
+        placement: Option<&Placement>,
+    ) -> Result<KeySource, Error> {
+        let layout = &open.layout;
+        let needed = placement.map_or(layout.bytes(), |placement| placement.streamed_bytes(layout));
+        if (open.has_file || placement.is_none()) && needed as u64 > self.spare.bytes() {
+            return Err(cuzk_gpu::Error::HostMemory { needed }.into());
+        }
         let count_piece = || {
             self.pinned_pieces.fetch_add(1, Ordering::Relaxed);
         };
-        Ok(prover.pin_key(&self.source(prover, circuit, open)?, &count_piece)?)
+        Ok(prover.pin_key(&self.source(prover, circuit, open)?, placement, &count_piece)?)
+    }
+
+    /// If other programs are running the host out of memory, gives up one key's copy. WindowPoSt's goes last.
+    pub(super) fn yield_to_other_programs(&self) {
+        let mut last_unpinned = self.last_unpinned.lock();
+        let is_optional = |open: &OpenKey| open.has_file && open.has_copy();
+        let mut copies = Vec::from_iter(self.open.lock().clone());
+        copies.retain(|(_, open)| is_optional(open));
+        let least_urgent = copies.into_iter().min_by_key(|(id, _)| id.kind == Kind::WindowPost);
+        if let Some((circuit, open)) = least_urgent
+            && last_unpinned.is_none_or(|at| at.elapsed() >= TIME_TO_UNPIN)
+            && self.spare.is_running_out()
+        {
+            tracing::warn!(%circuit, "the host is short of memory, so the key is unpinned, and is read from its file");
+            *last_unpinned = Some(Instant::now());
+            let copy = open.copy.lock().take();
+            drop(copy);
+        }
+    }
+
+    /// Has each card hold the least memory that an open circuit needs, if it is a WindowPoSt.
+    pub(super) fn keep_memory_for(&self, circuit: CircuitId) {
+        if let (Kind::WindowPost, Ok(open)) = (circuit.kind, self.get(circuit)) {
+            self.deadline_bytes.lock().insert(circuit, open.forecast.sizes.least);
+        }
+    }
+
+    pub(super) fn keep_no_memory_for(&self, circuit: CircuitId) {
+        self.deadline_bytes.lock().remove(&circuit);
+    }
+
+    /// Each preloaded WindowPoSt, with the least that it needs of a card.
+    pub(super) fn deadlines(&self) -> BTreeMap<CircuitId, u64> {
+        self.deadline_bytes.lock().clone()
     }
 }
 
@@ -255,21 +366,27 @@ impl KeyStore<ProofJob> for Store {
         if !self.has_b_g1() {
             layout = layout.without(Query::BG1);
         }
-        let mut open = self.open.lock();
-        let taken = open.values().map(|other| other.sizes.host).sum();
-        let (mut sizes, streaming) = self.sizing.key(&compiled, &layout, taken, offer.is_in_files);
+        let _sizing = self.sizing_turn.lock();
+        let taken = self.open.lock().values().map(|other| other.forecast.sizes.host).sum();
+        let forecast = self.sizing.key(
+            (circuit.kind, &compiled),
+            &layout,
+            offer.is_in_files,
+            (taken, &self.spare),
+        );
+        let mut sizes = forecast.sizes;
         let key = OpenKey {
             compiled,
             layout,
             is_derived: offer.has_derived.into(),
-            sizes,
-            streaming,
+            has_file: offer.is_in_files,
+            forecast,
             on_devices: Arc::default(),
             first_load: OnceLock::new(),
             copy: Mutex::default(),
             pinning: Mutex::default(),
         };
-        open.insert(circuit, Arc::new(key));
+        self.open.lock().insert(circuit, Arc::new(key));
         if circuit.kind == Kind::WinningPost {
             // Its memory is set aside, on the cards and, unless the budget is tiny, on the host.
             (sizes.device, sizes.working, sizes.copy) = (0, 0, 0);
@@ -280,8 +397,8 @@ impl KeyStore<ProofJob> for Store {
 
     fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
-        let in_use = self.ledger.begin_use(open.sizes.copy);
-        let source = self.falling_back(circuit, || self.pin(&self.prover, circuit, &open))?;
+        let in_use = self.ledger.begin_use(open.forecast.sizes.copy);
+        let source = self.falling_back(circuit, || self.pin(&self.prover, circuit, &open, None))?;
         *open.copy.lock() = Some(HostCopy { source, _use: in_use });
         Ok(())
     }

@@ -19,7 +19,7 @@ use crate::{fixture, state_dir};
 
 const GIB: usize = 1 << 30;
 /// That of docs/operating.md.
-const FLOOR: usize = 103 * GIB / 10;
+const FLOOR: usize = 97 * GIB / 10;
 
 /// A key with the right lengths, whose points are holes in the file.
 fn write_hollow_key(mut file: &File, circuit: &CompiledCircuit) {
@@ -57,6 +57,7 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
     let request = Fixture { sealed: false, sectors: Some(1), ..fixture(name) }.request().unwrap();
     Statement::of(&request, Some(0)).unwrap().witness(0, &mut witness);
     // There, reading a hole takes no memory.
+    println!("{name}: {} of {} wide", witness.elements().len(), witness.aux_len());
     let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     write_hollow_key(file.as_file(), &compiled);
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 
 use blstrs::G1Affine;
 use cuzk_synth::CompiledCircuit;
@@ -88,7 +87,7 @@ impl Prover {
         derived: &Path,
     ) -> Result<Key, Error> {
         let source = KeySource::open(key)?.with_derived(derived, circuit)?;
-        self.load_key_from(&source, 0, &AtomicBool::new(false))
+        self.load_source(&source)
     }
 
     /// A development key in its derived form, from the trapdoor.

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use parking_lot::Mutex;
 
+use super::calls::{self, Status};
 use super::cards::{self, CardInfo};
-use super::status::Doing;
+use super::meter::Meter;
 use crate::Error;
 
 /// What CUDA itself takes of a card for a process, with a margin for the rounding of allocations.
@@ -25,7 +25,8 @@ pub(crate) struct Context {
     pub(super) pinning_refused: AtomicBool,
     /// What the limit leaves for further buffers.
     allowance: AtomicUsize,
-    key_reads: AtomicU64,
+    /// Copies between the host and the card, in both directions.
+    pub(crate) link: Meter,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -34,18 +35,22 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// The context will take at most `vram_limit` bytes of the card, with CUDA's own.
-    pub(crate) fn open(ordinal: usize, vram_limit: Option<usize>) -> Result<Self, Error> {
-        let cards = cards::cards()?;
-        let info = cards.get(ordinal).cloned().ok_or_else(|| {
-            Error::Unusable(format!(
-                "card {ordinal} was asked for, but CUDA sees {} cards",
-                cards.len()
-            ))
-        })?;
+    /// The context will take at most `vram_limit` bytes of the card, with CUDA's own. Its copies go over `link`.
+    pub(crate) fn open(
+        ordinal: usize,
+        vram_limit: Option<usize>,
+        link: Meter,
+    ) -> Result<Self, Error> {
+        let count = cards::card_count()?;
+        if ordinal >= count {
+            let cause = format!("card {ordinal} was asked for, but CUDA sees {count} cards");
+            return Err(Error::Unusable(cause));
+        }
+        let info = cards::describe_card(ordinal)?;
         let device = cards::device(ordinal)?;
+        let mut context = null_mut();
         // SAFETY: `device` came from the driver. Dropping the result releases the context.
-        let context = unsafe { result::primary_ctx::retain(device) }.doing("open the card")?;
+        unsafe { calls::cuDevicePrimaryCtxRetain(&mut context, device) }.doing("open the card")?;
         let allowance = vram_limit.unwrap_or(usize::MAX).saturating_sub(CONTEXT_BYTES);
         Ok(Self {
             device,
@@ -55,7 +60,7 @@ impl Context {
             info,
             pinning_refused: AtomicBool::new(false),
             allowance: allowance.into(),
-            key_reads: AtomicU64::new(0),
+            link,
         })
     }
 
@@ -66,20 +71,22 @@ impl Context {
     /// `cubin` must be whole, as NVRTC wrote it: the driver takes its length from its headers.
     pub(crate) unsafe fn load_module(&mut self, cubin: &[u8]) -> Result<(), Error> {
         self.bind()?;
+        let mut module = null_mut();
         // SAFETY: the caller vouches for the image.
-        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
-        self.module = module.doing("load the kernels")?;
+        unsafe { calls::cuModuleLoadData(&mut module, cubin.as_ptr().cast()) }
+            .doing("load the kernels")?;
+        self.module = module;
         Ok(())
     }
 
     /// Makes this the calling thread's context.
     pub(super) fn bind(&self) -> Result<(), Error> {
         // SAFETY: the context is retained for as long as `self` lives.
-        unsafe { result::ctx::set_current(self.context) }.doing("select the card")
+        unsafe { calls::cuCtxSetCurrent(self.context) }.doing("select the card")
     }
 
     /// Frees a driver object in a destructor, where failure can only be reported.
-    pub(super) fn release(&self, free: impl FnOnce() -> Result<(), DriverError>) {
+    pub(super) fn release(&self, free: impl FnOnce() -> Status) {
         match self.bind().and_then(|()| free().doing("free a resource")) {
             // The call that first met the poison has reported it.
             Ok(()) | Err(Error::Poisoned { .. }) => {}
@@ -94,9 +101,10 @@ impl Context {
             return Ok(function);
         }
         let symbol = CString::new(name).unwrap_or_default();
-        // SAFETY: the module is loaded for as long as `self` lives.
-        let function =
-            unsafe { result::module::get_function(self.module, symbol) }.doing("find a kernel")?;
+        let mut function = null_mut();
+        // SAFETY: the module is loaded for as long as `self` lives, and the driver writes one handle.
+        unsafe { calls::cuModuleGetFunction(&mut function, self.module, symbol.as_ptr()) }
+            .doing("find a kernel")?;
         functions.insert(name.into(), function);
         Ok(function)
     }
@@ -104,15 +112,27 @@ impl Context {
     /// How many threads of `kernel`, in blocks of `block`, the whole card runs at once.
     pub(crate) fn resident_threads(&self, kernel: &str, block: usize) -> Result<usize, Error> {
         let function = self.function(kernel)?;
-        // SAFETY: the function belongs to the loaded module.
-        let blocks = unsafe {
-            result::occupancy::max_active_block_per_multiprocessor(function, block as i32, 0)
-        };
-        Ok(blocks.doing("size a launch")?.max(1) as usize * block * self.processors()?)
+        let mut blocks = 0;
+        // SAFETY: the function belongs to the loaded module, and the driver writes one integer.
+        unsafe {
+            calls::cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                function,
+                block as i32,
+                0,
+            )
+        }
+        .doing("size a launch")?;
+        Ok(blocks.max(1) as usize * block * self.processors()?)
     }
 
     pub(crate) fn processors(&self) -> Result<usize, Error> {
         cards::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    }
+
+    /// A multiprocessor's cycles in a second.
+    pub(crate) fn clock(&self) -> Result<usize, Error> {
+        Ok(1000 * cards::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?)
     }
 
     /// The bytes that the memory can move for each multiprocessor in one of its cycles.
@@ -135,15 +155,6 @@ impl Context {
         self.allowance.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// Notes that a read of a key file for this card has ended, well or badly.
-    pub(crate) fn count_key_read(&self) {
-        self.key_reads.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn key_reads(&self) -> u64 {
-        self.key_reads.load(Ordering::Relaxed)
-    }
-
     /// What is free and within the limit.
     pub(crate) fn available_bytes(&self) -> Result<usize, Error> {
         Ok(self.free_bytes()?.min(self.allowance.load(Ordering::Relaxed)))
@@ -151,7 +162,10 @@ impl Context {
 
     pub(crate) fn free_bytes(&self) -> Result<usize, Error> {
         self.bind()?;
-        Ok(result::mem_get_info().doing("report its memory")?.0)
+        let mut free = 0;
+        // SAFETY: the driver writes two integers.
+        unsafe { calls::cuMemGetInfo_v2(&mut free, &mut 0) }.doing("report its memory")?;
+        Ok(free)
     }
 }
 
@@ -159,9 +173,9 @@ impl Drop for Context {
     fn drop(&mut self) {
         if !self.module.is_null() {
             // SAFETY: every stream holds the context, so no kernel of the module can still run.
-            self.release(|| unsafe { result::module::unload(self.module) });
+            self.release(|| unsafe { calls::cuModuleUnload(self.module) });
         }
         // SAFETY: this balances the retain in `open`.
-        self.release(|| unsafe { result::primary_ctx::release(self.device) });
+        self.release(|| unsafe { calls::cuDevicePrimaryCtxRelease_v2(self.device) });
     }
 }

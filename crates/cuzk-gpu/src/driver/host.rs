@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cudarc::driver::sys;
 use memmap2::{Advice, MmapMut};
 
+use super::calls;
 use super::context::Context;
-use super::status::Doing;
 use crate::Error;
 use crate::plain::Plain;
 use crate::threads::in_parallel;
@@ -66,8 +66,7 @@ impl<T: Plain> HostBuffer<T> {
             let start = self.pages[piece].as_mut_ptr().cast();
             self.pinned.push(context.on_any_card(|| {
                 // SAFETY: the piece is mapped until `drop` has unregistered it.
-                unsafe { sys::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
-                    .result()
+                unsafe { calls::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
                     .doing("pin memory")
             })?);
         }
@@ -107,8 +106,7 @@ impl<T> Drop for HostBuffer<T> {
         let unpinned = pieces(&self.pages).zip(&self.pinned).try_for_each(|(piece, context)| {
             let start = self.pages[piece].as_mut_ptr().cast();
             // SAFETY: `pin` registered this piece, and every copy waits until it is done.
-            let unpin =
-                || unsafe { sys::cuMemHostUnregister(start) }.result().doing("unpin memory");
+            let unpin = || unsafe { calls::cuMemHostUnregister(start) }.doing("unpin memory");
             context.on_any_card(unpin).map(drop)
         });
         // Pages that the driver still has stay mapped. It would take a later buffer at their address for them.

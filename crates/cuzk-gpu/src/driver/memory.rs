@@ -4,11 +4,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::CUresult;
 
+use super::calls::{self, Status};
 use super::context::Context;
-use super::status::Doing;
 use crate::Error;
 
 /// An address on the card, as a kernel's argument. Zero is null.
@@ -77,18 +76,20 @@ impl<T> Buffer<T> {
     pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
         context.bind()?;
         let needed = len * size_of::<T>();
-        let allocate = || match context.charge(needed) {
-            // SAFETY: the host never dereferences the address. The driver refuses a size of zero.
-            true => unsafe { result::malloc_sync(needed.max(1)) }
-                .inspect_err(|_| context.refund(needed)),
-            false => Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)),
-        };
-        let address = match allocate() {
-            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                return Err(Error::CardMemory { needed, available: context.available_bytes()? });
+        const OUT_OF_MEMORY: Status = Status::of(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        let mut address = 0;
+        let mut status = OUT_OF_MEMORY;
+        if context.charge(needed) {
+            // SAFETY: the driver writes one address, which the host never dereferences. It refuses a size of zero.
+            status = unsafe { calls::cuMemAlloc_v2(&mut address, needed.max(1)) };
+            if status != Status::SUCCESS {
+                context.refund(needed);
             }
-            other => other.doing("allocate memory")?,
-        };
+        }
+        if status == OUT_OF_MEMORY {
+            return Err(Error::CardMemory { needed, available: context.available_bytes()? });
+        }
+        status.doing("allocate memory")?;
         Ok(Self { context: context.clone(), address, len, item: PhantomData })
     }
 
@@ -104,7 +105,7 @@ impl<T> Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         // SAFETY: the address is ours, and the driver waits for kernels that may still use it.
-        self.context.release(|| unsafe { result::free_sync(self.address) });
+        self.context.release(|| unsafe { calls::cuMemFree_v2(self.address) });
         self.context.refund(self.len * size_of::<T>());
     }
 }

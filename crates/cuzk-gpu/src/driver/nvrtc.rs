@@ -6,42 +6,81 @@ use std::ptr::null_mut;
 
 use libloading::Library;
 
-use super::cards::driver_version;
+use super::cards::{CudaVersion, driver_version};
 use crate::Error;
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
 
-pub(crate) struct Nvrtc(Library);
+/// The oldest NVRTC that can compile the kernels for any card.
+const OLDEST_MAJOR: i32 = 12;
+/// Libraries are looked for by name up to this major version.
+const NEWEST_MAJOR: i32 = 20;
 
-/// The major and minor version of the NVRTC that would compile the kernels for this machine's driver.
-pub fn nvrtc_version() -> Result<(i32, i32), Error> {
-    let newest = driver_version().ok().flatten().map_or(i32::MAX, |(major, _)| major);
-    let nvrtc = Nvrtc::load(newest)?;
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: the type is that of nvrtc.h, and the call writes two integers.
-    check(unsafe {
-        let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int =
-            nvrtc.function(c"nvrtcVersion")?;
-        version(&mut major, &mut minor)
-    })?;
-    Ok((major, minor))
+pub(crate) struct Nvrtc {
+    library: Library,
+    pub(crate) version: CudaVersion,
+}
+
+/// The version of the NVRTC that would compile the kernels for `arch` and this machine's driver.
+pub fn nvrtc_version(arch: &str) -> Result<CudaVersion, Error> {
+    Ok(Nvrtc::load(arch, driver_version()?)?.version)
+}
+
+/// The first CUDA that knows an architecture, as far as that is later than 12.0.
+fn first_cuda_for(arch: &str) -> CudaVersion {
+    let (major, minor) = match arch {
+        "sm_100" | "sm_101" | "sm_120" => (12, 8),
+        "sm_103" | "sm_121" => (12, 9),
+        "sm_88" | "sm_110" => (13, 0),
+        _ => (OLDEST_MAJOR, 0),
+    };
+    CudaVersion { major, minor }
 }
 
 impl Nvrtc {
-    /// Loads the newest library whose major version is at most `newest`: a driver cannot run the
-    /// output of a later one.
-    pub(crate) fn load(newest: i32) -> Result<Self, Error> {
-        let versions =
-            (12..=newest.clamp(12, 20)).rev().map(|major| format!("libnvrtc.so.{major}"));
-        let names = versions.chain(["libnvrtc.so".into()]);
-        let mut paths =
-            names.flat_map(|name| [name.clone(), format!("/usr/local/cuda/lib64/{name}")]);
-        // SAFETY: loading NVRTC runs no initialiser that needs anything of the caller.
-        let library = paths.find_map(|path| unsafe { Library::new(path) }.ok());
-        library.map(Self).ok_or_else(|| {
-            Error::Compile("NVRTC was not found; install it from CUDA 12 or 13, or add its directory to LD_LIBRARY_PATH".into())
-        })
+    /// Loads the newest library that knows `arch`, and whose output the `driver` can run if there is one.
+    pub(crate) fn load(arch: &str, driver: Option<CudaVersion>) -> Result<Self, Error> {
+        let oldest = first_cuda_for(arch);
+        let newest_major = driver.map_or(i32::MAX, |driver| driver.major);
+        // Every name is tried, so that a library that will not do can be named.
+        let names = (OLDEST_MAJOR..=NEWEST_MAJOR).rev().map(|major| format!("libnvrtc.so.{major}"));
+        let names = names.chain(["libnvrtc.so".into()]);
+        let paths = names.flat_map(|name| [name.clone(), format!("/usr/local/cuda/lib64/{name}")]);
+        let mut found = None;
+        for nvrtc in paths.filter_map(|path| Self::open(&path)) {
+            if nvrtc.version >= oldest && nvrtc.version.major <= newest_major {
+                return Ok(nvrtc);
+            }
+            found = Some(nvrtc.version);
+        }
+        let problem = match (found, driver) {
+            (None, _) => "NVRTC was not found".into(),
+            (Some(found), Some(driver)) if found.major > driver.major => {
+                format!("NVRTC {found} is too new for a driver of CUDA {driver}")
+            }
+            (Some(found), _) => format!("NVRTC {found} is too old for {arch}"),
+        };
+        let range = match driver {
+            Some(driver) => format!("{oldest} to {}.x", driver.major),
+            None => format!("{oldest} or later"),
+        };
+        Err(Error::Compile(format!(
+            "{problem}; install NVRTC from CUDA {range}, or add its directory to LD_LIBRARY_PATH"
+        )))
+    }
+
+    fn open(path: &str) -> Option<Self> {
+        type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+        let mut version = CudaVersion { major: 0, minor: 0 };
+        // SAFETY: loading NVRTC runs no initialiser that needs anything of the caller. The function's type is that
+        // of nvrtc.h, and it writes two integers.
+        unsafe {
+            let library = Library::new(path).ok()?;
+            let get_version = *library.get::<GetVersion>("nvrtcVersion").ok()?;
+            check(get_version(&mut version.major, &mut version.minor)).ok()?;
+            Some(Self { library, version })
+        }
     }
 
     /// Compiles `main`, which may include the named `headers`.
@@ -100,7 +139,7 @@ impl Nvrtc {
     /// `F` must be the function's type, and the result must not outlive `self`.
     unsafe fn function<F: Copy>(&self, name: &CStr) -> Result<F, Error> {
         // SAFETY: the caller vouches for the type.
-        let symbol = unsafe { self.0.get::<F>(name.to_bytes_with_nul()) };
+        let symbol = unsafe { self.library.get::<F>(name.to_bytes_with_nul()) };
         symbol.map(|symbol| *symbol).map_err(|error| Error::Compile(error.to_string()))
     }
 

@@ -2,17 +2,17 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
+use super::calls;
 use super::context::Context;
 use super::express::ExpressGate;
 use super::host::pieces;
 use super::memory::Span;
-use super::status::Doing;
 use crate::Error;
 use crate::plain::Plain;
 
@@ -74,11 +74,10 @@ impl Stream {
 
     fn with_priority(context: &Arc<Context>, priority: i32) -> Result<Self, Error> {
         context.bind()?;
-        let mut stream = std::ptr::null_mut();
+        let mut stream = null_mut();
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes one handle.
-        unsafe { sys::cuStreamCreateWithPriority(&mut stream, flags, priority) }
-            .result()
+        unsafe { calls::cuStreamCreateWithPriority(&mut stream, flags, priority) }
             .doing("create a stream")?;
         Ok(Self { context: context.clone(), stream, gate: None, last_pause: Cell::new(None) })
     }
@@ -114,13 +113,28 @@ impl Stream {
             return Ok(());
         }
         let function = self.context.function(kernel)?;
-        let blocks = grid.blocks.map(|count| count as u32).into();
-        let block = (grid.block as u32, 1, 1);
+        let [x, y, z] = grid.blocks.map(|count| count as u32);
+        let block = grid.block as u32;
         let mut pointers: Vec<_> =
             arguments.iter().map(|&value| std::ptr::from_ref(value).cast_mut().cast()).collect();
+        let pointers = pointers.as_mut_ptr();
         // SAFETY: the handles are live, the driver only reads the arguments, and the caller vouches for them.
-        unsafe { result::launch_kernel(function, blocks, block, 0, self.stream, &mut pointers) }
-            .doing("launch a kernel")
+        unsafe {
+            calls::cuLaunchKernel(
+                function,
+                x,
+                y,
+                z,
+                block,
+                1,
+                1,
+                0,
+                self.stream,
+                pointers,
+                null_mut(),
+            )
+        }
+        .doing("launch a kernel")
     }
 
     pub(crate) fn fill<T>(&self, span: Span<'_, T>, byte: u8) -> Result<(), Error> {
@@ -129,7 +143,7 @@ impl Stream {
         }
         self.context.bind()?;
         // SAFETY: a span is in bounds.
-        unsafe { result::memset_d8_async(span.address(), byte, span.bytes().len(), self.stream) }
+        unsafe { calls::cuMemsetD8Async(span.address(), byte, span.bytes().len(), self.stream) }
             .doing("fill memory")
     }
 
@@ -141,7 +155,7 @@ impl Stream {
         let to = to.first(from.len()).address();
         self.context.bind()?;
         // SAFETY: a span is in bounds, and `first` has checked the length.
-        unsafe { result::memcpy_dtod_async(to, from.address(), from.bytes().len(), self.stream) }
+        unsafe { calls::cuMemcpyDtoDAsync_v2(to, from.address(), from.bytes().len(), self.stream) }
             .doing("copy memory")
     }
 
@@ -152,11 +166,12 @@ impl Stream {
         pieces(values).try_for_each(|piece| {
             let to = to + piece.start as u64;
             let from = values.as_ptr().wrapping_byte_add(piece.start);
-            // SAFETY: `first` has checked the length, and `values` is borrowed until the copy is done.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream) }
-                .result()
-                .doing("upload")?;
-            self.wait()
+            self.context.link.pass(piece.len(), || {
+                // SAFETY: `first` has checked the length, and `values` is borrowed until the copy is done.
+                unsafe { calls::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream) }
+                    .doing("upload")?;
+                self.wait()
+            })
         })
     }
 
@@ -168,12 +183,13 @@ impl Stream {
         pieces(out).try_for_each(|piece| {
             let to = out.as_mut_ptr().wrapping_byte_add(piece.start);
             let from = from + piece.start as u64;
-            // SAFETY: `first` has checked the length, any bytes are a `T`, and `out` is borrowed until the
-            // copy is done.
-            unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream) }
-                .result()
-                .doing("download")?;
-            self.wait()
+            self.context.link.pass(piece.len(), || {
+                // SAFETY: `first` has checked the length, any bytes are a `T`, and `out` is borrowed until the
+                // copy is done.
+                unsafe { calls::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream) }
+                    .doing("download")?;
+                self.wait()
+            })
         })
     }
 
@@ -187,11 +203,13 @@ impl Stream {
     /// Marks the point after the work that is queued so far.
     pub(crate) fn mark(&self) -> Result<Event, Error> {
         self.context.bind()?;
-        let event = result::event::create(CUevent_flags::CU_EVENT_BLOCKING_SYNC)
+        let mut event = null_mut();
+        // SAFETY: the driver writes one handle.
+        unsafe { calls::cuEventCreate(&mut event, CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32) }
             .doing("create an event")?;
         let event = Event { context: self.context.clone(), event };
         // SAFETY: both handles are live.
-        unsafe { result::event::record(event.event, self.stream) }.doing("record an event")?;
+        unsafe { calls::cuEventRecord(event.event, self.stream) }.doing("record an event")?;
         Ok(event)
     }
 
@@ -203,10 +221,10 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        // SAFETY: the stream is live.
+        self.context.release(|| unsafe { calls::cuStreamSynchronize(self.stream) });
         // SAFETY: the stream is ours, and is not used again.
-        self.context.release(|| unsafe {
-            result::stream::synchronize(self.stream).and(result::stream::destroy(self.stream))
-        });
+        self.context.release(|| unsafe { calls::cuStreamDestroy_v2(self.stream) });
     }
 }
 
@@ -221,15 +239,16 @@ unsafe impl Send for Event {}
 impl Event {
     pub(crate) fn wait(&self) -> Result<(), Error> {
         // SAFETY: the event is live.
-        unsafe { result::event::synchronize(self.event) }.doing("finish its work")
+        unsafe { calls::cuEventSynchronize(self.event) }.doing("finish its work")
     }
 
     /// Waits for this event, and returns the time from `earlier` to it.
     pub(crate) fn since(&self, earlier: &Event) -> Result<Duration, Error> {
         self.wait()?;
-        // SAFETY: both events are live.
-        let milliseconds =
-            unsafe { result::event::elapsed(earlier.event, self.event) }.doing("read a timer")?;
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live, and the driver writes one number.
+        unsafe { calls::cuEventElapsedTime(&mut milliseconds, earlier.event, self.event) }
+            .doing("read a timer")?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
     }
 }
@@ -237,6 +256,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and is not used again.
-        self.context.release(|| unsafe { result::event::destroy(self.event) });
+        self.context.release(|| unsafe { calls::cuEventDestroy_v2(self.event) });
     }
 }

@@ -8,6 +8,7 @@ use crate::driver::Stream;
 use crate::inputs::ProofInput;
 use crate::kernels::Ntt;
 use crate::key::{Key, KeyCard, Masks};
+use crate::threads::Stop;
 
 /// A batch of proofs that has the card's lock.
 ///
@@ -22,6 +23,7 @@ pub(super) struct Batch<'a, 'b> {
     pub(super) stream: &'a Stream,
     pub(super) timer: &'a StageTimer<'a>,
     pub(super) ntt: Ntt<'a>,
+    pub(super) stop: Stop<'a>,
 }
 
 impl Batch<'_, '_> {

@@ -14,11 +14,12 @@ use super::staging::Staged;
 use super::timer::{CardStep, RecentSteps, StageTimer};
 use crate::Error;
 use crate::assembly::Sums;
-use crate::driver::{Context, ExpressGate, Stream};
+use crate::driver::{Context, ExpressGate, Meter, Stream};
 use crate::inputs::ProofInput;
 use crate::kernels::{Capacity, LARGEST_BATCH, load_kernels};
-use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query};
+use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, Workload};
 use crate::options::Options;
+use crate::threads::Stop;
 use crate::timings::{Stage, Timings, timed};
 
 pub(crate) struct Card {
@@ -33,15 +34,20 @@ pub(crate) struct Card {
 
 impl Card {
     pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
-        let mut context = Context::open(ordinal, options.vram_limit)?;
+        let mut context =
+            Context::open(ordinal, options.vram_limit, Meter::new(options.tuning.link_speed))?;
         load_kernels(&mut context, options.cache_dir.as_deref(), &options.progress)?;
         let context = context.enlist();
         let capacity = Capacity::of(&context)?;
         let gate = Arc::<ExpressGate>::default();
         Ok(Self {
             interlock: Interlock::new(context.clone(), || Stream::behind(&context, gate.clone()))?,
-            keys: KeyCard::new(context, capacity),
-            planner: Planner { capacity, tuning: options.tuning.clone() },
+            planner: Planner {
+                capacity,
+                link_speed: context.measure_link()?,
+                tuning: options.tuning.clone(),
+            },
+            keys: KeyCard::new(context, capacity, Meter::new(options.tuning.disk_speed).into()),
             gate,
             recent: Arc::default(),
             is_express: false,
@@ -52,7 +58,7 @@ impl Card {
     pub(crate) fn express(&self) -> Result<Self, Error> {
         let context = self.context();
         Ok(Self {
-            keys: KeyCard::new(context.clone(), self.planner.capacity),
+            keys: KeyCard::new(context.clone(), self.planner.capacity, self.keys.disk.clone()),
             planner: self.planner.clone(),
             interlock: Interlock::new(context.clone(), || Stream::express(context))?,
             gate: self.gate.clone(),
@@ -84,41 +90,55 @@ impl Card {
         self.keys.staging.shrink_idle_to(0);
     }
 
+    /// Frees the working memory, and takes `bytes` of the card in its place. Keys and proofs can use those, and other
+    /// programs cannot.
+    pub(crate) fn hold_only(&self, bytes: usize) -> Result<(), Error> {
+        self.free_working_memory();
+        self.interlock.hold(bytes)
+    }
+
+    /// The bytes that the link moved in a second, when the card was opened.
+    pub(crate) fn link_speed(&self) -> u64 {
+        self.planner.link_speed
+    }
+
     pub(crate) fn footprint(&self, layout: &KeyLayout) -> Footprint {
         self.planner.footprint(layout)
     }
 
     /// Where a key would lie if the card had `room` bytes for it and its proofs.
-    pub(crate) fn placement(&self, layout: &KeyLayout, room: usize) -> Placement {
-        self.planner.place(layout, room)
-    }
-
-    /// Places a key in what is free now, less `keep_free` bytes, and clears the way for its points.
-    pub(crate) fn make_room(
+    pub(crate) fn placement(
         &self,
         layout: &KeyLayout,
-        keep_free: usize,
-    ) -> Result<Placement, Error> {
-        let needed = self.footprint(layout).least + keep_free;
-        let available = self.room()?;
+        room: usize,
+        workload: Option<&Workload<'_>>,
+    ) -> Placement {
+        self.planner.place(layout, room, workload)
+    }
+
+    /// Clears the way for a key's points, and fails unless its proofs would then have the least that they need.
+    pub(crate) fn make_room(&self, layout: &KeyLayout, placement: &Placement) -> Result<(), Error> {
+        let resident = placement.resident_bytes();
+        let needed = self.footprint(layout).least + resident;
+        let available = self.room()?.min(placement.room + resident);
         if available < needed {
             return Err(Error::CardMemory { needed, available });
         }
-        let placement = self.placement(layout, available - keep_free);
-        if self.working_bytes() > placement.room {
+        if self.working_bytes() > placement.room.min(available - resident) {
             self.free_working_memory();
         }
-        Ok(placement)
+        Ok(())
     }
 
     /// Each input's sums of those `queries` that lie on the card. The caller has checked that each input fits
-    /// `key`, and that a witness fits its circuit.
+    /// `key`, and that a witness fits its circuit. It gives up within a step of a `stop`.
     pub(crate) fn sums(
         &self,
         key: &Key,
         queries: &[Query],
         inputs: &[ProofInput<'_>],
         timings: &mut [Timings],
+        stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
         if let Some(h) = key.g1.get(&Query::H) {
             // The key of another prover is refused before it is planned for.
@@ -136,14 +156,14 @@ impl Card {
                 ProofInput::Compiled(..) => Rows::Evaluated,
             }));
             let cuts = ColumnCuts::new(&key.layout, inputs);
-            let fastest = self.planner.fastest(&key.layout, &resident, &rows, &cuts);
+            let largest = self.planner.largest(&key.layout, &resident, &rows, &cuts);
             let room = key.placement.room;
-            sums.extend(match self.run(key, inputs, fastest, room, timings) {
+            sums.extend(match self.run(key, inputs, largest, room, timings, stop) {
                 // Other keys or programs have taken memory since this key was loaded.
                 Err(Error::CardMemory { .. }) => {
                     self.free_working_memory();
                     let room = room.min(self.room()?.saturating_sub(ROUNDING_BYTES));
-                    self.run(key, inputs, fastest, room, timings)
+                    self.run(key, inputs, largest, room, timings, stop)
                 }
                 other => other,
             }?);
@@ -151,17 +171,18 @@ impl Card {
         Ok(sums)
     }
 
-    /// Proves as many of the leading `inputs` as fit `room`. `fastest` is the plan for all of them.
+    /// Proves as many of the leading `inputs` as fit `room`. `largest` is the plan for all of them.
     fn run(
         &self,
         key: &Key,
         inputs: &[ProofInput<'_>],
-        fastest: Plan<'_>,
+        largest: Plan<'_>,
         room: usize,
         timings: &mut [Timings],
+        stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
         let context = self.context();
-        let (plan, needed) = self.planner.within(fastest, room)?;
+        let (plan, needed) = self.planner.within(largest, room, key.placement.disk_speed)?;
         let inputs = &inputs[..plan.proofs.len()];
         let timings = &mut timings[..inputs.len()];
         let mut on_host = Timings::default();
@@ -169,6 +190,7 @@ impl Card {
 
         let mut slot =
             timed(&mut on_host.lock_wait, || self.interlock.take_slot(needed.slot_bytes))?;
+        stop.check()?;
         let Slot { copies, memory } = &mut *slot;
         let staged = Staged::new(&mut memory.arena(context, needed.slot_bytes)?, plan);
         let mut lock = || timed(&mut on_host.lock_wait, || self.interlock.compute.lock());
@@ -182,7 +204,8 @@ impl Card {
         let ntt = roots.transforms(stream, needed.roots)?;
         let timer = StageTimer::new(stream);
         let card = &self.keys;
-        let batch = Batch { plan, key, inputs, staged: &staged, card, stream, timer: &timer, ntt };
+        let batch =
+            Batch { plan, key, inputs, staged: &staged, card, stream, timer: &timer, ntt, stop };
         // SAFETY: the plan is for this key and these inputs, which the caller of `sums` has checked. `staged` is
         // the plan's, and is uploaded.
         let timer = unsafe { workspace.prove(&batch) }.and_then(|()| timer.stop());
@@ -191,6 +214,9 @@ impl Card {
         drop(workspace);
         MutexGuard::unlock_fair(compute);
 
+        if plan.streams() {
+            staged.check_points(copies, key)?;
+        }
         let finish = timed(&mut on_host.assembly, || staged.fetch(copies))?;
         // On a small card, the other worker is waiting for this slot.
         MutexGuard::unlock_fair(slot);

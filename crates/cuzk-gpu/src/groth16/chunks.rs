@@ -1,13 +1,13 @@
 //! Where a batch's columns can be cut into chunks, and which points and elements each chunk has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cuzk_synth::Bits;
+use cuzk_synth::{Bits, Densities};
 
 use crate::inputs::ProofInput;
 use crate::kernels::column_words;
-use crate::key::{Columns, KeyLayout};
+use crate::key::{Columns, KeyLayout, Workload};
 
 /// The most chunks that a query is cut into.
 pub(super) const MOST_CHUNKS: usize = 256;
@@ -40,28 +40,52 @@ impl ColumnCuts {
         Self { words, step: words.div_ceil(MOST_CHUNKS), points: BTreeMap::new(), elements: vec![] }
     }
 
+    /// The ranks of the columns that have a bit in `inputs` or `aux`.
+    fn ranks(&self, inputs: &Bits, aux: &Bits) -> Ranks {
+        let words = inputs.words().iter().chain(aux.words());
+        let mut counts = words.map(|word| word.count_ones() as usize);
+        let mut ranks = vec![0];
+        for cut in 0..MOST_CHUNKS {
+            ranks.push(ranks[cut] + counts.by_ref().take(self.step).sum::<usize>());
+        }
+        ranks
+    }
+
+    /// The cuts through a circuit's points, for no proofs yet.
+    fn of_circuit(layout: &KeyLayout, densities: &Densities) -> Self {
+        let mut cuts = Self::empty(layout);
+        let sets = BTreeSet::from_iter(layout.queries().filter_map(|query| layout.columns(query)));
+        for columns in sets {
+            let bits = columns.bits(densities);
+            cuts.points.insert(columns, cuts.ranks(&bits.inputs, &bits.aux));
+        }
+        cuts
+    }
+
     /// The cuts for `inputs`, which must be of one circuit and fit `layout`.
     pub(super) fn new(layout: &KeyLayout, inputs: &[ProofInput<'_>]) -> Self {
-        let mut cuts = Self::empty(layout);
-        let ranks = |inputs: &Bits, aux: &Bits| {
-            let words = inputs.words().iter().chain(aux.words());
-            let mut counts = words.map(|word| word.count_ones() as usize);
-            let mut ranks = vec![0];
-            for cut in 0..MOST_CHUNKS {
-                ranks.push(ranks[cut] + counts.by_ref().take(cuts.step).sum::<usize>());
-            }
-            ranks
-        };
-        for columns in layout.queries().filter_map(|query| layout.columns(query)) {
-            cuts.points.entry(columns).or_insert_with(|| {
-                let bits = columns.bits(inputs[0].densities());
-                ranks(&bits.inputs, &bits.aux)
-            });
-        }
+        let cuts = Self::of_circuit(layout, inputs[0].densities());
         let every_input = Bits::repeat(true, layout.inputs);
-        cuts.elements
-            .extend(inputs.iter().map(|input| ranks(&every_input, input.witness().wide())));
-        cuts
+        let elements = inputs.iter().map(|input| cuts.ranks(&every_input, input.witness().wide()));
+        Self { elements: elements.collect(), ..cuts }
+    }
+
+    /// The cuts for `proofs` proofs of a workload, if their wide variables are spread evenly.
+    pub(super) fn expected(layout: &KeyLayout, workload: &Workload<'_>, proofs: usize) -> Self {
+        let empty = Self::empty(layout);
+        let evenly = |count: usize| {
+            let rank = |cut: usize| count * empty.words.min(cut * empty.step) / empty.words;
+            Ranks::from_iter((0..=MOST_CHUNKS).map(rank))
+        };
+        let points = match workload.densities {
+            Some(densities) => Self::of_circuit(layout, densities).points,
+            None => {
+                let of_query = |(query, count)| Some((layout.columns(query)?, evenly(count)));
+                layout.counts().filter_map(of_query).collect()
+            }
+        };
+        let elements = vec![evenly(layout.inputs + workload.wide_variables); proofs];
+        Self { points, elements, ..empty }
     }
 
     /// The cuts for one proof that takes the most memory: every variable is wide, and each query's points

@@ -88,6 +88,16 @@ impl Interlock {
         *self.reserved.lock() = MemoryRequirement::default();
     }
 
+    /// Grows the shared memory to `bytes`, whatever plan comes next.
+    pub(super) fn hold(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > 0 {
+            self.compute.lock().memory.arena(&self.context, bytes)?;
+            let mut reserved = self.reserved.lock();
+            reserved.shared_bytes = reserved.shared_bytes.max(bytes);
+        }
+        Ok(())
+    }
+
     /// A slot with `bytes` of memory. Where the card has room for one only, workers take turns with it.
     pub(super) fn take_slot(&self, bytes: usize) -> Result<MutexGuard<'_, Slot>, Error> {
         let grow = |slot: &mut Slot| slot.memory.arena(&self.context, bytes).map(drop);

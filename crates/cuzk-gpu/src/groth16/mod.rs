@@ -1,9 +1,11 @@
-//! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `planner.rs` fits them into the card's
-//! memory, and `card.rs` lets two workers share the card.
+//! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `schedule.rs` orders them, `planner.rs` fits
+//! them into the card's memory, and `card.rs` lets two workers share the card.
 
 mod batch;
+mod candidates;
 mod card;
 mod chunks;
+mod estimate;
 mod h_msm;
 mod interlock;
 mod plan;
@@ -11,6 +13,7 @@ mod planner;
 mod protocol;
 mod quotient;
 mod results;
+mod schedule;
 mod single_steps;
 mod staging;
 mod streamer;

@@ -2,7 +2,7 @@
 //! is a key or a witness.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::fmt;
 
 use blstrs::Scalar;
 
@@ -10,6 +10,7 @@ use super::chunks::{ColumnChunk, ColumnCuts};
 use crate::driver::Arena;
 use crate::kernels::{CardWitness, MsmSettings};
 use crate::key::{Columns, KeyLayout, Query};
+pub(super) use crate::tuning::{ThirdVector, WitnessPass};
 
 /// Where a proof's rows of A and B come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +31,17 @@ pub(super) struct Plan<'a> {
     pub(super) cuts: &'a ColumnCuts,
     /// How many chunks each query is cut into: a power of two.
     pub(super) chunk_count: usize,
-    /// Whether inputs are uploaded under the lock, into the shared memory, and the quotient has two vectors.
-    pub(super) low_memory: bool,
+    /// The resident points of H are in chunks as long as if it were cut into this many: a power of two, and no more
+    /// than `chunk_count`.
+    pub(super) resident_h_chunk_count: usize,
+    /// How many proofs share a pass over H.
+    pub(super) round_len: usize,
+    pub(super) third_vector: ThirdVector,
+    pub(super) witness_pass: WitnessPass,
+    /// Whether the streamer's buffers lie apart from the quotient's memory, and so fill while the transforms run.
+    pub(super) prefetches: bool,
+    /// The length of the transforms' table.
+    pub(super) roots: usize,
     pub(super) msm: MsmSettings,
     /// Whether zeros and ones go through Pippenger's method like any other variable.
     pub(super) plain_witness_msms: bool,
@@ -47,19 +57,13 @@ impl<'a> Plan<'a> {
         self.cuts.chunks(self.chunk_count)
     }
 
-    /// The scalars in a chunk of H.
-    pub(super) fn h_chunk_len(self) -> usize {
-        self.layout.domain.div_ceil(self.chunk_count)
+    pub(super) fn longest_h_chunk(self) -> usize {
+        self.layout.domain.div_ceil(self.resident_h_chunk_count)
     }
 
-    /// The points in each chunk of a query.
-    pub(super) fn point_chunks(self, query: Query) -> Vec<Range<usize>> {
-        if let Some(columns) = self.layout.columns(query) {
-            return self.column_chunks().map(|chunk| chunk.points(columns)).collect();
-        }
-        let len = self.h_chunk_len();
-        let firsts = (0..self.layout.domain).step_by(len);
-        firsts.map(|first| first..self.layout.count(query).min(first + len)).collect()
+    /// Whether any points come from the host.
+    pub(super) fn streams(self) -> bool {
+        self.resident.iter().any(|(&query, &resident)| resident < self.layout.count(query))
     }
 
     /// Room for a proof's witness.
@@ -71,6 +75,22 @@ impl<'a> Plan<'a> {
     /// Room for every proof's witness.
     pub(super) fn witnesses<'b>(self, arena: &mut Arena<'b>) -> Vec<CardWitness<'b>> {
         (0..self.proofs.len()).map(|proof| self.witness(arena, proof)).collect()
+    }
+}
+
+impl fmt::Debug for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan")
+            .field("proofs", &self.proofs.len())
+            .field("resident", self.resident)
+            .field("chunk_count", &self.chunk_count)
+            .field("resident_h_chunk_count", &self.resident_h_chunk_count)
+            .field("round_len", &self.round_len)
+            .field("third_vector", &self.third_vector)
+            .field("witness_pass", &self.witness_pass)
+            .field("prefetches", &self.prefetches)
+            .field("affine_buckets", &self.msm.affine_buckets)
+            .finish_non_exhaustive()
     }
 }
 

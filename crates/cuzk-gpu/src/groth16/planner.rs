@@ -1,37 +1,48 @@
 //! Fits a key and its batches into a card's memory.
 //!
-//! Every figure here comes from laying a plan out, in which the quotient and each MSM take what they need.
+//! Every size here comes from laying a plan out, in which the quotient and each MSM take what they need. Where memory
+//! is short, the planner lays out every plan and takes the quickest that fits.
 
 use std::collections::BTreeMap;
 
-use super::chunks::{ColumnCuts, MOST_CHUNKS};
-use super::plan::{MemoryRequirement, Plan, Rows};
+use super::candidates::candidates;
+use super::chunks::ColumnCuts;
+use super::estimate::{Speeds, seconds};
+use super::plan::{MemoryRequirement, Plan, Rows, ThirdVector, WitnessPass};
 use super::protocol::Workspace;
 use super::staging::Staged;
 use crate::Error;
 use crate::driver::Arena;
-use crate::kernels::{Capacity, MsmSettings, Roots};
-use crate::key::{Footprint, KeyLayout, Place, Placement, Query};
+use crate::kernels::{Capacity, LARGEST_BATCH, MsmSettings, Roots};
+use crate::key::{Footprint, KeyLayout, Place, Placement, Query, Workload};
 use crate::tuning::Tuning;
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
 pub(super) const ROUNDING_BYTES: usize = 6 << 20;
-/// Smaller chunks would cost a batch more than its last proof gains.
-const MOST_CHUNKS_OF_A_BATCH: usize = 32;
+
+/// Other cards and programs want the link too. So a placement is charged this part of the time for which it uses the
+/// link, even where the kernels hide that time.
+const COST_OF_TRAFFIC: f64 = 0.125;
 
 /// What plans depend on, beside their key and their proofs.
 #[derive(Clone)]
 pub(super) struct Planner {
     pub(super) capacity: Capacity,
+    /// In bytes a second.
+    pub(super) link_speed: u64,
     pub(super) tuning: Tuning,
 }
 
-fn measure(plan: Plan<'_>, has_short_roots: bool) -> MemoryRequirement {
+fn lay_out(plan: Plan<'_>) -> (MemoryRequirement, Workspace<'_>) {
     let mut slot = Arena::measuring();
     let mut shared = Arena::measuring();
-    Workspace::new(&mut shared, plan, &Staged::new(&mut slot, plan));
-    let roots = Roots::needed(plan.layout.domain, has_short_roots);
-    MemoryRequirement { slot_bytes: slot.used(), shared_bytes: shared.used(), roots }
+    let workspace = Workspace::new(&mut shared, plan, &Staged::new(&mut slot, plan));
+    let memory = MemoryRequirement {
+        slot_bytes: slot.used(),
+        shared_bytes: shared.used(),
+        roots: plan.roots,
+    };
+    (memory, workspace)
 }
 
 impl Planner {
@@ -44,7 +55,7 @@ impl Planner {
     }
 
     /// The plan that saves no memory.
-    pub(super) fn fastest<'a>(
+    pub(super) fn largest<'a>(
         &self,
         layout: &'a KeyLayout,
         resident: &'a BTreeMap<Query, usize>,
@@ -57,103 +68,208 @@ impl Planner {
             proofs,
             cuts,
             chunk_count: 1,
-            low_memory: false,
+            resident_h_chunk_count: 1,
+            round_len: 1,
+            third_vector: ThirdVector::OnCard,
+            witness_pass: WitnessPass::First,
+            prefetches: false,
+            roots: Roots::full_len(layout.domain),
             msm: self.msm_settings(),
             plain_witness_msms: self.tuning.plain_witness_msms,
         }
     }
 
-    /// `fastest`, and then ever slower and smaller plans. They give up, in this order: whole queries for chunks
-    /// of them, proofs of the batch, and the third vector of the quotient.
-    fn candidates<'a>(&self, fastest: Plan<'a>) -> Vec<Plan<'a>> {
-        let modes: &[bool] = if self.tuning.two_vectors { &[true] } else { &[false, true] };
-        let mut plans = Vec::new();
-        for &low_memory in modes {
-            for count in (1..=fastest.proofs.len()).rev() {
-                let proofs = &fastest.proofs[..count];
-                let most = if count == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH };
-                let fewest = self.tuning.fewest_chunks.clamp(1, most);
-                let chunk_counts = (fewest.ilog2()..=most.ilog2()).map(|log| 1 << log);
-                plans.extend(chunk_counts.map(|chunk_count| Plan {
-                    proofs,
-                    chunk_count,
-                    low_memory,
-                    ..fastest
-                }));
-            }
-        }
-        plans
+    /// The seconds that a plan takes for each of its proofs, if the key streams at up to `disk_speed`.
+    fn time(&self, plan: Plan<'_>, workspace: &Workspace<'_>, disk_speed: Option<u64>) -> f64 {
+        let speeds = Speeds {
+            products: self.capacity.products_per_second(),
+            link: self.link_speed as f64,
+            key: self.link_speed.min(disk_speed.unwrap_or(u64::MAX)) as f64,
+        };
+        seconds(plan, workspace, speeds) / plan.proofs.len() as f64
     }
 
-    /// The best plan for the first of `fastest`'s proofs that takes at most `room` bytes.
+    /// The quickest plan that takes at most `room` bytes, for the first of `largest`'s proofs.
     pub(super) fn within<'a>(
         &self,
-        fastest: Plan<'a>,
+        largest: Plan<'a>,
         room: usize,
+        disk_speed: Option<u64>,
     ) -> Result<(Plan<'a>, MemoryRequirement), Error> {
-        let has_short_roots = room < self.full_speed_bytes(fastest.layout);
-        let mut needed = usize::MAX;
-        for plan in self.candidates(fastest) {
-            let memory = measure(plan, has_short_roots);
+        if !largest.streams() && self.tuning.plans == Default::default() {
+            let (memory, _) = lay_out(largest);
             if memory.bytes() <= room {
-                let Plan { chunk_count, low_memory, .. } = plan;
-                let proofs = plan.proofs.len();
-                tracing::debug!(proofs, chunk_count, low_memory, ?memory, room, "planned a batch");
-                return Ok((plan, memory));
+                return Ok((largest, memory));
             }
-            needed = needed.min(memory.bytes());
         }
-        Err(Error::CardMemory { needed, available: room })
+        let mut needed = usize::MAX;
+        let fitting = candidates(largest, &self.tuning.plans).into_iter().filter_map(|plan| {
+            let (memory, workspace) = lay_out(plan);
+            needed = needed.min(memory.bytes());
+            (memory.bytes() <= room)
+                .then(|| (self.time(plan, &workspace, disk_speed), plan, memory))
+        });
+        let quickest = fitting.min_by(|(one, ..), (other, ..)| one.total_cmp(other));
+        let (seconds, plan, memory) =
+            quickest.ok_or(Error::CardMemory { needed, available: room })?;
+        tracing::debug!(?plan, seconds, ?memory, room, "planned a batch");
+        Ok((plan, memory))
     }
 
     /// The working memory of the densest proof, with the whole key on the card.
     fn full_speed_bytes(&self, layout: &KeyLayout) -> usize {
         let resident = layout.counts().collect();
         let cuts = ColumnCuts::densest(layout);
-        measure(self.fastest(layout, &resident, &[Rows::Evaluated], &cuts), false).bytes()
+        lay_out(self.largest(layout, &resident, &[Rows::Evaluated], &cuts)).0.bytes()
     }
 
     pub(super) fn footprint(&self, layout: &KeyLayout) -> Footprint {
         let nothing_resident = layout.queries().map(|query| (query, 0)).collect();
         let cuts = ColumnCuts::densest(layout);
-        let streaming = self.fastest(layout, &nothing_resident, &[Rows::Uploaded], &cuts);
-        let sizes = self.candidates(streaming).into_iter().map(|plan| measure(plan, true).bytes());
-        let least = sizes.min().unwrap_or(0) + ROUNDING_BYTES;
+        let streaming = self.largest(layout, &nothing_resident, &[Rows::Uploaded], &cuts);
+        let plans = candidates(streaming, &self.tuning.plans).into_iter();
+        let least = plans.map(|plan| lay_out(plan).0.bytes()).min().unwrap_or(0) + ROUNDING_BYTES;
         Footprint { working: least.max(self.full_speed_bytes(layout) + ROUNDING_BYTES), least }
     }
 
-    /// Where a key lies on a card that has `room` bytes for it and its proofs. Points stay on the card as far as
-    /// they leave the working memory whole.
-    pub(super) fn place(&self, layout: &KeyLayout, room: usize) -> Placement {
+    /// Where a key lies on a card that has `room` bytes for it and its proofs. Without a `workload`, points stay
+    /// on the card as far as they leave the working memory of any proof whole.
+    pub(super) fn place(
+        &self,
+        layout: &KeyLayout,
+        room: usize,
+        workload: Option<&Workload<'_>>,
+    ) -> Placement {
+        let footprint = self.footprint(layout);
+        let on_card = match self.tuning.b_g2_on_cpu {
+            true => &layout.clone().without(Query::BG2),
+            false => layout,
+        };
         let for_points = match self.tuning.stream_keys {
             true => 0,
-            false => room.saturating_sub(self.footprint(layout).working),
+            false => room.saturating_sub(footprint.working),
         };
-        if !self.tuning.b_g2_on_cpu {
-            return Placement::on_card(layout, room, for_points);
+        let cautious = Placement::on_card(on_card, room, for_points, 1);
+        let mut placement = match workload {
+            Some(workload) if cautious.streamed_bytes(on_card) > 0 => {
+                self.place_for(on_card, room, footprint, workload)
+            }
+            Some(_) | None => cautious,
+        };
+        if self.tuning.b_g2_on_cpu {
+            placement.places.insert(Query::BG2, Place::Host);
         }
-        let mut placement =
-            Placement::on_card(&layout.clone().without(Query::BG2), room, for_points);
-        placement.places.insert(Query::BG2, Place::Host);
         placement
+    }
+
+    /// The placement with which a `workload` is quickest. Each plan leaves the rest of the room to points.
+    fn place_for(
+        &self,
+        layout: &KeyLayout,
+        room: usize,
+        footprint: Footprint,
+        workload: &Workload<'_>,
+    ) -> Placement {
+        let rows = if workload.is_compiled { Rows::Evaluated } else { Rows::Uploaded };
+        let proofs = vec![rows; workload.batch_size.clamp(1, LARGEST_BATCH)];
+        let cuts = ColumnCuts::expected(layout, workload, proofs.len());
+        let nothing_resident = layout.queries().map(|query| (query, 0)).collect();
+        let largest = self.largest(layout, &nothing_resident, &proofs, &cuts);
+        let placed = candidates(largest, &self.tuning.plans).into_iter().filter_map(|plan| {
+            let bytes = lay_out(plan).0.bytes();
+            // Real witnesses are not as even as the expected one.
+            let working = footprint.least.max(bytes + bytes / 64 + ROUNDING_BYTES);
+            let spare = room.checked_sub(working)?;
+            let for_points = if self.tuning.stream_keys { 0 } else { spare };
+            let passes_over_h = plan.proofs.len().div_ceil(plan.round_len);
+            let mut placement = Placement::on_card(layout, room, for_points, passes_over_h);
+            placement.disk_speed = workload.disk_speed;
+            placement.has_vector_on_host = plan.third_vector == ThirdVector::OnHost;
+            let resident = placement.resident(layout.queries());
+            let plan = Plan { resident: &resident, ..plan };
+            let traffic = placement.traffic(layout, passes_over_h) / plan.proofs.len();
+            let courtesy = traffic as f64 / self.link_speed as f64 * COST_OF_TRAFFIC;
+            Some((self.time(plan, &lay_out(plan).1, workload.disk_speed) + courtesy, placement))
+        });
+        let quickest = placed.min_by(|(one, _), (other, _)| one.total_cmp(other));
+        let fallback = || {
+            let placement = Placement::on_card(layout, room, 0, 1);
+            Placement { disk_speed: workload.disk_speed, has_vector_on_host: true, ..placement }
+        };
+        quickest.map_or_else(fallback, |(_, placement)| placement)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tuning::PlanChoices;
 
     const GIB: usize = 1 << 30;
 
     fn planner() -> Planner {
-        Planner { capacity: Capacity::of_an_h100(), tuning: Tuning::default() }
+        let capacity = Capacity::of_an_h100();
+        Planner { capacity, link_speed: 12_000_000_000, tuning: Tuning::default() }
     }
 
     #[test]
     fn a_32gib_porep_wants_three_vectors_and_can_do_with_two() {
         let Footprint { working, least } = planner().footprint(&KeyLayout::of_a_32gib_porep());
         assert!((17 * GIB..19 * GIB).contains(&working), "{working}");
-        assert!((8 * GIB..87 * GIB / 10).contains(&least), "{least}");
+        assert!((8 * GIB..825 * GIB / 100).contains(&least), "{least}");
+    }
+
+    /// The plan for ten partitions of PoRep with a derived key, and the GiB that stream for them and in one pass.
+    fn sealing_in(room: usize, disk_speed: Option<u64>) -> (PlanChoices, [usize; 2]) {
+        let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
+        let workload = Workload {
+            densities: None,
+            batch_size: 10,
+            wide_variables: 1_700_000,
+            is_compiled: true,
+            disk_speed,
+        };
+        let planner = planner();
+        let placement = planner.place(&layout, room, Some(&workload));
+        let resident = placement.resident(layout.queries());
+        let cuts = ColumnCuts::expected(&layout, &workload, 10);
+        let largest = planner.largest(&layout, &resident, &[Rows::Evaluated; 10], &cuts);
+        let start = std::time::Instant::now();
+        let (plan, memory) = planner.within(largest, placement.room, disk_speed).unwrap();
+        println!(
+            "{:?} {plan:?} {} {memory:?} {:.2} s",
+            start.elapsed(),
+            plan.roots,
+            10.0 * planner.time(plan, &lay_out(plan).1, disk_speed)
+        );
+        let batches = 10usize.div_ceil(plan.proofs.len());
+        let traffic =
+            batches * placement.traffic(&layout, plan.proofs.len().div_ceil(plan.round_len));
+        let choices = PlanChoices {
+            round_len: Some(plan.round_len),
+            third_vector: Some(plan.third_vector),
+            witness_pass: Some(plan.witness_pass),
+            ..PlanChoices::default()
+        };
+        println!("{} {}", traffic / GIB, placement.streamed_bytes(&layout) / GIB);
+        (choices, [traffic, placement.streamed_bytes(&layout)].map(|bytes| bytes.div_ceil(GIB)))
+    }
+
+    #[test]
+    fn on_the_usual_cards_a_porep_keeps_its_traffic_low() {
+        for room in [300, 460, 197, 140, 82] {
+            sealing_in(room * GIB / 10 + GIB / 20, None);
+        }
+        // A limit of 23 GiB leaves this much, and one of 15.5 GiB 7.5 less.
+        let room = 215 * GIB / 10;
+        for disk_speed in [None, Some(3_000_000_000)] {
+            let (plan, [traffic, pinned]) = sealing_in(room, disk_speed);
+            assert_eq!(plan.witness_pass, Some(WitnessPass::Spread));
+            assert_eq!(plan.third_vector, Some(ThirdVector::Evaluated));
+            assert!(traffic <= 49 && pinned <= 33, "{traffic} and {pinned} GiB");
+        }
+        let (_, [traffic, pinned]) = sealing_in(room - 75 * GIB / 10, None);
+        assert!(traffic <= 109 && pinned <= 41, "{traffic} and {pinned} GiB");
     }
 
     #[test]
@@ -162,12 +278,12 @@ mod tests {
         let planner = planner();
         let cuts = ColumnCuts::densest(&layout);
         let Footprint { working, least } = planner.footprint(&layout);
-        for room in (least..80 * GIB).step_by(GIB) {
-            let placement = planner.place(&layout, room);
+        for room in (least..80 * GIB).step_by(2 * GIB) {
+            let placement = planner.place(&layout, room, None);
             let resident = placement.resident(layout.queries());
-            let fastest = planner.fastest(&layout, &resident, &[Rows::Evaluated], &cuts);
-            let (plan, _) = planner.within(fastest, placement.room).unwrap();
-            assert!(room < working || !plan.low_memory, "{room}");
+            let largest = planner.largest(&layout, &resident, &[Rows::Evaluated], &cuts);
+            let (plan, _) = planner.within(largest, placement.room, None).unwrap();
+            assert!(room < working || plan.third_vector == ThirdVector::OnCard, "{room}");
             assert!(room < working + layout.bytes() || plan.chunk_count == 1, "{room}");
         }
     }

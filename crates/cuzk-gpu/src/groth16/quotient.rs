@@ -4,91 +4,125 @@ use blstrs::Scalar;
 use cuzk_synth::Matrix;
 
 use super::batch::Batch;
-use super::plan::Plan;
+use super::plan::{Plan, ThirdVector, WitnessPass};
 use super::staging::RowValues;
 use crate::Error;
 use crate::driver::{Arena, Span};
 use crate::inputs::ProofInput;
-use crate::kernels::{CardWitness, Vector, Weights};
+use crate::kernels::{CardMatrices, CardWitness, Vector, Weights};
 use crate::timings::Stage;
 
-/// With two vectors, a third passes between the card and the host in this many parts.
+/// A third vector on the host passes over the link in this many parts.
 const PARTS: usize = 128;
 
 /// The working memory of one proof's quotient.
 pub(super) struct Quotient<'a> {
-    proof: usize,
+    pub(super) proof: usize,
     rows: RowValues<'a>,
-    /// A third vector, or in a low-memory plan one part of it.
+    /// The third vector, or one part of it if that is on the host.
     scratch: Vector<'a>,
-    /// In a low-memory plan, room for the witness where B's rows will go.
+    /// Room for the witness, unless that is staged. With the third vector on the host, it is where B's rows will go.
     witness: Option<CardWitness<'a>>,
 }
 
 impl<'a> Quotient<'a> {
-    /// The result lives in `arena`'s memory, or in the `uploaded` rows. All else lies beyond that, in memory that
-    /// the next step reuses. Returns an arena that covers it.
+    /// Its scalars will be in the `uploaded` rows, or else in `result`. What it takes from `arena` is free once it
+    /// has run.
     pub(super) fn new(
         arena: &mut Arena<'a>,
         plan: Plan<'_>,
         proof: usize,
+        result: Vector<'a>,
         uploaded: Option<RowValues<'a>>,
-    ) -> (Self, Arena<'a>) {
+    ) -> Self {
         let n = plan.layout.domain;
-        let a = uploaded.map_or_else(|| arena.take(n), |rows| rows.a);
         let mut for_witness = *arena;
-        let witness = plan.low_memory.then(|| plan.witness(&mut for_witness, proof));
-        let mut reach = *arena;
-        let b = uploaded.map_or_else(|| reach.take(n), |rows| rows.b);
-        let scratch = reach.take(if plan.low_memory { n.div_ceil(PARTS) } else { n });
-        reach.cover(for_witness);
-        (Self { proof, rows: RowValues { a, b }, scratch, witness }, reach)
+        let rows = uploaded.unwrap_or_else(|| RowValues { a: result, b: arena.take(n) });
+        let scratch = arena.take(match plan.third_vector {
+            ThirdVector::OnCard => n,
+            ThirdVector::Evaluated => 0,
+            ThirdVector::OnHost => n.div_ceil(PARTS),
+        });
+        if plan.third_vector != ThirdVector::OnHost {
+            for_witness = *arena;
+        }
+        let is_unstaged = plan.witness_pass == WitnessPass::Unstaged;
+        let witness = is_unstaged.then(|| plan.witness(&mut for_witness, proof));
+        arena.cover(for_witness);
+        Self { proof, rows, scratch, witness }
     }
 
-    /// Queues the quotient, and returns where its scalars will be. For a ceremony's key they are H's coefficients
-    /// in bit-reversed order. For a derived key they are `(a - u)·slope(b) + b·slope(a)` for each row, divided
-    /// by the slopes' scale.
+    /// Where [`Self::run`] leaves its scalars. For a ceremony's key they are H's coefficients in bit-reversed order.
+    /// For a derived key they are `(a - u)·slope(b) + b·slope(a)` for each row, divided by the slopes' scale.
+    pub(super) fn scalars(&self) -> Vector<'a> {
+        self.rows.a
+    }
+
+    /// Queues the quotient.
     ///
     /// # Safety
     ///
     /// `batch` must be as its type describes, with the plan given to `new`, and its staged witnesses ranked.
-    pub(super) unsafe fn run(&self, batch: &Batch<'_, '_>) -> Result<Vector<'a>, Error> {
+    pub(super) unsafe fn run(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
+        let Batch { stream, ntt, staged, timer, .. } = batch;
         let RowValues { a, b } = self.rows;
-        if let Some(witness) = &self.witness {
+        if batch.plan.third_vector == ThirdVector::OnHost {
             let mut on_host = batch.card.staging.take(a.len())?;
             // SAFETY: the caller vouches for the batch.
-            unsafe { self.fill_rows_through_host(batch, witness, &mut on_host) }?;
-            batch.timer.begin(Stage::Quotient, Some(self.proof))?;
-            match batch.staged.shift {
-                None => self.divide_through_host(batch, &mut on_host)?,
-                Some(shift) => self.weigh_slopes_through_host(batch, shift, &on_host)?,
-            }
-            return Ok(a);
+            unsafe { self.fill_rows_through_host(batch, &mut on_host) }?;
+            timer.begin(Stage::Quotient, Some(self.proof))?;
+            return match staged.shift {
+                None => self.divide_through_host(batch, &mut on_host),
+                Some(shift) => self.weigh_slopes_through_host(batch, shift, &on_host),
+            };
         }
-        if let ProofInput::Compiled(circuit, _) = batch.inputs[self.proof] {
-            let matrices = &circuit.on(&batch.card.context)?.matrices;
-            let witness = &batch.staged.witnesses[self.proof];
-            batch.timer.begin(Stage::Matrices, Some(self.proof))?;
-            // SAFETY: the caller vouches that the witness is ranked and fits its circuit.
+        let compiled = self.ready_witness(batch)?;
+        if let Some((matrices, witness)) = compiled {
+            // SAFETY: the witness is ranked, and the caller vouches that it fits its circuit.
             unsafe {
-                matrices.evaluate(batch.stream, Matrix::A, witness, a)?;
-                matrices.evaluate(batch.stream, Matrix::B, witness, b)?;
+                matrices.evaluate(stream, Matrix::A, witness, a)?;
+                matrices.evaluate(stream, Matrix::B, witness, b)?;
             }
         }
-        batch.timer.begin(Stage::Quotient, Some(self.proof))?;
-        let Batch { ntt, staged, .. } = batch;
-        match staged.shift {
-            None => ntt.quotient(a, b, self.scratch)?,
-            shift @ Some(_) => {
-                ntt.slope(b, Some(Weights { factor: a, shift, addend: None }), self.scratch)?;
-                ntt.slope(
-                    a,
-                    Some(Weights { factor: b, shift: None, addend: Some(self.scratch) }),
-                    a,
-                )?;
+        timer.begin(Stage::Quotient, Some(self.proof))?;
+        let Some(shift) = staged.shift else { return ntt.quotient(a, b, self.scratch) };
+        let by_a_less_u = Some(Weights { factor: a, shift: Some(shift), addend: None });
+        match compiled.filter(|_| batch.plan.third_vector == ThirdVector::Evaluated) {
+            Some((matrices, witness)) => {
+                ntt.slope(b, by_a_less_u, b)?;
+                ntt.slope(a, None, a)?;
+                timer.begin(Stage::Matrices, Some(self.proof))?;
+                // SAFETY: the witness is ranked, and the caller vouches that it fits its circuit.
+                unsafe { matrices.weigh(stream, Matrix::B, witness, a, b) }
+            }
+            None => {
+                ntt.slope(b, by_a_less_u, self.scratch)?;
+                let by_b = Weights { factor: b, shift: None, addend: Some(self.scratch) };
+                ntt.slope(a, Some(by_b), a)
             }
         }
-        Ok(a)
+    }
+
+    /// On the compiled route, the proof's matrices and its ranked witness on the card. It begins their stage.
+    fn ready_witness<'s>(
+        &'s self,
+        batch: &'s Batch<'_, '_>,
+    ) -> Result<Option<(&'s CardMatrices, &'s CardWitness<'s>)>, Error> {
+        let Batch { stream, timer, .. } = *batch;
+        let ProofInput::Compiled(circuit, values) = batch.inputs[self.proof] else {
+            return Ok(None);
+        };
+        let witness = match &self.witness {
+            Some(own) => {
+                timer.begin(Stage::Upload, Some(self.proof))?;
+                own.upload(stream, values)?;
+                own.rank(stream)?;
+                own
+            }
+            None => &batch.staged.witnesses[self.proof],
+        };
+        timer.begin(Stage::Matrices, Some(self.proof))?;
+        Ok(Some((&circuit.on(stream.context())?.matrices, witness)))
     }
 
     /// Fills both vectors of rows. Evaluated rows of B wait `on_host` while the witness has their place, and
@@ -100,20 +134,15 @@ impl<'a> Quotient<'a> {
     unsafe fn fill_rows_through_host(
         &self,
         batch: &Batch<'_, '_>,
-        witness: &CardWitness<'_>,
         on_host: &mut [Scalar],
     ) -> Result<(), Error> {
         let Batch { stream, timer, .. } = *batch;
         let RowValues { a, b } = self.rows;
-        timer.begin(Stage::Upload, Some(self.proof))?;
-        let (circuit, values) = match batch.inputs[self.proof] {
-            ProofInput::Assigned(assignment) => return self.rows.upload(stream, assignment),
-            ProofInput::Compiled(circuit, values) => (circuit, values),
-        };
-        let matrices = &circuit.on(stream.context())?.matrices;
-        witness.upload(stream, values)?;
-        timer.begin(Stage::Matrices, Some(self.proof))?;
-        witness.rank(stream)?;
+        if let ProofInput::Assigned(assignment) = batch.inputs[self.proof] {
+            timer.begin(Stage::Upload, Some(self.proof))?;
+            return self.rows.upload(stream, assignment);
+        }
+        let Some((matrices, witness)) = self.ready_witness(batch)? else { return Ok(()) };
         // SAFETY: the witness is ranked, and the caller vouches for its size.
         unsafe {
             matrices.evaluate(stream, Matrix::B, witness, a)?;

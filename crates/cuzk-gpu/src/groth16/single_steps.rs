@@ -69,7 +69,7 @@ impl Card {
     ) -> Result<Duration, Error> {
         let on_card = Buffer::from_slice(self.context(), values)?;
         let Compute { kernels, roots, .. } = &mut *self.interlock.compute.lock();
-        let ntt = roots.transforms(kernels, Roots::needed(values.len(), false))?;
+        let ntt = roots.transforms(kernels, Roots::full_len(values.len()))?;
         let start = kernels.mark()?;
         queue(&ntt, on_card.span())?;
         let time = kernels.mark()?.since(&start)?;

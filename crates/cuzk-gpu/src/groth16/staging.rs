@@ -2,7 +2,7 @@
 
 use blstrs::{G1Affine, G2Affine};
 
-use super::plan::{Plan, Rows};
+use super::plan::{Plan, Rows, WitnessPass};
 use super::results::Results;
 use crate::Error;
 use crate::assembly::Sums;
@@ -10,7 +10,7 @@ use crate::assignment::Assignment;
 use crate::driver::{Arena, Span, Stream};
 use crate::inputs::ProofInput;
 use crate::kernels::{CardWitness, Vector};
-use crate::key::{Key, Masks};
+use crate::key::{Key, Masks, Query};
 
 /// The values of a proof's rows in A and in B, padded with zeros to the domain's size.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl RowValues<'_> {
     }
 }
 
-/// A batch's inputs and results. A low-memory plan has no rows and no witnesses here.
+/// A batch's inputs and results. A plan whose witnesses are not staged has no rows here either.
 pub(super) struct Staged<'a> {
     /// Room for the circuit's masks, unless the first proof brings a loaded circuit that has them.
     pub(super) masks: Option<Span<'a, u64>>,
@@ -40,26 +40,44 @@ pub(super) struct Staged<'a> {
     pub(super) witnesses: Vec<CardWitness<'a>>,
     pub(super) g1: Results<'a, G1Affine>,
     pub(super) g2: Results<'a, G2Affine>,
+    /// For each of [`Query::ALL`], the first point that has streamed and is not on the curve, or all ones.
+    first_bad_points: Span<'a, u32>,
 }
 
 impl<'a> Staged<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
         let layout = plan.layout;
+        let is_staged = plan.witness_pass != WitnessPass::Unstaged;
         let masks = (plan.proofs[0] == Rows::Uploaded)
             .then(|| arena.take(Masks::words(layout.inputs, layout.aux)));
         let shift = layout.is_derived().then(|| arena.take(layout.domain.div_ceil(64)));
         let rows = plan.proofs.iter().map(|&rows| {
-            (rows == Rows::Uploaded && !plan.low_memory)
+            (rows == Rows::Uploaded && is_staged)
                 .then(|| RowValues { a: arena.take(layout.domain), b: arena.take(layout.domain) })
         });
         Self {
             masks,
             shift,
             rows: rows.collect(),
-            witnesses: if plan.low_memory { Vec::new() } else { plan.witnesses(arena) },
+            witnesses: if is_staged { plan.witnesses(arena) } else { Vec::new() },
             g1: Results::new(arena, plan),
             g2: Results::new(arena, plan),
+            first_bad_points: arena.take(Query::ALL.len()),
         }
+    }
+
+    pub(super) fn first_bad_point(&self, query: Query) -> Span<'a, u32> {
+        self.first_bad_points.skip(Query::ALL.iter().take_while(|&&other| other != query).count())
+    }
+
+    /// Fails if a point of `key` that has streamed was not on the curve.
+    pub(super) fn check_points(&self, stream: &Stream, key: &Key) -> Result<(), Error> {
+        for (query, index) in Query::ALL.into_iter().zip(stream.fetch(self.first_bad_points)?) {
+            if let Some(section) = key.section(query).filter(|_| index != u32::MAX) {
+                return Err(section.bad_point(index as usize));
+            }
+        }
+        Ok(())
     }
 
     /// `key` and `inputs` are those that the plan was made for.
@@ -71,6 +89,7 @@ impl<'a> Staged<'a> {
     ) -> Result<(), Error> {
         self.g1.clear(stream)?;
         self.g2.clear(stream)?;
+        stream.fill(self.first_bad_points, u8::MAX)?;
         if let Some((room, shift)) = self.shift.zip(key.shift.as_ref()) {
             stream.upload(room, shift.words())?;
         }

@@ -1,38 +1,30 @@
 //! Brings the points that are not on the card from the host, a chunk at a time, while the kernels run.
 
-use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 
+use blstrs::{G1Affine, G2Affine};
+
 use super::batch::Batch;
-use super::plan::Plan;
+use super::schedule::{Round, Step};
 use crate::Error;
 use crate::curve::{Curve, GroupId};
 use crate::driver::{Arena, Event, Span};
 use crate::kernels::decode_points;
-use crate::key::{Points, Query};
+use crate::key::Points;
 use crate::timings::Stage;
 
-/// The part of a chunk that is not among a query's `resident` leading points.
-fn streamed_part(chunk: &Range<usize>, resident: usize) -> Range<usize> {
-    chunk.start.max(resident)..chunk.end
-}
-
-/// A chunk that is not wholly on the card.
-struct Transfer {
-    query: Query,
-    chunk: Range<usize>,
-}
-
-/// Two buffers for one pass over some queries: a thread fills one while the kernels read the other.
+/// Two buffers for a round's chunks: a thread fills one while the kernels read the other.
+#[derive(Clone, Copy)]
 pub(super) struct KeyStreamer<'a> {
-    transfers: Vec<Transfer>,
     buffers: [Span<'a, u8>; 2],
 }
 
 /// The kernels' end of a running [`KeyStreamer`].
 pub(super) struct ChunkReceiver<'a> {
     buffers: [Span<'a, u8>; 2],
+    /// Whether the thread has been told that both buffers are free.
+    has_begun: bool,
     received: usize,
     /// Each event is the point from which the next chunk's buffer is free.
     free: mpsc::Sender<Event>,
@@ -40,91 +32,114 @@ pub(super) struct ChunkReceiver<'a> {
 }
 
 impl<'a> KeyStreamer<'a> {
-    /// For a pass over every chunk of `queries`, in their order.
-    pub(super) fn new(
-        arena: &mut Arena<'a>,
-        plan: Plan<'_>,
-        queries: impl Iterator<Item = Query>,
-    ) -> Self {
-        let mut transfers = Vec::new();
-        let mut largest = 0;
-        for query in queries {
-            for chunk in plan.point_chunks(query) {
-                if !streamed_part(&chunk, plan.resident[&query]).is_empty() {
-                    largest = largest.max(chunk.len() * query.group().point_bytes());
-                    transfers.push(Transfer { query, chunk });
-                }
-            }
-        }
-        Self { transfers, buffers: [arena.take(largest), arena.take(largest)] }
+    /// With room for any step of `rounds`.
+    pub(super) fn new(arena: &mut Arena<'a>, rounds: &[Round<'_>]) -> Self {
+        let streamed = rounds.iter().flat_map(|round| &round.steps).filter(|step| step.streams());
+        let sizes = streamed.map(|step| step.points.len() * step.query.group().point_bytes());
+        let largest = sizes.max().unwrap_or(0);
+        Self { buffers: [arena.take(largest), arena.take(largest)] }
     }
 
-    /// Runs `pass`, which must ask its receiver for the chunks in their order.
+    /// Runs `round`, which must ask its receiver for `steps` in their order. Unless the plan prefetches, it may use
+    /// the buffers' memory until it asks for the first.
     pub(super) fn run(
         &self,
         batch: &Batch<'_, '_>,
-        pass: impl FnOnce(&mut ChunkReceiver<'a>) -> Result<(), Error>,
+        steps: &[Step<'_>],
+        round: impl FnOnce(&mut ChunkReceiver<'a>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let Batch { key, card, plan, stream, .. } = *batch;
-        let upload = move |Transfer { query, chunk }: &Transfer, buffer: Span<'_, u8>| {
-            let section = match query.group() {
-                GroupId::G1 => key.g1[query].section(),
-                GroupId::G2 => key.g2[query].section(),
-            };
-            let section = section.ok_or(Error::ForeignHandle)?;
-            let size = query.group().point_bytes();
-            let part = streamed_part(chunk, plan.resident[query]);
-            let to = buffer.slice((part.start - chunk.start) * size..chunk.len() * size);
-            card.upload(section, part.start * size, to, &|_| Ok(()))
+        let Batch { key, card, stop, .. } = *batch;
+        let upload = move |step: &Step<'_>, buffer: Span<'_, u8>| {
+            let section = key.section(step.query).ok_or(Error::ForeignHandle)?;
+            let size = step.query.group().point_bytes();
+            let to = buffer.first(step.points.len() * size);
+            let to = to.skip((step.streamed.start - step.points.start) * size);
+            card.upload(section, step.streamed.start * size, to, &|_| stop.check())
         };
         let (free, freed) = mpsc::channel::<Event>();
         let (fill, filled) = mpsc::channel();
         let stream_all = move || {
-            let buffers = self.buffers.iter().cycle();
-            for ((transfer, &buffer), event) in self.transfers.iter().zip(buffers).zip(freed) {
-                fill.send(event.wait().and_then(|()| upload(transfer, buffer))).ok();
+            let streamed = steps.iter().filter(|step| step.streams());
+            for ((step, &buffer), event) in streamed.zip(self.buffers.iter().cycle()).zip(freed) {
+                let uploaded = event.wait().and_then(|()| upload(step, buffer));
+                let has_failed = uploaded.is_err();
+                if fill.send(uploaded).is_err() || has_failed {
+                    break;
+                }
             }
         };
         thread::scope(|scope| {
+            let has_begun = !steps.iter().any(Step::streams);
             // Dropping it ends the thread, also after an error.
-            let mut receiver = ChunkReceiver { buffers: self.buffers, received: 0, free, filled };
-            if !self.transfers.is_empty() {
+            let mut receiver =
+                ChunkReceiver { buffers: self.buffers, has_begun, received: 0, free, filled };
+            if !has_begun {
                 let thread = thread::Builder::new().name("cuzk-streamer".into());
                 thread.spawn_scoped(scope, stream_all).map_err(Error::Thread)?;
-                receiver.free.send(stream.mark()?).ok();
             }
-            pass(&mut receiver)
+            if batch.plan.prefetches {
+                receiver.begin(batch)?;
+            }
+            round(&mut receiver)
         })
     }
 }
 
-impl<'a> ChunkReceiver<'a> {
-    /// A chunk of `points`, on the card. All kernels that read the chunk before it must be queued.
-    pub(super) fn next<'p, G: Curve>(
+impl ChunkReceiver<'_> {
+    /// Lets the thread have both buffers, once the kernels that are queued are done.
+    fn begin(&mut self, batch: &Batch<'_, '_>) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.release(batch)?;
+            self.release(batch)?;
+        }
+        Ok(())
+    }
+
+    fn release(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
+        // The thread is gone once it has sent the last chunk.
+        self.free.send(batch.stream.mark()?).ok();
+        Ok(())
+    }
+
+    /// Calls `queue` with the bytes of a step's points on the card. It must queue every kernel that reads them.
+    pub(super) fn with_points(
         &mut self,
         batch: &Batch<'_, '_>,
+        step: &Step<'_>,
+        queue: impl FnOnce(Span<'_, u8>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.begin(batch)?;
+        let key = batch.key;
+        queue(match step.query.group() {
+            GroupId::G1 => self.receive::<G1Affine>(batch, step, &key.g1[&step.query])?.bytes(),
+            GroupId::G2 => self.receive::<G2Affine>(batch, step, &key.g2[&step.query])?.bytes(),
+        })?;
+        if step.streams() { self.release(batch) } else { Ok(()) }
+    }
+
+    /// Waits for what streams of a step's points, and queues their decoding and their check.
+    fn receive<'p, G: Curve>(
+        &'p mut self,
+        batch: &Batch<'_, '_>,
+        step: &Step<'_>,
         points: &'p Points<G>,
-        chunk: Range<usize>,
-    ) -> Result<Span<'p, G>, Error>
-    where
-        'a: 'p,
-    {
-        let Batch { stream, timer, .. } = *batch;
+    ) -> Result<Span<'p, G>, Error> {
+        let Batch { stream, timer, staged, .. } = *batch;
         let resident = points.resident(stream.context())?;
-        let resident_part =
-            resident.slice(chunk.start.min(resident.len())..chunk.end.min(resident.len()));
-        if streamed_part(&chunk, resident.len()).is_empty() {
+        let clamp = |index: usize| index.min(resident.len());
+        let resident_part = resident.slice(clamp(step.points.start)..clamp(step.points.end));
+        if !step.streams() {
             return Ok(resident_part);
         }
         timer.begin(Stage::KeyStream, None)?;
-        // The thread is gone once it has sent the last chunk.
-        self.free.send(stream.mark()?).ok();
         self.filled.recv().map_err(|_| Error::Stopped)??;
-        let whole = self.buffers[self.received % 2].items(chunk.len());
+        let whole = self.buffers[self.received % 2].items(step.points.len());
         self.received += 1;
         stream.copy(whole, resident_part)?;
         let allows_infinity = points.section().is_some_and(|section| section.allows_infinity);
-        decode_points(stream, whole.skip(resident_part.len()), allows_infinity, None)?;
+        let encoded = whole.skip(resident_part.len());
+        let first_bad = staged.first_bad_point(step.query);
+        decode_points(stream, encoded, step.streamed.start, allows_infinity, first_bad)?;
         Ok(whole)
     }
 }

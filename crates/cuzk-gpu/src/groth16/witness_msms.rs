@@ -8,50 +8,59 @@ use super::batch::Batch;
 use super::chunks::ColumnChunk;
 use super::plan::Plan;
 use super::results::{PartialSums, Results};
-use super::streamer::{ChunkReceiver, KeyStreamer};
 use crate::Error;
 use crate::curve::{Curve, GroupId};
 use crate::driver::{Arena, Span};
 use crate::kernels::{CardWitness, Counts, Msm, Pairing, RankedMask, Scalars};
-use crate::key::{Columns, Points, Query};
+use crate::key::{Columns, Query};
 use crate::timings::Stage;
 use crate::windows::Windows;
 
-/// The working memory of the MSMs over the witnesses. The queries take turns with all of it but the streamer's.
+/// The working memory of the MSMs over the witnesses. The queries take turns with it.
 pub(super) struct WitnessMsms<'a> {
-    streamer: KeyStreamer<'a>,
-    g1: Vec<QueryMsms<'a, G1Affine>>,
-    g2: Vec<QueryMsms<'a, G2Affine>>,
+    g1: BTreeMap<Query, QueryMsms<'a, G1Affine>>,
+    g2: BTreeMap<Query, QueryMsms<'a, G2Affine>>,
 }
 
 impl<'a> WitnessMsms<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
-        let in_g1 = queries_in(plan, GroupId::G1);
-        let in_order = in_g1.chain(queries_in(plan, GroupId::G2)).map(|(query, _)| query);
-        let streamer = KeyStreamer::new(arena, plan, in_order);
         let start = *arena;
         let g1 = QueryMsms::of_group(start, arena, plan);
         let g2 = QueryMsms::of_group(start, arena, plan);
-        Self { streamer, g1, g2 }
+        Self { g1, g2 }
     }
 
+    /// About how many products in the base field take as long as the MSMs over a chunk of `query`.
+    pub(super) fn products(&self, query: Query) -> f64 {
+        match query.group() {
+            GroupId::G1 => self.g1[&query].products,
+            GroupId::G2 => self.g2[&query].products,
+        }
+    }
+
+    /// Queues every witness's MSM over the `points` that `query` has in a `chunk`.
+    ///
     /// # Safety
     ///
-    /// `batch` must be as its type describes, with the plan given to `new`. `witnesses` must be those of its
-    /// inputs, uploaded and ranked.
+    /// `batch` must be as its type describes, with the plan given to `new`, and the chunk must be that plan's.
+    /// `witnesses` must be those of its inputs, uploaded and ranked.
     pub(super) unsafe fn run(
         &self,
         batch: &Batch<'_, '_>,
+        query: Query,
+        chunk: ColumnChunk<'_>,
+        points: Span<'_, u8>,
         witnesses: &[CardWitness<'_>],
     ) -> Result<(), Error> {
-        let Batch { key, staged, .. } = batch;
-        let g1 = GroupPass { batch, witnesses, points: &key.g1, results: &staged.g1 };
-        let g2 = GroupPass { batch, witnesses, points: &key.g2, results: &staged.g2 };
-        // SAFETY: the caller vouches for the batch and the witnesses.
-        self.streamer.run(batch, |receiver| unsafe {
-            self.g1.iter().try_for_each(|msms| msms.run(&g1, receiver))?;
-            self.g2.iter().try_for_each(|msms| msms.run(&g2, receiver))
-        })
+        let g1 = GroupPass { batch, witnesses, results: &batch.staged.g1 };
+        let g2 = GroupPass { batch, witnesses, results: &batch.staged.g2 };
+        // SAFETY: the caller vouches for the batch, the chunk and the witnesses.
+        unsafe {
+            match query.group() {
+                GroupId::G1 => self.g1[&query].run(&g1, chunk, points),
+                GroupId::G2 => self.g2[&query].run(&g2, chunk, points),
+            }
+        }
     }
 }
 
@@ -63,7 +72,6 @@ fn queries_in(plan: Plan<'_>, group: GroupId) -> impl Iterator<Item = (Query, Co
 struct GroupPass<'a, 'b, G: Curve> {
     batch: &'a Batch<'a, 'b>,
     witnesses: &'a [CardWitness<'a>],
-    points: &'a BTreeMap<Query, Points<G>>,
     results: &'a Results<'b, G>,
 }
 
@@ -82,6 +90,8 @@ struct QueryMsms<'a, G> {
     mask_ranks: Counts<'a>,
     method: Method<'a, G>,
     msm: Msm<'a, G>,
+    /// The work of the largest chunk, as [`Msm::products`] counts it.
+    products: f64,
 }
 
 enum Method<'a, G> {
@@ -93,12 +103,12 @@ enum Method<'a, G> {
 
 impl<'a, G: Curve> QueryMsms<'a, G> {
     /// Each of the group's queries takes its memory from `start` on, and `reach` then covers the most of them.
-    fn of_group(start: Arena<'a>, reach: &mut Arena<'a>, plan: Plan<'_>) -> Vec<Self> {
+    fn of_group(start: Arena<'a>, reach: &mut Arena<'a>, plan: Plan<'_>) -> BTreeMap<Query, Self> {
         let one = |(query, columns)| {
             let mut arena = start;
             let msms = Self::new(&mut arena, plan, query, columns);
             reach.cover(arena);
-            msms
+            (query, msms)
         };
         queries_in(plan, G::GROUP).map(one).collect()
     }
@@ -111,7 +121,8 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         if plan.plain_witness_msms {
             let method = Method::Plain { scalars: arena.take(points) };
             let msm = Msm::new(&plan.msm, arena, points, points);
-            return Self { query, columns, mask_ranks, method, msm };
+            let products = plan.proofs.len() as f64 * msm.products;
+            return Self { query, columns, mask_ranks, method, msm, products };
         }
 
         let proofs = 0..plan.proofs.len();
@@ -125,35 +136,35 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         let mut for_ones = *arena;
         let patterns = Windows::for_patterns(proofs.len());
         let ones = Msm::with_windows(&plan.msm, &mut for_ones, patterns, points, points.min(bits));
-        let method = Method::Split { ones: Box::new(ones), wide_points: arena.take(elements) };
+        let wide_points = arena.take(elements);
         let msm = Msm::new(&plan.msm, arena, elements, elements.min(points));
         arena.cover(for_ones);
-        Self { query, columns, mask_ranks, method, msm }
+        let products = ones.products + proofs.len() as f64 * msm.products;
+        let method = Method::Split { ones: Box::new(ones), wide_points };
+        Self { query, columns, mask_ranks, method, msm, products }
     }
 
     /// # Safety
     ///
     /// The pass's batch must be as its type describes, with the plan given to `new`, and its witnesses must be
-    /// uploaded and ranked.
+    /// uploaded and ranked. `chunk` must be one of the plan's.
     unsafe fn run(
         &self,
         pass: &GroupPass<'_, '_, G>,
-        receiver: &mut ChunkReceiver<'_>,
+        chunk: ColumnChunk<'_>,
+        points: Span<'_, u8>,
     ) -> Result<(), Error> {
         let batch = pass.batch;
+        let points = points.items(chunk.points(self.columns).len());
         let mask = batch.masks()?.of(self.columns);
-        for chunk in batch.plan.column_chunks() {
-            let points =
-                receiver.next(batch, &pass.points[&self.query], chunk.points(self.columns))?;
-            pass.begin(Stage::MsmPreparation, None)?;
-            let mask = RankedMask::new(batch.stream, mask, chunk.words(), self.mask_ranks)?;
-            // SAFETY: the inputs fit the key, so the chunk has as many points as its mask has bits. The caller
-            // vouches for the plan and the witnesses.
-            unsafe {
-                self.sum_ones(pass, &mask, points)?;
-                for proof in 0..pass.witnesses.len() {
-                    self.sum_others(pass, &mask, points, chunk, proof)?;
-                }
+        pass.begin(Stage::MsmPreparation, None)?;
+        let mask = RankedMask::new(batch.stream, mask, chunk.words(), self.mask_ranks)?;
+        // SAFETY: the inputs fit the key, so the chunk has as many points as its mask has bits. The caller
+        // vouches for the plan and the witnesses.
+        unsafe {
+            self.sum_ones(pass, &mask, points)?;
+            for proof in 0..pass.witnesses.len() {
+                self.sum_others(pass, &mask, points, chunk, proof)?;
             }
         }
         Ok(())

@@ -7,12 +7,21 @@ use crate::Error;
 use crate::curve::{Curve, GroupId};
 use crate::driver::Context;
 
+/// With slower memory than this, in bytes for each cycle of a multiprocessor, affine additions would wait
+/// for it longer than XYZZ ones take. An H100 has 12, and GeForce cards 3 to 7.
+const FAST_MEMORY: usize = 10;
+/// The products in the base field that a multiprocessor finishes in a cycle, as measured on an H100. Every
+/// supported card has its 64 integer multipliers.
+const PRODUCTS_PER_CYCLE: f64 = 0.1045;
+
 /// Read once, when the card is opened. After that, working memory can be measured without the card.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capacity {
     pub(super) processors: usize,
     /// The bytes that the memory can move for each multiprocessor in one of its cycles.
-    pub(super) bytes_per_cycle: usize,
+    bytes_per_cycle: usize,
+    /// A multiprocessor's cycles in a second.
+    clock: usize,
     g1: ResidentThreads,
     g2: ResidentThreads,
 }
@@ -37,6 +46,7 @@ impl Capacity {
         Ok(Self {
             processors: context.processors()?,
             bytes_per_cycle: context.bytes_per_cycle()?,
+            clock: context.clock()?,
             g1: ResidentThreads::of::<G1Affine>(context)?,
             g2: ResidentThreads::of::<G2Affine>(context)?,
         })
@@ -48,7 +58,23 @@ impl Capacity {
             let threads = 132 * blocks * CURVE_BLOCK;
             ResidentThreads { accumulate: threads, add_pairs: threads }
         };
-        Self { processors: 132, bytes_per_cycle: 12, g1: threads(4), g2: threads(2) }
+        Self {
+            processors: 132,
+            bytes_per_cycle: 12,
+            clock: 1_980_000_000,
+            g1: threads(4),
+            g2: threads(2),
+        }
+    }
+
+    /// Whether affine additions pay on this card.
+    pub(crate) fn has_fast_memory(&self) -> bool {
+        self.bytes_per_cycle >= FAST_MEMORY
+    }
+
+    /// The whole card's products in the base field.
+    pub(crate) fn products_per_second(&self) -> f64 {
+        PRODUCTS_PER_CYCLE * (self.processors * self.clock) as f64
     }
 
     pub(super) fn resident_threads<G: Curve>(&self) -> ResidentThreads {

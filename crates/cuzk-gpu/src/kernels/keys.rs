@@ -14,17 +14,23 @@ use crate::windows::Windows;
 /// Points that share one inversion.
 const POINTS_PER_INVERSION: usize = 64;
 
-/// Queues the conversion of `points` from a file's encoding. With `first_bad`, it also lowers that to the index
-/// of any point that is not on the curve.
+/// Queues the conversion of `points` from a file's encoding. It lowers `first_bad` to the index of any
+/// point that is not on the curve, counted from `first`.
 pub(crate) fn decode_points<G: Curve>(
     stream: &Stream,
     points: Span<'_, G>,
+    first: usize,
     allows_infinity: bool,
-    first_bad: Option<Span<'_, u32>>,
+    first_bad: Span<'_, u32>,
 ) -> Result<(), Error> {
-    let first_bad = first_bad.map_or(0, |index| index.first(1).address());
-    let arguments =
-        arguments![points.address(), points.len() as u32, u32::from(allows_infinity), first_bad];
+    let first_bad = first_bad.first(1).address();
+    let arguments = arguments![
+        points.address(),
+        points.len() as u32,
+        first as u32,
+        u32::from(allows_infinity),
+        first_bad
+    ];
     let grid = Grid::covering(points.len(), CURVE_BLOCK);
     // SAFETY: a span is in bounds, and `first` has checked that there is an index.
     unsafe { stream.launch(&kernel::<G>("decode"), grid, arguments) }

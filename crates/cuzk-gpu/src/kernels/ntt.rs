@@ -9,8 +9,8 @@ use crate::domain::{inverse_power_of_two, quotient_scales, reverse, root_of_unit
 use crate::driver::{Address, Buffer, Grid, Span, Stream, arguments};
 
 const LOG_TILE: u32 = 9;
-/// A table may lack all but an eighth of the `n` roots. The kernel then multiplies to get the others.
-const FAR_ROOTS: usize = 8;
+/// A table may have as few as `n / FAR_ROOTS` of the `n` roots. The kernel then multiplies to get the others.
+const FAR_ROOTS: usize = 64;
 
 /// Shorter transforms take about a millisecond, and are not worth a pause.
 const PAUSE_FROM: usize = 1 << 23;
@@ -23,6 +23,7 @@ const WEIGH: u32 = 16;
 
 pub(super) const AGREEMENTS: &[Agreement] = &[
     ("NTT_LOG_TILE", LOG_TILE as usize),
+    ("NTT_FAR_ROOTS", FAR_ROOTS),
     ("NTT_PRODUCT", PRODUCT as usize),
     ("NTT_COSET", COSET as usize),
     ("NTT_QUOTIENT", QUOTIENT as usize),
@@ -31,7 +32,7 @@ pub(super) const AGREEMENTS: &[Agreement] = &[
     ("sizeof(NttPass)", size_of::<NttPass>()),
 ];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C, align(16))]
 struct NttPass {
     far_roots: [Scalar; FAR_ROOTS],
@@ -91,9 +92,19 @@ impl<'a> Transform<'a> {
 pub(crate) struct Roots(Option<Buffer<Scalar>>);
 
 impl Roots {
-    /// The length of the table for `n` values. A short one costs 3% of the transforms' time.
-    pub(crate) fn needed(n: usize, is_short: bool) -> usize {
-        (n / if is_short { FAR_ROOTS } else { 2 }).max(1)
+    /// The length of the table with which transforms of `n` values run at full speed.
+    pub(crate) fn full_len(n: usize) -> usize {
+        (n / 2).max(1)
+    }
+
+    /// The lengths that a table for `n` values can have, where memory is short.
+    pub(crate) fn lens(n: usize) -> Vec<usize> {
+        vec![(n / 8).max(1), (n / FAR_ROOTS).max(1)]
+    }
+
+    /// The time of a transform of `n` values with a table of `len` roots, over that with a full table.
+    pub(crate) fn slowdown(n: usize, len: usize) -> f64 {
+        1.0 + 0.015 * f64::from((Self::full_len(n) / len).ilog2())
     }
 
     /// Transforms on `stream`, with a table of at least `len` roots.
@@ -245,7 +256,10 @@ impl Ntt<'_> {
         let g = root_of_unity(log_n + 1);
         let far_bits = log_n.saturating_sub(log_roots);
         NttPass {
-            far_roots: std::array::from_fn(|k| g.pow_vartime([reverse(k, far_bits) as u64])),
+            far_roots: std::array::from_fn(|k| match k >> far_bits {
+                0 => g.pow_vartime([reverse(k, far_bits) as u64]),
+                _ => Scalar::ZERO,
+            }),
             scale: -scale,
             minuend_scale,
             out: values.address(),
@@ -253,7 +267,13 @@ impl Ntt<'_> {
             roots: self.roots.address(),
             log_roots,
             log_n,
-            ..NttPass::default()
+            factor: 0,
+            minuend: 0,
+            addend: 0,
+            shift: 0,
+            low: 0,
+            stages: 0,
+            flags: 0,
         }
     }
 }

@@ -8,9 +8,6 @@ use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 
 /// The entries that a thread halves at a time. Fewer would not pay for its inversions.
 const ENTRIES_PER_THREAD: usize = 512;
-/// With slower memory than this, in bytes for each cycle of a multiprocessor, affine additions would wait
-/// for it longer than XYZZ ones take. An H100 has 12, and GeForce cards 3 to 7.
-const FAST_MEMORY: usize = 10;
 
 pub(super) const AGREEMENTS: &[Agreement] =
     &[("sizeof(Terms<Fp>)", size_of::<Terms>()), ("sizeof(Pairs<Fp>)", size_of::<PairArguments>())];
@@ -61,7 +58,7 @@ pub(super) fn halving_levels<G: Curve>(
     let fills_card = entries >= capacity.resident_threads::<G>().add_pairs * ENTRIES_PER_THREAD;
     match is_wanted {
         Some(true) => worthwhile.max(2),
-        None if fills_card && capacity.bytes_per_cycle >= FAST_MEMORY => worthwhile,
+        None if fills_card && capacity.has_fast_memory() => worthwhile,
         Some(false) | None => 0,
     }
 }

@@ -11,7 +11,7 @@ use super::pairs::halving_levels;
 use super::scan::Counts;
 use super::sort::{Sort, Sorted};
 use crate::Error;
-use crate::curve::Curve;
+use crate::curve::{Curve, GroupId};
 use crate::driver::{Arena, Span, Stream};
 use crate::windows::Windows;
 
@@ -32,6 +32,8 @@ pub(crate) struct MsmSettings {
 /// The working memory of one MSM.
 pub(crate) struct Msm<'a, G> {
     pub(crate) windows: Windows,
+    /// About how many products in the base field take as long as the largest MSM that it has room for.
+    pub(crate) products: f64,
     windows_per_group: u32,
     waits_for_each_group: bool,
     sort: Sort<'a>,
@@ -77,7 +79,8 @@ impl<'a, G: Curve> Msm<'a, G> {
         let sort = Sort::new(&mut for_sort, windows, windows_per_group, scalars, used);
         let buckets = Buckets::new(&capacity, arena, padded, buckets, levels);
         arena.cover(for_sort);
-        Self { windows, windows_per_group, waits_for_each_group, sort, sorted, buckets }
+        let products = products::<G>(&capacity, windows, used, levels);
+        Self { windows, products, windows_per_group, waits_for_each_group, sort, sorted, buckets }
     }
 
     /// Queues the MSM. [`Windows::combine`] gives its value from `out`.
@@ -133,4 +136,18 @@ impl<'a, G: Curve> Msm<'a, G> {
         self.buckets.reduce(stream, self.windows, group, out)?;
         if self.waits_for_each_group { stream.wait() } else { Ok(()) }
     }
+}
+
+/// An MSM's time as a number of products in the base field. The figures are fitted to an H100's times, from 2^20 to
+/// 2^27 scalars, and include the sort.
+fn products<G: Curve>(capacity: &Capacity, windows: Windows, scalars: usize, levels: u32) -> f64 {
+    let affine_share = 1.0 - 0.5f64.powi(levels as i32);
+    let entries = (scalars * windows.count as usize) as f64 * (10.6 - 1.2 * affine_share);
+    let buckets = 36.0 * windows.buckets(0..windows.count) as f64;
+    // Its last kernels have too few threads to fill a card, and take this many seconds whatever the size.
+    let (factor, latency) = match G::GROUP {
+        GroupId::G1 => (1.0, 0.001),
+        GroupId::G2 => (3.2, 0.002),
+    };
+    factor * (entries + buckets) + latency * capacity.products_per_second()
 }

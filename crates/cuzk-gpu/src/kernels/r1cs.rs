@@ -114,23 +114,51 @@ impl CardMatrices {
         out: Span<'_, Scalar>,
     ) -> Result<(), Error> {
         stream.fill(out.skip(self.rows), 0)?;
+        let arguments = arguments![self.arguments(matrix), witness.arguments(0), out.address()];
+        // SAFETY: there is a tile for each block, `skip` has checked that every row fits `out`, and each
+        // slot leads to a column of the circuit, which the caller says the witness has.
+        unsafe { stream.launch("r1cs_product", self.grid(), arguments) }
+    }
+
+    /// Queues `values = values · rows + addend`, for the rows of A or B. Past the last row it writes zeros.
+    ///
+    /// # Safety
+    ///
+    /// `witness` must be ranked, and have this circuit's numbers of inputs and aux variables.
+    pub(crate) unsafe fn weigh(
+        &self,
+        stream: &Stream,
+        matrix: Matrix,
+        witness: &CardWitness<'_>,
+        values: Span<'_, Scalar>,
+        addend: Span<'_, Scalar>,
+    ) -> Result<(), Error> {
+        stream.fill(values.skip(self.rows), 0)?;
+        let addend = addend.first(self.rows).address();
+        let arguments =
+            arguments![self.arguments(matrix), witness.arguments(0), values.address(), addend];
+        // SAFETY: there is a tile for each block, `skip` and `first` have checked that every row fits both
+        // vectors, and each slot leads to a column of the circuit, which the caller says the witness has.
+        unsafe { stream.launch("r1cs_weigh", self.grid(), arguments) }
+    }
+
+    fn grid(&self) -> Grid {
+        Grid::covering(self.tiles.span().len() * BLOCK, BLOCK)
+    }
+
+    fn arguments(&self, matrix: Matrix) -> MatrixArguments {
         let matrix = match matrix {
             Matrix::A => &self.a,
             Matrix::B => &self.b,
             Matrix::C => unreachable!("no quotient reads C"),
         };
-        let matrix = MatrixArguments {
+        MatrixArguments {
             tiles: self.tiles.span().address(),
             rows: matrix.rows.span().address(),
             terms: matrix.terms.span().address(),
             imports: self.imports.span().address(),
             coefficients: self.coefficients.span().address(),
-        };
-        let grid = Grid::covering(self.tiles.span().len() * BLOCK, BLOCK);
-        let arguments = arguments![matrix, witness.arguments(0), out.address()];
-        // SAFETY: there is a tile for each block, `skip` has checked that every row fits `out`, and each
-        // slot leads to a column of the circuit, which the caller says the witness has.
-        unsafe { stream.launch("r1cs_product", grid, arguments) }
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The kernels' source, the cache of what NVRTC makes of it, and loading that onto a card.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use cuzk_synth::internal::StoredFile;
@@ -7,10 +9,12 @@ use cuzk_synth::internal::StoredFile;
 use super::launch::Agreement;
 use super::{digits, launch, msm, ntt, pairs, r1cs, scan, sort, witness};
 use crate::Error;
-use crate::driver::{Context, Nvrtc, driver_version};
+use crate::driver::{Context, CudaVersion, Nvrtc, driver_version};
 use crate::options::Progress;
 
 const FORMAT_VERSION: u32 = 1;
+/// The compute capability of the oldest cards that the kernels are for.
+const OLDEST_ARCH: u32 = 75;
 
 macro_rules! sources {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../kernels/", $name)))),*] };
@@ -53,15 +57,29 @@ const AGREEMENTS: &[&[Agreement]] = &[
 /// Compiles the kernels for an architecture such as `sm_90` into `cache_dir`, unless they are there,
 /// and returns the file. This needs NVRTC but no card.
 pub fn compile_kernels(arch: &str, cache_dir: &Path) -> Result<PathBuf, Error> {
-    let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
-    if number.is_none_or(|number| number < 75) {
-        return Err(Error::Compile(format!("`{arch}` is not an architecture from sm_75 on")));
+    if !is_supported(arch) {
+        let cause = format!("`{arch}` is not an architecture from sm_{OLDEST_ARCH} on");
+        return Err(Error::Compile(cause));
     }
-    let file = cache_file(arch, cache_dir);
+    // The kernels may be for another host, so a driver that does not work here is no obstacle.
+    let driver = driver_version().ok().flatten();
+    let nvrtc = match Nvrtc::load(arch, driver) {
+        Ok(nvrtc) => nvrtc,
+        Err(error) => {
+            let mut files = cached_files(arch, cache_dir, driver);
+            return files.find(|file| file.read().is_some()).map(|file| file.path).ok_or(error);
+        }
+    };
+    let file = cache_file(arch, cache_dir, nvrtc.version);
     if file.read().is_none() {
-        file.write(&compile(arch, i32::MAX)?).map_err(Error::Write)?;
+        file.write(&compile(&nvrtc, arch)?).map_err(Error::Write)?;
     }
     Ok(file.path)
+}
+
+fn is_supported(arch: &str) -> bool {
+    let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
+    number.is_some_and(|number| number >= OLDEST_ARCH)
 }
 
 /// Loads the kernels from `cache_dir`, or else compiles them and keeps them there.
@@ -71,20 +89,23 @@ pub(crate) fn load_kernels(
     progress: &Progress,
 ) -> Result<(), Error> {
     let arch = context.info.arch.clone();
-    let file = cache_dir.map(|dir| cache_file(&arch, dir));
-    // A cached image can fail to load if a newer CUDA than the driver's made it.
-    if let Some(cubin) = file.as_ref().and_then(StoredFile::read)
-        // SAFETY: the image is NVRTC's output, under a checksum.
-        && unsafe { context.load_module(&cubin) }.is_ok()
-    {
-        return Ok(());
+    if !is_supported(&arch) {
+        let cause = format!("it is an {arch} card, and cuzk needs sm_{OLDEST_ARCH} or later");
+        return Err(Error::Unusable(cause));
     }
-    let newest_cuda = driver_version()?.map_or(i32::MAX, |(major, _)| major);
+    let driver = driver_version()?;
+    for file in cache_dir.into_iter().flat_map(|dir| cached_files(&arch, dir, driver)) {
+        // SAFETY: the image is NVRTC's output, under a checksum.
+        if file.read().is_some_and(|cubin| unsafe { context.load_module(&cubin) }.is_ok()) {
+            return Ok(());
+        }
+    }
+    let nvrtc = Nvrtc::load(&arch, driver)?;
     let advance = progress.step("compiling the kernels", 1);
-    let cubin = compile(&arch, newest_cuda)?;
+    let cubin = compile(&nvrtc, &arch)?;
     advance(1);
-    if let Some(file) = file {
-        file.write_or_warn(&cubin);
+    if let Some(dir) = cache_dir {
+        cache_file(&arch, dir, nvrtc.version).write_or_warn(&cubin);
     }
     // SAFETY: the image is NVRTC's output.
     unsafe { context.load_module(&cubin) }
@@ -102,15 +123,32 @@ fn main_source() -> String {
     MAIN.to_owned() + &String::from_iter(AGREEMENTS.iter().copied().flatten().map(assertion))
 }
 
-/// Compiles with an NVRTC whose major version is at most `newest_cuda`.
-fn compile(arch: &str, newest_cuda: i32) -> Result<Vec<u8>, Error> {
-    tracing::info!(arch, "compiling the kernels, which takes up to a minute");
-    Nvrtc::load(newest_cuda)?.cubin(&main_source(), HEADERS, &options(arch))
+fn compile(nvrtc: &Nvrtc, arch: &str) -> Result<Vec<u8>, Error> {
+    tracing::info!(arch, nvrtc = %nvrtc.version, "compiling the kernels, which takes up to a minute");
+    nvrtc.cubin(&main_source(), HEADERS, &options(arch))
 }
 
-fn cache_file(arch: &str, cache_dir: &Path) -> StoredFile {
+/// Where the kernels that one version of NVRTC has compiled are kept.
+fn cache_file(arch: &str, cache_dir: &Path, nvrtc: CudaVersion) -> StoredFile {
     let everything = format!("{:?}", (main_source(), HEADERS, options(arch)));
     let identity = blake2b_simd::blake2b(everything.as_bytes()).to_hex()[..32].to_owned();
-    let path = cache_dir.join(format!("{arch}-{identity}.cubin"));
+    let path = cache_dir.join(format!("{arch}-{identity}-cuda{nvrtc}.cubin"));
     StoredFile { path, version: FORMAT_VERSION, identity }
+}
+
+/// The files that may hold kernels for `arch` that the `driver` can run, with the newest NVRTC's first.
+fn cached_files(
+    arch: &str,
+    cache_dir: &Path,
+    driver: Option<CudaVersion>,
+) -> impl Iterator<Item = StoredFile> {
+    let version_of = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (major, minor) = name.strip_suffix(".cubin")?.split_once("-cuda")?.1.split_once('.')?;
+        Some(CudaVersion { major: major.parse().ok()?, minor: minor.parse().ok()? })
+    };
+    let entries = fs::read_dir(cache_dir).into_iter().flatten().flatten();
+    let versions = BTreeSet::from_iter(entries.filter_map(version_of));
+    let can_run = move |version: &CudaVersion| driver.is_none_or(|own| version.major <= own.major);
+    versions.into_iter().rev().filter(can_run).map(|version| cache_file(arch, cache_dir, version))
 }

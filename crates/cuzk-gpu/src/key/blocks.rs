@@ -12,6 +12,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::disk::DiskFile;
 use crate::curve::Curve;
+use crate::plain::bytes_of_mut;
+use crate::pool::PooledBuffer;
 use crate::{Error, KeyProblem};
 
 const CHECKSUM_LEN: usize = 8;
@@ -55,18 +57,59 @@ impl Blocks {
         xxh3_64_with_seed(bytes, self.seed.wrapping_add(block as u64)).to_le_bytes()
     }
 
-    /// Reads and checks one block, into `buffer`.
-    fn read_block<'a>(&self, block: usize, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], Error> {
-        let error = |problem| Error::KeyFile { path: self.path.to_path_buf(), problem };
-        let len = self.block_len.min(self.len - block * self.block_len);
-        let read = self.disk.read(self.position(block), len + CHECKSUM_LEN, std::mem::take(buffer));
-        *buffer = read.map_err(|cause| error(KeyProblem::Unreadable(cause)))?;
-        let (bytes, checksum) = buffer.split_at(len);
-        if checksum != self.checksum(block, bytes) {
+    fn error(&self, problem: KeyProblem) -> Error {
+        Error::KeyFile { path: self.path.to_path_buf(), problem }
+    }
+
+    /// A block's bytes without its checksum.
+    fn len_of(&self, block: usize) -> usize {
+        self.block_len.min(self.len - block * self.block_len)
+    }
+
+    /// Checks the block with which `stored` starts, and returns its bytes.
+    fn checked<'a>(&self, block: usize, stored: &'a [u8]) -> Result<&'a [u8], Error> {
+        let (bytes, rest) = stored.split_at(self.len_of(block));
+        if !rest.starts_with(&self.checksum(block, bytes)) {
             let cause = format!("block {block} of its {} section fails its checksum", self.name);
-            return Err(error(KeyProblem::Damaged(cause)));
+            return Err(self.error(KeyProblem::Damaged(cause)));
         }
         Ok(bytes)
+    }
+
+    /// Reads and checks one block, into `buffer`.
+    fn read_block<'a>(&self, block: usize, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], Error> {
+        let len = self.len_of(block) + CHECKSUM_LEN;
+        let read = self.disk.read(self.position(block), len, std::mem::take(buffer));
+        *buffer = read.map_err(|cause| self.error(KeyProblem::Unreadable(cause)))?;
+        self.checked(block, buffer)
+    }
+
+    /// The most that the blocks around any `len` bytes take of the file.
+    pub(super) fn most_stored_len(&self, len: usize) -> usize {
+        Self::stored_len(self.len.min(len + 2 * self.block_len), self.block_len) as usize
+    }
+
+    /// Reads the blocks around `len` bytes from `offset` on into `buffer`, checks them, and closes the gaps that
+    /// their checksums leave. It hands the buffer back, with where those bytes start in it.
+    pub(super) fn stage(
+        &self,
+        offset: usize,
+        len: usize,
+        buffer: PooledBuffer,
+        is_direct: bool,
+    ) -> Result<(PooledBuffer, usize), Error> {
+        let blocks = offset / self.block_len..(offset + len).div_ceil(self.block_len);
+        let start = self.position(blocks.start);
+        let stored_len = (self.position(blocks.end).min(self.end()) - start) as usize;
+        let staged = self.disk.stage(start, stored_len, buffer, is_direct);
+        let (mut buffer, at) = staged.map_err(|cause| self.error(KeyProblem::Unreadable(cause)))?;
+        let stored = &mut bytes_of_mut(&mut buffer)[at..][..stored_len];
+        for (index, block) in blocks.enumerate() {
+            let from = index * (self.block_len + CHECKSUM_LEN);
+            let len = self.checked(block, &stored[from..])?.len();
+            stored.copy_within(from..from + len, index * self.block_len);
+        }
+        Ok((buffer, at + offset % self.block_len))
     }
 
     /// Fills `out` from `offset` on, and checks every block that it touches.
@@ -97,7 +140,7 @@ impl Blocks {
 
     /// Writes one whole block, or the last.
     pub(crate) fn write_block(&self, block: usize, mut bytes: Vec<u8>) -> Result<(), Error> {
-        assert_eq!(bytes.len(), self.block_len.min(self.len - block * self.block_len));
+        assert_eq!(bytes.len(), self.len_of(block));
         bytes.extend(self.checksum(block, &bytes));
         self.disk.file.write_all_at(&bytes, self.position(block)).map_err(cannot_write(&self.path))
     }

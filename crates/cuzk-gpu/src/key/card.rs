@@ -10,7 +10,7 @@ use super::source::Logarithms;
 use super::table::Table;
 use crate::Error;
 use crate::curve::Curve;
-use crate::driver::{Arena, Buffer, Context, HostBuffer, Reusable, Span, Stream};
+use crate::driver::{Arena, Buffer, Context, HostBuffer, Meter, Reusable, Span, Stream};
 use crate::kernels::{Capacity, FixedBase, decode_points, encode_points};
 use crate::plain::bytes_of_mut;
 use crate::pool::Pool;
@@ -31,12 +31,14 @@ pub(crate) struct KeyCard {
     pub(crate) capacity: Capacity,
     /// Pinned memory for what comes from a file, and for what does not fit the card.
     pub(crate) staging: Pool,
+    /// Reads of key files for this card.
+    pub(crate) disk: Arc<Meter>,
 }
 
 impl KeyCard {
-    pub(crate) fn new(context: Arc<Context>, capacity: Capacity) -> Self {
+    pub(crate) fn new(context: Arc<Context>, capacity: Capacity, disk: Arc<Meter>) -> Self {
         let staging = Pool::new(Some(context.clone()), None, &Default::default());
-        Self { context, capacity, staging }
+        Self { context, capacity, staging, disk }
     }
 
     /// Fills `to` from `offset` bytes into a section, without decoding.
@@ -53,39 +55,46 @@ impl KeyCard {
             for start in starts {
                 let len = TRANSFER.min(to.len() - start);
                 advance(len)?;
-                if let Some(bytes) = section.in_memory() {
-                    stream.upload(to.skip(start), &bytes[offset + start..][..len])?;
+                if let Some(bytes) = section.in_memory(offset + start) {
+                    stream.upload(to.skip(start), &bytes[..len])?;
                     continue;
                 }
-                let scalars = TRANSFER.min(section.bytes()) / size_of::<Scalar>();
+                let scalars = section.staging_len(TRANSFER).div_ceil(size_of::<Scalar>());
                 let buffer = staging.take().map_or_else(|| self.staging.take(scalars), Ok)?;
-                let filled = section
-                    .fill(offset + start, buffer, move |buffer| &mut bytes_of_mut(buffer)[..len]);
-                self.context.count_key_read();
-                stream.upload(to.skip(start), &bytes_of_mut(staging.insert(filled?))[..len])?;
+                let (buffer, at) =
+                    self.disk.pass(len, || section.stage(offset + start, len, buffer))?;
+                stream
+                    .upload(to.skip(start), &bytes_of_mut(staging.insert(buffer))[at..][..len])?;
             }
             Ok(())
         })
     }
 
-    /// Checks all of a section's points on the card, and keeps the first `resident` of them there.
+    /// The first `count` points of a section, checked and on the card.
     pub(super) fn read<G: Curve>(
         &self,
         section: &Section,
-        resident: usize,
+        count: usize,
         advance: Advance<'_>,
     ) -> Result<Buffer<G>, Error> {
-        let kept = Buffer::new(&self.context, resident)?;
-        self.read_into(kept.span(), section, 0, advance)?;
-        if resident < section.count {
-            let step = (CHECKED / size_of::<G>()).min((section.count - resident).div_ceil(4));
-            let scratch = Buffer::<G>::new(&self.context, step)?;
-            for first in (resident..section.count).step_by(step) {
-                let points = scratch.span().first(step.min(section.count - first));
-                self.read_into(points, section, first, advance)?;
-            }
-        }
-        Ok(kept)
+        let points = Buffer::new(&self.context, count)?;
+        self.read_into(points.span(), section, 0, advance)?;
+        Ok(points)
+    }
+
+    /// Checks a section's points from `first` on, without keeping them.
+    pub(super) fn check<G: Curve>(
+        &self,
+        section: &Section,
+        first: usize,
+        advance: Advance<'_>,
+    ) -> Result<(), Error> {
+        let step = (CHECKED / size_of::<G>()).min((section.count - first).div_ceil(4));
+        let scratch = Buffer::<G>::new(&self.context, step)?;
+        (first..section.count).step_by(step).try_for_each(|first| {
+            let points = scratch.span().first(step.min(section.count - first));
+            self.read_into(points, section, first, advance)
+        })
     }
 
     /// Fills `points` from a section's point `first` on, and checks them.
@@ -99,10 +108,10 @@ impl KeyCard {
         self.upload(section, first * size_of::<G>(), points.bytes(), advance)?;
         let stream = Stream::new(&self.context)?;
         let first_bad = Buffer::from_slice(&self.context, &[u32::MAX])?;
-        decode_points(&stream, points, section.allows_infinity, Some(first_bad.span()))?;
+        decode_points(&stream, points, first, section.allows_infinity, first_bad.span())?;
         match stream.fetch(first_bad.span())?[0] {
             u32::MAX => Ok(()),
-            index => Err(section.bad_point(first + index as usize)),
+            index => Err(section.bad_point(index as usize)),
         }
     }
 

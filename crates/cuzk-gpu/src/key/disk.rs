@@ -1,4 +1,4 @@
-//! Reads that give up on a disk that has stopped answering.
+//! Reads of key files, which give up on a disk that has stopped answering.
 //!
 //! A read cannot be interrupted. So a helper thread makes it, into a buffer that the helper owns meanwhile, and the
 //! caller can leave both behind.
@@ -6,7 +6,8 @@
 use std::cell::Cell;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError, SendError, SyncSender};
 use std::sync::{Arc, Weak};
@@ -15,6 +16,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::plain::bytes_of_mut;
+use crate::pool::PooledBuffer;
+
+/// A direct read's place in the file and in memory, and its length, are multiples of this.
+const DIRECT_ALIGNMENT: usize = 4096;
 /// How often a read looks whether an abandoned one has returned.
 const POLL: Duration = Duration::from_millis(50);
 /// A helper ends once it has had no call for this long, so none stays behind on a thread that is not cuzk's.
@@ -86,6 +92,8 @@ fn hand_to_helper(mut call: Call) -> io::Result<SyncSender<Call>> {
 #[derive(Clone)]
 pub struct DiskFile {
     pub(super) file: Arc<File>,
+    /// The same file, opened for reads that go past the page cache, if its file system has those.
+    direct: Option<Arc<File>>,
     /// Without it, reads are made on the caller's thread.
     watch: Option<(Duration, FileId)>,
 }
@@ -93,7 +101,7 @@ pub struct DiskFile {
 /// A file whose reads may take any time.
 impl From<File> for DiskFile {
     fn from(file: File) -> Self {
-        Self { file: file.into(), watch: None }
+        Self { file: file.into(), direct: None, watch: None }
     }
 }
 
@@ -101,30 +109,60 @@ impl DiskFile {
     /// Opens a file for reading. With `patience`, this and each read fail once they have taken that long.
     pub fn open(path: &Path, patience: Option<Duration>) -> io::Result<(Self, Metadata)> {
         let path = path.to_owned();
-        let open = move || File::open(path).and_then(|file| Ok((file.metadata()?, file)));
-        let (about, file) = match patience {
+        let open = move || {
+            let file = File::open(path)?;
+            let about = file.metadata()?;
+            let direct = about.is_file().then(|| reopen_direct(&file)).flatten();
+            Ok((about, file, direct))
+        };
+        let (about, file, direct) = match patience {
             Some(patience) => within(patience, open),
             None => open(),
         }?;
         let watch = patience.map(|patience| (patience, (about.dev(), about.ino())));
-        Ok((Self { file: file.into(), watch }, about))
+        Ok((Self { file: file.into(), direct: direct.map(Arc::new), watch }, about))
     }
 
     /// Makes `buffer` the `len` bytes from `offset` on.
     pub fn read(&self, offset: u64, len: usize, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
         buffer.resize(len, 0);
-        self.fill(offset, buffer, |buffer| buffer)
+        let file = self.file.clone();
+        self.watched(move || file.read_exact_at(&mut buffer, offset).map(|()| buffer))
     }
 
-    /// Fills the `part` of `buffer` from `offset` on, and hands the buffer back.
-    pub(crate) fn fill<B: Send + 'static>(
+    /// The bytes of a buffer into which [`Self::stage`] can read any `len` bytes.
+    pub(super) fn staging_len(len: usize) -> usize {
+        len + 2 * DIRECT_ALIGNMENT
+    }
+
+    /// Reads `len` bytes from `offset` on, and hands `buffer` back with where they start in it. A direct read neither
+    /// looks in the page cache nor pushes anything out of it.
+    pub(super) fn stage(
         &self,
         offset: u64,
-        mut buffer: B,
-        part: impl FnOnce(&mut B) -> &mut [u8] + Send + 'static,
-    ) -> io::Result<B> {
+        len: usize,
+        mut buffer: PooledBuffer,
+        is_direct: bool,
+    ) -> io::Result<(PooledBuffer, usize)> {
         let file = self.file.clone();
-        let read = move || file.read_exact_at(part(&mut buffer), offset).map(|()| buffer);
+        let direct = self.direct.clone().filter(|_| is_direct);
+        self.watched(move || {
+            let bytes = bytes_of_mut(&mut buffer);
+            let at = offset as usize % DIRECT_ALIGNMENT;
+            let aligned = &mut bytes[..(at + len).next_multiple_of(DIRECT_ALIGNMENT)];
+            let read = direct.and_then(|direct| direct.read_at(aligned, offset - at as u64).ok());
+            // An ordinary read does whatever is left, and so reports any error.
+            let done = read.unwrap_or(0).saturating_sub(at).min(len);
+            file.read_exact_at(&mut bytes[at + done..at + len], offset + done as u64)?;
+            Ok((buffer, at))
+        })
+    }
+
+    /// Makes a `read` of this file, which owns its buffer.
+    fn watched<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
         let Some((patience, id)) = self.watch else { return read() };
 
         let start = Instant::now();
@@ -147,6 +185,12 @@ impl DiskFile {
     }
 }
 
+/// By now the file's name may lead to another file, so this goes through its descriptor.
+fn reopen_direct(file: &File) -> Option<File> {
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    File::options().read(true).custom_flags(libc::O_DIRECT).open(path).ok()
+}
+
 fn has_abandoned_read(id: FileId) -> bool {
     let mut abandoned = ABANDONED.lock();
     abandoned.retain(|(_, under_way)| under_way.strong_count() > 0);
@@ -167,18 +211,35 @@ mod tests {
     }
 
     #[test]
+    fn direct_and_cached_reads_give_the_same_bytes_up_to_the_end_and_fail_past_it() {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        let content = Vec::from_iter((0..10_000u32).map(|index| (index % 251) as u8));
+        std::fs::write(&path, &content).unwrap();
+        let (file, _) = DiskFile::open(path.path(), None).unwrap();
+        let pool = crate::Pool::new(None, None, &Default::default());
+        for is_direct in [false, true] {
+            let stage = |offset: usize, len| {
+                let buffer = pool.take(DiskFile::staging_len(len).div_ceil(32)).unwrap();
+                file.stage(offset as u64, len, buffer, is_direct)
+            };
+            for (offset, len) in [(0, 4096), (1, 4096), (4095, 2), (8191, 1809), (9999, 1)] {
+                let (mut buffer, at) = stage(offset, len).unwrap();
+                assert_eq!(bytes_of_mut(&mut buffer)[at..][..len], content[offset..][..len]);
+            }
+            assert_eq!(stage(9000, 1001).err().unwrap().kind(), io::ErrorKind::UnexpectedEof);
+        }
+    }
+
+    #[test]
     fn a_stalled_read_is_given_up_and_holds_back_the_next_ones_until_it_returns() {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, "a key").unwrap();
         let (file, _) = DiskFile::open(path.path(), Some(Duration::from_secs(1))).unwrap();
         let (release, released) = mpsc::channel::<()>();
-        let stalling = file.fill(0, vec![0], move |buffer| {
-            released.recv().ok();
-            buffer
-        });
+        let stalling = file.watched(move || Ok(released.recv().ok()));
         assert_eq!(stalling.unwrap_err().to_string(), "its disk has not answered for 1s");
 
-        let held_back = file.fill(0, vec![0], |_| unreachable!("a second read was made"));
+        let held_back = file.watched::<()>(|| unreachable!("a second read was made"));
         assert_eq!(held_back.unwrap_err().kind(), io::ErrorKind::TimedOut);
         drop(release);
         assert_eq!(file.read(2, 3, Vec::new()).unwrap(), b"key");

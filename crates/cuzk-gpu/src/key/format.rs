@@ -84,10 +84,7 @@ impl KeyFile {
         for query in Query::ALL {
             let (count, bytes) = self.points_at(query.name(), query.group(), offset)?;
             let storage = Storage::File { file: self.file.clone(), start: bytes.start };
-            sections.insert(
-                query,
-                Section { path: self.path.clone(), query, count, allows_infinity: false, storage },
-            );
+            sections.insert(query, Section::new(self.path.clone(), query, count, false, storage));
             offset = bytes.end;
         }
         let bytes = self.read(0, ic.end as usize)?;

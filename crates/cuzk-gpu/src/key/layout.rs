@@ -100,6 +100,11 @@ impl KeyLayout {
         }
     }
 
+    /// Checks that each of the lengths is the one that a compiled circuit needs.
+    pub fn check_circuit(&self, circuit: &CompiledCircuit) -> Result<(), Error> {
+        self.check(circuit.shape(), circuit.densities())
+    }
+
     /// Checks that each of the lengths is the one that a circuit needs.
     pub(crate) fn check(&self, shape: Shape, densities: &Densities) -> Result<(), Error> {
         let needed = Self::needed(shape, densities, self.basis);

@@ -14,6 +14,7 @@ use super::layout::KeyLayout;
 use super::placement::Placement;
 use super::points::Points;
 use super::query::Query;
+use super::section::Section;
 use super::shift::Shift;
 use crate::Error;
 use crate::curve::GroupId;
@@ -39,6 +40,14 @@ impl Key {
     #[doc(hidden)]
     pub fn streamed_bytes(&self) -> usize {
         self.placement.streamed_bytes(&self.layout)
+    }
+
+    /// Where a query's points stream from, if any do.
+    pub(crate) fn section(&self, query: Query) -> Option<&Section> {
+        match query.group() {
+            GroupId::G1 => self.g1.get(&query)?.section(),
+            GroupId::G2 => self.g2.get(&query)?.section(),
+        }
     }
 
     /// Which sections it has.
@@ -73,7 +82,7 @@ impl Key {
 
     /// Checks that each of the key's lengths is the one that `circuit` needs.
     pub fn check_circuit(&self, circuit: &CompiledCircuit) -> Result<(), Error> {
-        self.layout.check(circuit.shape(), circuit.densities())
+        self.layout.check_circuit(circuit)
     }
 }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 
@@ -22,12 +21,20 @@ use crate::Error;
 use crate::curve::{Curve, GroupId};
 use crate::driver::{Buffer, HostBuffer};
 use crate::options::Progress;
-use crate::threads::in_parallel;
+use crate::threads::{Stop, in_parallel};
 
 /// Bytes that a thread reads from a file at a time.
 const READ: usize = 16 << 20;
 /// Multiples that do not stay on the device are made in this many pieces, so that a small card has room.
 const PIECES_OF_MULTIPLES: usize = 32;
+
+/// When the points that stream are checked to be on the curve. Each proof does it anyway, as it decodes them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StreamedCheck {
+    /// Also by the load, which takes them all over the link for that.
+    AtLoad,
+    InProofs,
+}
 
 /// Moves keys, with a card's help if there is one.
 #[derive(Clone, Copy)]
@@ -37,21 +44,26 @@ pub(crate) struct KeyLoader<'a> {
 }
 
 impl KeyLoader<'_> {
-    /// Checks every point that comes from a file. It gives up soon after another thread sets `stop`.
+    /// Checks every point that comes from a file and stays, and the others as `check` says.
     pub(crate) fn load(
         self,
         source: &KeySource,
         placement: Placement,
-        stop: &AtomicBool,
+        check: StreamedCheck,
+        stop: Stop<'_>,
     ) -> Result<Key, Error> {
-        let count = self.progress.step("loading the key", source.layout.bytes());
+        let skipped = match check {
+            StreamedCheck::AtLoad => 0,
+            StreamedCheck::InProofs => placement.streamed_bytes(&source.layout),
+        };
+        let count = self.progress.step("loading the key", source.layout.bytes() - skipped);
         let advance = |bytes| {
             count(bytes);
-            if stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+            stop.check()
         };
         let groups = self
-            .load_group(source, &placement, &advance)
-            .and_then(|g1| Ok((g1, self.load_group(source, &placement, &advance)?)));
+            .load_group(source, &placement, check, &advance)
+            .and_then(|g1| Ok((g1, self.load_group(source, &placement, check, &advance)?)));
         if let Some(card) = self.card {
             card.staging.shrink_idle_to(0);
         }
@@ -64,10 +76,11 @@ impl KeyLoader<'_> {
         self,
         source: &KeySource,
         placement: &Placement,
+        check: StreamedCheck,
         advance: Advance<'_>,
     ) -> Result<BTreeMap<Query, Points<G>>, Error> {
         let queries = source.layout.queries().filter(|query| query.group() == G::GROUP);
-        let load = |query| self.load_query(source, query, placement.places[&query], advance);
+        let load = |query| self.load_query(source, query, placement.places[&query], check, advance);
         queries.map(|query| Ok((query, load(query)?))).collect()
     }
 
@@ -76,6 +89,7 @@ impl KeyLoader<'_> {
         source: &KeySource,
         query: Query,
         place: Place,
+        check: StreamedCheck,
         advance: Advance<'_>,
     ) -> Result<Points<G>, Error> {
         advance(0)?;
@@ -90,9 +104,12 @@ impl KeyLoader<'_> {
         let section = match origin {
             Origin::Encoded(section) => section.clone(),
             Origin::Points(_) | Origin::Multiples(_) => {
-                self.pin_query(source, query, &|_| Ok(()))?
+                self.pin_query(source, query, 0, &|_| Ok(()))?
             }
         };
+        if check == StreamedCheck::AtLoad {
+            card.check::<G>(&section, resident, advance)?;
+        }
         Ok(Points::streamed(card.read(&section, resident, advance)?, section))
     }
 
@@ -153,14 +170,17 @@ impl KeyLoader<'_> {
         }
     }
 
-    /// Copies every section of `source` into host memory, which is pinned if there is a card. It calls `on_piece`
-    /// as it goes.
+    /// Copies into host memory what would stream with a `placement`, or without one all of `source`. The memory is
+    /// pinned if there is a card. It calls `on_piece` as it goes.
     pub(crate) fn pin(
         self,
         source: &KeySource,
+        placement: Option<&Placement>,
         on_piece: &(dyn Fn() + Sync),
     ) -> Result<KeySource, Error> {
-        let count = self.progress.step("reading the key", source.layout.bytes());
+        let layout = &source.layout;
+        let total = placement.map_or(layout.bytes(), |placement| placement.streamed_bytes(layout));
+        let count = self.progress.step("reading the key", total);
         let advance = |bytes| {
             count(bytes);
             on_piece();
@@ -168,46 +188,54 @@ impl KeyLoader<'_> {
         };
         let mut pinned = source.clone();
         for (&query, origin) in &mut pinned.origins {
-            *origin = Origin::Encoded(self.pin_query(source, query, &advance)?);
+            let first = match placement.map(|placement| placement.places[&query]) {
+                None => 0,
+                Some(Place::Card { resident }) if resident < layout.count(query) => resident,
+                Some(Place::Card { .. } | Place::Host) => continue,
+            };
+            *origin = Origin::Encoded(self.pin_query(source, query, first, &advance)?);
         }
         Ok(pinned)
     }
 
+    /// A section whose points from `first` on are in host memory. Without a file, all of them are.
     fn pin_query(
         self,
         source: &KeySource,
         query: Query,
+        first: usize,
         advance: Advance<'_>,
     ) -> Result<Section, Error> {
         let count = source.layout.count(query);
+        let size = query.group().point_bytes();
         let context = self.card.map(|card| &card.context);
-        let mut bytes = HostBuffer::new(context, count * query.group().point_bytes())?;
-        let path = if let Origin::Encoded(section) = &source.origins[&query] {
+        if let Origin::Encoded(section) = &source.origins[&query] {
+            let mut bytes = HostBuffer::new(context, (count - first) * size)?;
             in_parallel(bytes.chunks_mut(READ).enumerate(), |pieces| {
                 let mut scratch = Vec::new();
                 for (index, piece) in pieces {
-                    section.read_at(index * READ, piece, &mut scratch)?;
-                    advance(piece.len())?;
+                    let len = piece.len();
+                    let mut read =
+                        || section.read_at(first * size + index * READ, piece, &mut scratch);
+                    match self.card {
+                        Some(card) => card.disk.pass(len, read),
+                        None => read(),
+                    }?;
+                    advance(len)?;
                 }
                 Ok(())
             })?;
-            &section.path
-        } else {
-            let mut rest = &mut bytes[..];
-            self.encode(source, query, &mut |piece| {
-                rest.write_all(piece).map_err(Error::Write)?;
-                advance(piece.len())
-            })?;
-            &source.path
-        };
+            return Ok(Section { pinned_end: Some(bytes.into()), ..section.clone() });
+        }
+        let mut bytes = HostBuffer::new(context, count * size)?;
+        let mut rest = &mut bytes[..];
+        self.encode(source, query, &mut |piece| {
+            rest.write_all(piece).map_err(Error::Write)?;
+            advance(piece.len())
+        })?;
         let allows_infinity = query.is_derived(source.layout.basis);
-        Ok(Section {
-            path: path.clone(),
-            query,
-            count,
-            allows_infinity,
-            storage: Storage::Memory(bytes.into()),
-        })
+        let storage = Storage::Memory(bytes.into());
+        Ok(Section::new(source.path.clone(), query, count, allows_infinity, storage))
     }
 
     /// Writes a key in bellperson's format, without loading it.

@@ -1,6 +1,10 @@
 //! How much of each of a key's sections stays on a card. Forecasts and loads both decide it here.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+use blstrs::Scalar;
+use cuzk_synth::Densities;
 
 use super::layout::KeyLayout;
 use super::query::Query;
@@ -14,6 +18,21 @@ pub struct Footprint {
     pub least: usize,
 }
 
+/// The proofs that a key will mostly serve. A key that does not fit is placed so that these are quickest.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload<'a> {
+    /// Those of the key's circuit. Without them, each query's points are taken to be spread evenly over the columns.
+    pub densities: Option<&'a Densities>,
+    /// The proofs in a batch.
+    pub batch_size: usize,
+    /// About how many aux variables of a witness are not bits.
+    pub wide_variables: usize,
+    /// Whether the proofs take the compiled route.
+    pub is_compiled: bool,
+    /// The bytes in a second of the disk that the key streams from, unless it is in memory.
+    pub disk_speed: Option<u64>,
+}
+
 /// Where one query's points lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -25,21 +44,34 @@ pub(crate) enum Place {
 
 /// Where each of a key's queries lies.
 #[derive(Clone, Debug)]
-pub(crate) struct Placement {
+pub struct Placement {
     pub(crate) places: BTreeMap<Query, Place>,
     /// The working memory that the key's proofs may take of a card.
     pub(crate) room: usize,
+    /// As in the [`Workload`] that it was chosen for.
+    pub(crate) disk_speed: Option<u64>,
+    /// Whether that workload's quotients keep a vector in host memory.
+    pub(crate) has_vector_on_host: bool,
 }
 
 impl Placement {
     pub(crate) fn on_host(layout: &KeyLayout) -> Self {
-        Self { places: layout.queries().map(|query| (query, Place::Host)).collect(), room: 0 }
+        let places = layout.queries().map(|query| (query, Place::Host)).collect();
+        Self { places, room: 0, disk_speed: None, has_vector_on_host: false }
     }
 
-    /// Keeps as many points on the card as fit `for_points` of its `room` bytes.
-    pub(crate) fn on_card(layout: &KeyLayout, mut room: usize, mut for_points: usize) -> Self {
+    /// Keeps as many points on the card as fit `for_points` of its `room` bytes. Those that save most
+    /// traffic stay first: a batch makes `passes_over_h` passes over H, and one over each other query.
+    pub(crate) fn on_card(
+        layout: &KeyLayout,
+        mut room: usize,
+        mut for_points: usize,
+        passes_over_h: usize,
+    ) -> Self {
         let mut counts = Vec::from_iter(layout.counts());
-        counts.sort_by_key(|(query, _)| query.residency_rank());
+        counts.sort_by_key(|&(query, _)| {
+            (Reverse(passes(query, passes_over_h)), query.residency_rank())
+        });
         let mut places = BTreeMap::new();
         for (query, count) in counts {
             let point_bytes = query.group().point_bytes();
@@ -48,7 +80,7 @@ impl Placement {
             room -= resident * point_bytes;
             for_points = if resident < count { 0 } else { for_points - resident * point_bytes };
         }
-        Self { places, room }
+        Self { places, room, disk_speed: None, has_vector_on_host: false }
     }
 
     /// For those of `queries` that a card sums, the number of their points that are on it.
@@ -60,23 +92,66 @@ impl Placement {
         queries.filter_map(on_card).collect()
     }
 
-    /// The bytes of the points that are decoded in host memory.
-    pub(crate) fn host_bytes(&self, layout: &KeyLayout) -> usize {
-        self.bytes(|query, place| if place == Place::Host { layout.count(query) } else { 0 })
+    /// The host memory that a prover takes for the key and its proofs, beside what the key streams from.
+    pub fn host_bytes(&self, layout: &KeyLayout) -> usize {
+        let vector = if self.has_vector_on_host { layout.domain * size_of::<Scalar>() } else { 0 };
+        vector
+            + self.bytes(|query, place| if place == Place::Host { layout.count(query) } else { 0 })
+    }
+
+    /// The bytes of the points that stay on a card.
+    pub(crate) fn resident_bytes(&self) -> usize {
+        self.bytes(|_, place| match place {
+            Place::Host => 0,
+            Place::Card { resident } => resident,
+        })
     }
 
     /// The bytes that come from the host in each pass over the key.
-    pub(crate) fn streamed_bytes(&self, layout: &KeyLayout) -> usize {
+    pub fn streamed_bytes(&self, layout: &KeyLayout) -> usize {
+        self.traffic(layout, 1)
+    }
+
+    /// The bytes that come from the host for a batch with this many passes over H.
+    pub(crate) fn traffic(&self, layout: &KeyLayout, passes_over_h: usize) -> usize {
         self.bytes(|query, place| match place {
             Place::Host => 0,
-            Place::Card { resident } => layout.count(query) - resident,
+            Place::Card { resident } => {
+                (layout.count(query) - resident) * passes(query, passes_over_h)
+            }
         })
+    }
+
+    /// A placement that streams whatever either of two does.
+    pub fn streaming_also(mut self, other: &Self) -> Self {
+        for (query, place) in &mut self.places {
+            if let (Place::Card { resident }, Place::Card { resident: theirs }) =
+                (place, other.places[query])
+            {
+                *resident = theirs.min(*resident);
+            }
+        }
+        self
+    }
+
+    /// A placement that streams the whole of each query of which this one streams any.
+    pub fn streaming_whole_queries(mut self, layout: &KeyLayout) -> Self {
+        for (&query, place) in &mut self.places {
+            if matches!(*place, Place::Card { resident } if resident < layout.count(query)) {
+                *place = Place::Card { resident: 0 };
+            }
+        }
+        self
     }
 
     fn bytes(&self, points: impl Fn(Query, Place) -> usize) -> usize {
         let each = self.places.iter();
         each.map(|(&query, &place)| points(query, place) * query.group().point_bytes()).sum()
     }
+}
+
+fn passes(query: Query, passes_over_h: usize) -> usize {
+    if query == Query::H { passes_over_h } else { 1 }
 }
 
 #[cfg(test)]
@@ -86,8 +161,8 @@ mod tests {
     #[test]
     fn sections_stay_in_their_order_and_the_first_that_does_not_fit_stays_in_part() {
         let layout = KeyLayout::of_a_32gib_porep();
-        let percent_resident = |gib: usize| {
-            let placement = Placement::on_card(&layout, 80 << 30, gib << 30);
+        let percent_resident = |gib: usize, passes_over_h| {
+            let placement = Placement::on_card(&layout, 80 << 30, gib << 30, passes_over_h);
             let resident_bytes = layout.bytes() - placement.streamed_bytes(&layout);
             assert!(resident_bytes <= gib << 30);
             assert_eq!(placement.room + resident_bytes, 80 << 30);
@@ -96,10 +171,11 @@ mod tests {
                 Place::Host => panic!("{query:?} is on the host"),
             })
         };
-        assert_eq!(percent_resident(0), [0, 0, 0, 0, 0]);
-        assert_eq!(percent_resident(6), [0, 51, 0, 0, 0]);
-        assert_eq!(percent_resident(26), [0, 100, 100, 0, 46]);
-        assert_eq!(percent_resident(40), [65, 100, 100, 100, 100]);
-        assert_eq!(percent_resident(45), [100; 5]);
+        assert_eq!(percent_resident(0, 1), [0, 0, 0, 0, 0]);
+        assert_eq!(percent_resident(6, 1), [0, 51, 0, 0, 0]);
+        assert_eq!(percent_resident(26, 1), [0, 100, 100, 0, 46]);
+        assert_eq!(percent_resident(40, 1), [65, 100, 100, 100, 100]);
+        assert_eq!(percent_resident(18, 10), [100, 51, 0, 0, 0]);
+        assert_eq!(percent_resident(45, 1), [100; 5]);
     }
 }

@@ -89,8 +89,8 @@ impl Query {
         basis == Basis::Lagrange && matches!(self, Self::H | Self::L)
     }
 
-    /// Sections with lower ranks stay on a card first. H is last, since its own MSM takes longer than its
-    /// transfer.
+    /// Of sections that save the same traffic, those with lower ranks stay on a card first. H is last, since its own
+    /// MSM hides most of its transfer.
     pub(super) fn residency_rank(self) -> u8 {
         match self {
             Self::L => 0,

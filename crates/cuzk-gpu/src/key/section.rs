@@ -12,6 +12,8 @@ use super::disk::DiskFile;
 use super::query::Query;
 use crate::curve::Curve;
 use crate::driver::HostBuffer;
+use crate::plain::bytes_of_mut;
+use crate::pool::PooledBuffer;
 use crate::{Error, KeyProblem};
 
 /// Points that a CPU thread decodes or encodes at a time.
@@ -46,46 +48,84 @@ pub(crate) struct Section {
     /// Whether a point may be infinite.
     pub(crate) allows_infinity: bool,
     pub(super) storage: Storage,
+    /// A copy of the section's last bytes, if it is on a disk.
+    pub(super) pinned_end: Option<Arc<HostBuffer<u8>>>,
+    /// Whether large reads go past the page cache.
+    pub(super) reads_directly: bool,
 }
 
 impl Section {
+    pub(super) fn new(
+        path: Arc<Path>,
+        query: Query,
+        count: usize,
+        allows_infinity: bool,
+        storage: Storage,
+    ) -> Self {
+        Self {
+            path,
+            query,
+            count,
+            allows_infinity,
+            storage,
+            pinned_end: None,
+            reads_directly: false,
+        }
+    }
+
     /// The points of G1 that `blocks` hold. Messages name them as `query`'s.
     pub(crate) fn of_blocks(blocks: Blocks, query: Query) -> Self {
         let count = blocks.len / query.group().point_bytes();
         let path = blocks.path.clone();
-        Self { path, query, count, allows_infinity: true, storage: Storage::Blocks(blocks) }
+        Self::new(path, query, count, true, Storage::Blocks(blocks))
     }
 
     pub(super) fn bytes(&self) -> usize {
         self.count * self.query.group().point_bytes()
     }
 
-    /// Fills the `part` of `buffer` from `offset` bytes into the section, and hands the buffer back. A disk that
-    /// stalls keeps it.
-    pub(super) fn fill<B: Send + 'static>(
+    /// The bytes of a buffer into which [`Self::stage`] can read any `len` bytes.
+    pub(super) fn staging_len(&self, len: usize) -> usize {
+        let len = len.min(self.bytes());
+        DiskFile::staging_len(match &self.storage {
+            Storage::Blocks(blocks) => blocks.most_stored_len(len),
+            Storage::File { .. } | Storage::Memory(_) => len,
+        })
+    }
+
+    /// Brings `len` bytes from `offset` on into `buffer` with one read, and hands the buffer back with where they
+    /// start in it. A disk that stalls keeps it.
+    pub(super) fn stage(
         &self,
         offset: usize,
-        mut buffer: B,
-        part: impl FnOnce(&mut B) -> &mut [u8] + Send + 'static,
-    ) -> Result<B, Error> {
+        len: usize,
+        mut buffer: PooledBuffer,
+    ) -> Result<(PooledBuffer, usize), Error> {
         match &self.storage {
             Storage::Memory(bytes) => {
-                let out = part(&mut buffer);
-                out.copy_from_slice(&bytes[offset..][..out.len()]);
+                bytes_of_mut(&mut buffer)[..len].copy_from_slice(&bytes[offset..][..len]);
+                Ok((buffer, 0))
             }
-            Storage::Blocks(blocks) => blocks.read_at(offset, part(&mut buffer))?,
-            Storage::File { file, start } => {
-                let filled = file.fill(start + offset as u64, buffer, part);
-                return filled.map_err(|error| self.error(KeyProblem::Unreadable(error)));
-            }
+            Storage::Blocks(blocks) => blocks.stage(offset, len, buffer, self.reads_directly),
+            Storage::File { file, start } => file
+                .stage(start + offset as u64, len, buffer, self.reads_directly)
+                .map_err(|error| self.error(KeyProblem::Unreadable(error))),
         }
-        Ok(buffer)
     }
 
     /// Makes `buffer` the `len` bytes from `offset` on.
     fn read(&self, offset: usize, len: usize, mut buffer: Vec<u8>) -> Result<Vec<u8>, Error> {
         buffer.resize(len, 0);
-        self.fill(offset, buffer, |buffer| buffer)
+        match (self.in_memory(offset), &self.storage) {
+            (Some(bytes), _) => buffer.copy_from_slice(&bytes[..len]),
+            (None, Storage::Blocks(blocks)) => blocks.read_at(offset, &mut buffer)?,
+            (None, Storage::File { file, start }) => {
+                let read = file.read(start + offset as u64, len, buffer);
+                return read.map_err(|error| self.error(KeyProblem::Unreadable(error)));
+            }
+            (None, Storage::Memory(_)) => unreachable!("all of that storage is in memory"),
+        }
+        Ok(buffer)
     }
 
     /// Fills `out` from `offset` bytes into the section. `scratch` saves an allocation from one call to the next.
@@ -103,19 +143,20 @@ impl Section {
         Ok(())
     }
 
-    /// The section's bytes, unless they are on a disk.
-    pub(super) fn in_memory(&self) -> Option<&[u8]> {
-        match &self.storage {
-            Storage::Memory(bytes) => Some(bytes),
-            Storage::File { .. } | Storage::Blocks(_) => None,
-        }
+    /// The section's bytes from `offset` on, unless they are only on a disk.
+    pub(super) fn in_memory(&self, offset: usize) -> Option<&[u8]> {
+        let end = match &self.storage {
+            Storage::Memory(bytes) => bytes,
+            Storage::File { .. } | Storage::Blocks(_) => self.pinned_end.as_ref()?,
+        };
+        Some(&end[(offset + end.len()).checked_sub(self.bytes())?..])
     }
 
     fn error(&self, problem: KeyProblem) -> Error {
         Error::KeyFile { path: self.path.to_path_buf(), problem }
     }
 
-    pub(super) fn bad_point(&self, index: usize) -> Error {
+    pub(crate) fn bad_point(&self, index: usize) -> Error {
         let name = self.query.name();
         let cause = format!("point {index} of its {name} section is not on the curve");
         self.error(KeyProblem::Damaged(cause))

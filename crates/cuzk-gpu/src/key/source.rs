@@ -126,6 +126,17 @@ impl KeySource {
         }
     }
 
+    /// Makes a card's reads of the key's files go past the page cache. That is quicker where the cache cannot hold
+    /// what streams, and leaves the cache to others.
+    pub fn reading_directly(mut self) -> Self {
+        for origin in self.origins.values_mut() {
+            if let Origin::Encoded(section) = origin {
+                section.reads_directly = true;
+            }
+        }
+        self
+    }
+
     /// Leaves a query out, so that its points are never read.
     pub fn without(mut self, query: Query) -> Self {
         self.origins.remove(&query);

@@ -86,14 +86,20 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
         KeySource::open(file.path()).unwrap(),
         KeySource::development(&compiled, 1, prover.progress()).unwrap(),
     ];
-    let pinned = sources.each_ref().map(|source| prover.pin_key(source, &|| ()).unwrap());
+    let pinned = sources.each_ref().map(|source| prover.pin_key(source, None, &|| ()).unwrap());
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
-    let load = |source: &KeySource, stop: bool| prover.load_key_from(source, 0, &stop.into());
+    let load = |source: &KeySource, stop: bool| {
+        prover.load_placed(
+            source,
+            prover.placement(source.layout(), usize::MAX / 2, None),
+            &stop.into(),
+        )
+    };
     for source in pinned {
         assert!(bytes_of(&load(&source, false).unwrap()) == bytes_of(&key));
         assert!(matches!(load(&source, true), Err(Error::Stopped)));
     }
-    let cut = prover.pin_key(&sources[0], &|| ()).unwrap_err().to_string();
+    let cut = prover.pin_key(&sources[0], None, &|| ()).unwrap_err().to_string();
     assert!(cut.contains("cannot be read") && cut.contains(file.path().to_str().unwrap()), "{cut}");
 }
 
@@ -102,7 +108,7 @@ pub fn a_section_that_is_left_out_serves_only_proofs_that_do_not_need_it(prover:
     let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
     let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
     let [whole, part] = [source.clone(), source.without(Query::BG1)]
-        .map(|source| prover.load_key_from(&source, 0, &false.into()).unwrap());
+        .map(|source| prover.load_source(&source).unwrap());
     assert_eq!(whole.size_in_bytes() - part.size_in_bytes(), 10 * 96 + 96);
 
     let prove =

@@ -4,7 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_gpu::internal::{CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, ProofInput, Tuning};
+use cuzk_gpu::internal::{
+    CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, PlanChoices, ProofInput, ThirdVector, Tuning,
+    WitnessPass,
+};
 use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
@@ -18,13 +21,15 @@ fn tuned(change: impl FnOnce(&mut Tuning)) -> Prover {
 
 /// A batch of three with different witnesses, on both routes, with the key from a file.
 fn assert_same_batch(name: &str, card: &Prover) {
-    assert_same_batch_with(name, card, |file, _| card.load_key(file).unwrap());
+    assert_same_batch_with(name, card, false, |file, _| card.load_key(file).unwrap());
 }
 
-/// A batch of three on both routes, with a key that `load` makes from the original's file and the circuit.
+/// A batch of three, on both routes unless it `is_compiled`, with a key that `load` makes from the original's file
+/// and the circuit.
 fn assert_same_batch_with(
     name: &str,
     card: &Prover,
+    is_compiled: bool,
     load: impl Fn(&Path, &CompiledCircuit) -> Key,
 ) {
     let (twin, file) = (open(Backend::Cpu), tempfile::NamedTempFile::new().unwrap());
@@ -39,7 +44,11 @@ fn assert_same_batch_with(
     let blinding = Blinding::new(Scalar::from(3), -Scalar::from(5));
     let sources = [
         ProofInput::Compiled(&circuit, first.witness()),
-        ProofInput::Assigned(&second),
+        if is_compiled {
+            ProofInput::Compiled(&circuit, second.witness())
+        } else {
+            ProofInput::Assigned(&second)
+        },
         ProofInput::Compiled(&circuit, third.witness()),
     ];
     let proofs = card.prove_batch(&key, &sources.map(|source| (source, &blinding))).unwrap();
@@ -62,58 +71,118 @@ fn each_switch_gives_the_same_proofs() {
         }),
         ("inside", |tuning| tuning.upload_inside_lock = true),
         ("sync", |tuning| tuning.sync_each_batch = true),
-        ("plain", |tuning| (tuning.plain_witness_msms, tuning.fewest_chunks) = (true, 2)),
+        ("plain", |tuning| (tuning.plain_witness_msms, tuning.plans.chunk_count) = (true, Some(2))),
         ("affine", |tuning| tuning.affine_buckets = Some(true)),
         ("b_g2", |tuning| {
             (tuning.b_g2_on_cpu, tuning.gpu_threads, tuning.throttle_synthesis) = (true, 2, true)
         }),
         ("streamed b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.stream_keys) = (true, true)),
-        ("chunks", |tuning| tuning.fewest_chunks = 2),
-        ("streamed chunks", |tuning| (tuning.stream_keys, tuning.fewest_chunks) = (true, 4)),
-        ("two vectors", |tuning| (tuning.stream_keys, tuning.two_vectors) = (true, true)),
+        ("chunks", |tuning| tuning.plans.chunk_count = Some(2)),
+        ("streamed chunks", |tuning| {
+            (tuning.stream_keys, tuning.plans.chunk_count) = (true, Some(4))
+        }),
+        ("two vectors", |tuning| {
+            (tuning.stream_keys, tuning.plans.third_vector) = (true, Some(ThirdVector::OnHost))
+        }),
     ];
     for (name, change) in switches {
         assert_same_batch(name, &tuned(change));
     }
 }
 
+fn load_derived(card: &Prover, original: &Path, compiled: &CompiledCircuit) -> KeySource {
+    let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+    let source = card.derived_development_key(compiled, 1).unwrap();
+    card.write_derived_key(&source, compiled, file, &path).unwrap();
+    KeySource::open(original).unwrap().with_derived(&path, compiled).unwrap()
+}
+
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_derived_key_gives_the_same_proofs_in_each_plan() {
-    let resident = Tuning::default();
-    let affine = Tuning { affine_buckets: Some(true), always_b_g1: true, ..Tuning::default() };
-    let streamed = Tuning { stream_keys: true, fewest_chunks: 4, ..Tuning::default() };
-    let two_vectors = Tuning { stream_keys: true, two_vectors: true, ..Tuning::default() };
-    for tuning in [resident, affine, streamed, two_vectors] {
+    let streamed = |plans| Tuning { stream_keys: true, plans, ..Tuning::default() };
+    let third = |vector| PlanChoices { third_vector: Some(vector), ..PlanChoices::default() };
+    let unstaged = Some(WitnessPass::Unstaged);
+    for (tuning, is_compiled) in [
+        (Tuning::default(), false),
+        (Tuning { affine_buckets: Some(true), always_b_g1: true, ..Tuning::default() }, false),
+        (streamed(PlanChoices { chunk_count: Some(4), ..PlanChoices::default() }), false),
+        (streamed(third(ThirdVector::OnHost)), false),
+        (streamed(PlanChoices { witness_pass: unstaged, ..third(ThirdVector::Evaluated) }), true),
+    ] {
         let name = format!("{tuning:?}");
         let card = tuned(|own| *own = tuning);
-        assert_same_batch_with(&name, &card, |original, compiled| {
-            let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
-            let source = card.derived_development_key(compiled, 1).unwrap();
-            card.write_derived_key(&source, compiled, file, &path).unwrap();
-            card.load_derived_key(original, compiled, &path).unwrap()
+        assert_same_batch_with(&name, &card, is_compiled, |original, compiled| {
+            card.load_source(&load_derived(&card, original, compiled)).unwrap()
         });
     }
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn each_section_can_lie_partly_on_the_card() {
-    let compiled = CompiledCircuit::record(Mixed(0)).unwrap();
-    let layout = KeyLayout::of(&compiled);
-    for (percent, fewest_chunks) in [(10, 1), (35, 2), (55, 4), (70, 2), (90, 4)] {
-        let working =
-            tuned(|tuning| tuning.fewest_chunks = fewest_chunks).footprint(&layout).working;
-        let resident = layout.bytes() * percent / 100;
-        let card = open_with(Backend::Gpu(0), |options| {
-            options.vram_limit = Some(CONTEXT_BYTES + working + resident);
-            options.tuning.fewest_chunks = fewest_chunks;
+fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
+    use WitnessPass::{First, Spread};
+    // H is the last to stay, and is 28% of the key.
+    for (percent, chunks, resident_h_chunks, round_len, witness_pass, prefetches, is_derived) in [
+        (10, 1, 1, 3, Spread, true, false),
+        (35, 2, 2, 2, Spread, false, true),
+        (55, 4, 2, 1, Spread, true, true),
+        (70, 2, 1, 2, First, true, false),
+        (94, 8, 2, 2, Spread, false, false),
+        (90, 8, 1, 1, First, false, true),
+    ] {
+        let plans = PlanChoices {
+            chunk_count: Some(chunks),
+            resident_h_chunk_count: Some(resident_h_chunks),
+            round_len: Some(round_len),
+            third_vector: Some(if is_derived {
+                ThirdVector::Evaluated
+            } else {
+                ThirdVector::OnCard
+            }),
+            witness_pass: Some(witness_pass),
+            prefetches: Some(prefetches),
+        };
+        let card = tuned(|tuning| tuning.plans = plans);
+        assert_same_batch_with(&format!("{plans:?}"), &card, is_derived, |original, compiled| {
+            let source = match is_derived {
+                true => load_derived(&card, original, compiled).reading_directly(),
+                false => KeySource::open(original).unwrap(),
+            };
+            let layout = source.layout();
+            let resident = layout.bytes() * percent / 100;
+            let placement = card.placement(layout, card.footprint(layout).working + resident, None);
+            let source = match prefetches {
+                true => card.pin_key(&source, Some(&placement), &|| ()).unwrap(),
+                false => source.clone(),
+            };
+            let key = card.load_placed(&source, placement, &false.into()).unwrap();
+            assert!((resident - 192..=resident).contains(&key.size_in_bytes()), "{percent}%");
+            key
         });
-        let key = card.development_key(&compiled, 1).unwrap();
-        assert!((resident - 192..=resident).contains(&key.size_in_bytes()), "{percent}%");
-        drop(key);
-        assert_same_batch(&format!("{percent}%"), &card);
     }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_proof_names_a_bad_point_that_streams_and_can_be_stopped() {
+    let circuit = Squarings { start: 3, count: 20 };
+    let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
+    let mut bytes = bytes_of(&open(Backend::Cpu).development_key(&compiled, 1).unwrap());
+    *bytes.last_mut().unwrap() ^= 1;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+
+    let card = tuned(|tuning| tuning.stream_keys = true);
+    let source = KeySource::open(file.path()).unwrap();
+    let placement = card.placement(source.layout(), 1 << 30, None);
+    let key = card.load_placed(&source, placement, &false.into()).unwrap();
+    assert_eq!(card.traffic().disk_bytes, 0);
+    let assignment = card.assign(&key, circuit).unwrap();
+    let batch = [(ProofInput::Assigned(&assignment), &Blinding::random())];
+    let error = card.prove_batch(&key, &batch).unwrap_err().to_string();
+    assert!(error.contains("point 20 of its b_g2 section is not on the curve"), "{error}");
+    assert!(matches!(card.prove_batch_unless(&key, &batch, &true.into()), Err(Error::Stopped)));
 }
 
 #[test]
@@ -157,8 +226,8 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
     );
 
     let card = limited(least);
-    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap(), &|| ()).unwrap();
-    let key = card.load_key_from(&pinned, 0, &false.into()).unwrap();
+    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap(), None, &|| ()).unwrap();
+    let key = card.load_source(&pinned).unwrap();
     drop(pinned);
     assert_eq!((key.size_in_bytes(), key.streamed_bytes()), (0, twins_key.size_in_bytes()));
     assert_eq!(card.create_proof(circuit.clone(), &key, &blinding).unwrap(), expected);

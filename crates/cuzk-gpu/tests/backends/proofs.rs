@@ -33,7 +33,7 @@ fn assert_same_proof<C: Circuit<Scalar> + Clone + Send>(prover: &Prover, circuit
     assert_eq!(prover.prove(&key, &assignment, &blinding).unwrap().0, expected);
     let derived = prover.derived_development_key(&compiled, 1).unwrap();
     let loaded = prover.load_circuit(compiled).unwrap();
-    for key in [key, prover.load_key_from(&derived, 0, &false.into()).unwrap()] {
+    for key in [key, prover.load_source(&derived).unwrap()] {
         assert_eq!(prover.prove_compiled(&key, &loaded, &witness, &blinding).unwrap().0, expected);
     }
 }
@@ -56,7 +56,7 @@ pub fn both_s_and_t_blind_a_proof_without_b_in_g1(prover: &Prover) {
     let circuit = Squarings { start: 3, count: 5 };
     let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
     let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
-    let key = prover.load_key_from(&source.without(Query::BG1), 0, &false.into()).unwrap();
+    let key = prover.load_source(&source.without(Query::BG1)).unwrap();
     // This call returns only proofs that verify.
     let prove = |blinding| prover.create_proof(circuit.clone(), &key, &blinding).unwrap();
     let with = |s: u64, t: u64| prove(Blinding::rescaling(s.into(), t.into()));

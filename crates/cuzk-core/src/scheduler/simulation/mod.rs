@@ -96,6 +96,7 @@ impl Simulation {
             loaded,
             lost,
             doomed,
+            recalls: 0,
             is_calm: false,
             violations,
         };
@@ -131,10 +132,10 @@ impl Simulation {
         for task in self.scheduler.poll(self.now) {
             assert_eq!(self.scheduler.taken_from_a_deadline(&task, self.now), None);
             let time = match (&task, &mut self.card) {
-                (Task::Prove(_, device), _) if self.hung == Some(*device) => {
+                (Task::Prove(_, device, _), _) if self.hung == Some(*device) => {
                     Duration::from_secs(900)
                 }
-                (Task::Prove(batch, _), Some(card)) => card.call(batch.len(), self.now),
+                (Task::Prove(batch, ..), Some(card)) => card.call(batch.len(), self.now),
                 (Task::Prove(..), _)
                     if self.spell == Spell::SlowHost && self.rng.gen_bool(0.05) =>
                 {

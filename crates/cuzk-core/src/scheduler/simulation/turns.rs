@@ -92,3 +92,17 @@ fn a_job_with_a_deadline_is_not_held_back() {
         Some(&simulation.accepted[1].id)
     );
 }
+
+#[test]
+fn a_batch_is_called_back_for_a_deadline_unless_it_is_about_to_end() {
+    // Key 3 is the batch's own, and key 2 needs its memory.
+    for (key, backlog, recalls) in [(3, 0.85..0.9, 1), (2, 0.85..0.9, 1), (2, 1.05..1.1, 1)] {
+        let mut simulation = under_way(0);
+        while !backlog.contains(&backlogs(&mut simulation, Duration::from_millis(50))[0]) {}
+        let terms = Terms { priority: Priority::High, device: Some(0), ..Terms::new(key) };
+        assert!(simulation.offer(0, terms, Plan::new(1, 1)));
+        simulation.run_for(10 * PARTITION);
+        assert_eq!(simulation.world.lock().recalls, recalls, "key {key}, {backlog:?}");
+        assert_eq!(simulation.scheduler.status().devices[0].faults, 0);
+    }
+}

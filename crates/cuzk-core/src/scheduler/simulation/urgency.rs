@@ -18,7 +18,7 @@ impl Scheduler<FakeJob> {
         let mut urgent = self.jobs.values().filter(|entry| entry.lane() > Lane::Background);
         let is_background = |of: &Admitted<FakeJob>| of.terms.lane() == Lane::Background;
         match task {
-            Task::Prove(batch, device) if is_background(&batch[0].0.of) => {
+            Task::Prove(batch, device, _) if is_background(&batch[0].0.of) => {
                 urgent.find_map(|entry| {
                     if self.awaits_a_turn(entry, *device, now) {
                         return Some("a device's next turn");

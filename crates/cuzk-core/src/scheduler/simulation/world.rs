@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Config, Device, Fault, Job, KeySizes, KeyStore, Plan, Terms};
+use crate::{Config, Device, Fault, Job, KeySizes, KeyStore, Lane, Plan, Terms};
 
 /// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, key 3 streams on the smallest, and key 4 fits none.
 pub(super) const KEYS: [KeySizes; 5] = [
@@ -37,6 +37,8 @@ pub(super) struct World {
     pub(super) doomed: Option<usize>,
     /// Whether nothing fails at random.
     pub(super) is_calm: bool,
+    /// How many batches were called back.
+    pub(super) recalls: usize,
     /// A panic in a call would only fail its job.
     pub(super) violations: Vec<String>,
 }
@@ -202,6 +204,21 @@ impl Device<FakeJob> for FakeDevice {
             .lock()
             .require(is_alike && fits, "a batch has one key and lane, and at most its size");
         batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
+    }
+
+    fn prove_batch_unless(
+        &self,
+        batch: &[(&FakeJob, &Work)],
+        stop: &AtomicBool,
+    ) -> Option<Vec<(usize, usize)>> {
+        if !stop.load(Ordering::Relaxed) {
+            return self.prove_batch(batch);
+        }
+        let is_background = batch[0].0.terms.lane() == Lane::Background;
+        let mut world = self.0.lock();
+        world.require(is_background && self.takes_turns(), "only sealing is called back");
+        world.recalls += 1;
+        None
     }
 }
 

@@ -1,0 +1,126 @@
+//! The driver, NVRTC and the cards are checked against each other.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use crate::emulated::start;
+use crate::harness::Home;
+use crate::keys::small;
+
+/// A home with no cached kernels.
+fn bare_home() -> Home {
+    let home = Home::new("");
+    fs::remove_file(home.path("kernels")).unwrap();
+    home
+}
+
+/// Whether the daemon succeeded, and all that it printed.
+fn outcome(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+/// Runs the daemon with only these NVRTCs, each a file's name and a version, and with any emulated `driver`.
+fn with_nvrtc(
+    home: &Home,
+    libraries: &[(&str, [u32; 2])],
+    driver: Option<&str>,
+    arguments: &[&str],
+) -> (bool, String) {
+    let dir = tempfile::tempdir().unwrap();
+    for (name, [major, minor]) in libraries {
+        let mut compiler = Command::new("cc");
+        compiler.args([
+            "-shared",
+            "-fPIC",
+            &format!("-DMAJOR={major}"),
+            &format!("-DMINOR={minor}"),
+        ]);
+        compiler.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/daemon/old_nvrtc.c"));
+        assert!(compiler.arg("-o").arg(dir.path().join(name)).status().unwrap().success());
+    }
+    let emulator = env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap())
+        .find(|dir: &PathBuf| dir.join("libcuda.so").exists())
+        .expect("this needs cuda/emulator/run");
+    assert!(!Path::new("/usr/local/cuda").exists(), "this needs a machine without CUDA");
+    let mut command = home.command(arguments);
+    command.env("LD_LIBRARY_PATH", env::join_paths([dir.path(), &emulator]).unwrap());
+    command.env("EMULATED_DRIVER", driver.unwrap_or("13000"));
+    outcome(&mut command)
+}
+
+const DOCTOR: &[&str] = &["doctor", "--allow-dev-keys"];
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn any_error_of_an_emulated_driver_stops_the_start_with_its_code() {
+    for code in ["225", "226", "721", "915", "916"] {
+        let (started, text) = outcome(Home::new("").command(&[]).env("EMULATED_INIT", code));
+        assert!(
+            !started && text.contains(&format!("failed to start: CUDA error {code}")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_nvrtc_that_is_too_old_for_an_emulated_card_is_told_the_version_that_it_needs() {
+    let arguments = ["kernels", "--arch", "sm_120"];
+    let (passed, text) = with_nvrtc(&bare_home(), &[("libnvrtc.so.12", [12, 4])], None, &arguments);
+    let advice = "NVRTC 12.4 is too old for sm_120; install NVRTC from CUDA 12.8 to 13.x";
+    assert!(!passed && text.contains(advice), "{text}");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_nvrtc_that_is_too_new_for_the_emulated_driver_is_passed_over_or_fails_doctor() {
+    small(1);
+    let newer = [("libnvrtc.so.13", [13, 0]), ("libnvrtc.so", [13, 0])];
+    let (passed, text) = with_nvrtc(&bare_home(), &newer, Some("12040"), DOCTOR);
+    assert!(!passed && text.contains("NVRTC 13.0 is too new for a driver of CUDA 12.4"), "{text}");
+
+    let both = [newer[0], ("libnvrtc.so.12", [12, 4])];
+    let (_, text) = with_nvrtc(&bare_home(), &both, Some("12040"), DOCTOR);
+    assert!(text.contains("NVRTC 12.4 suits it"), "{text}");
+
+    let (passed, text) = with_nvrtc(&bare_home(), &both, Some("11040"), DOCTOR);
+    assert!(
+        !passed && text.contains("the driver supports CUDA 11.4, and cuzk needs 12.0"),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn each_nvrtc_has_its_own_cached_kernels_and_an_emulated_driver_takes_those_that_it_can_run() {
+    small(1);
+    let home = bare_home();
+    let compile = |name, version| {
+        with_nvrtc(&home, &[(name, version)], None, &["kernels", "--arch", "sm_90"]).1
+    };
+    let loads_kernels =
+        || with_nvrtc(&home, &[], Some("12040"), DOCTOR).1.contains("loads the kernels");
+    assert!(compile("libnvrtc.so.13", [13, 0]).contains("-cuda13.0.cubin"));
+    assert!(!loads_kernels());
+    assert!(compile("libnvrtc.so.12", [12, 4]).contains("-cuda12.4.cubin"));
+    assert!(loads_kernels());
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_busy_or_old_emulated_card_is_named_and_left_out_unless_it_was_asked_for() {
+    let cards = [("CARDS", "4"), ("BUSY", "0"), ("OLD", "2")];
+    let home = Home::new("");
+    let daemon = start(&home, &cards);
+    assert_eq!(Vec::from_iter(daemon.status().gpus.iter().map(|card| card.ordinal)), [1, 3]);
+    daemon.await_log("card 0: CUDA failed to open the card: CUDA_ERROR_DEVICE_UNAVAILABLE");
+    daemon.await_log("card 2: the GPU is unusable: it is an sm_61 card");
+
+    let mut command = home.command(&["--device", "1,2"]);
+    command.envs(cards.map(|(name, value)| (format!("EMULATED_{name}"), value)));
+    drop(daemon);
+    let (started, text) = outcome(&mut command);
+    assert!(!started && text.contains("card 2: "), "{text}");
+}

@@ -1,0 +1,109 @@
+//! Every way in which a batch could be carried out.
+
+use super::chunks::MOST_CHUNKS;
+use super::plan::{Plan, Rows, ThirdVector, WitnessPass};
+use crate::kernels::{MsmSettings, Roots};
+use crate::tuning::PlanChoices;
+
+/// Smaller chunks would cost a batch more than its last proof gains.
+const MOST_CHUNKS_OF_A_BATCH: usize = 64;
+/// Each proof that shares a pass over H holds a vector. Beyond this many, those would serve better as points of H.
+const LONGEST_ROUND: usize = 3;
+/// The memory of an MSM hardly shrinks with still shorter chunks.
+const MOST_RESIDENT_H_CHUNKS: usize = 8;
+
+/// The variants of `largest`, for all of its proofs, for half of them, and so on.
+pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Plan<'a>> {
+    let all = largest.proofs;
+    let counts =
+        std::iter::successors(Some(all.len()), |&count| (count > 1).then(|| count.div_ceil(2)));
+    let mut plans = Vec::from_iter(counts.map(|count| Plan { proofs: &all[..count], ..largest }));
+    vary(&mut plans, forced.third_vector, third_vectors, |plan, one| plan.third_vector = one);
+    vary(&mut plans, forced.witness_pass, witness_passes, |plan, one| plan.witness_pass = one);
+    vary(&mut plans, forced.round_len, round_lens, |plan, one| plan.round_len = one);
+    vary(&mut plans, forced.prefetches, prefetching, |plan, one| plan.prefetches = one);
+    vary(&mut plans, forced.chunk_count, chunk_counts, |plan, one| plan.chunk_count = one);
+    vary(&mut plans, forced.resident_h_chunk_count, resident_h_chunk_counts, |plan, one| {
+        plan.resident_h_chunk_count = one
+    });
+    vary(&mut plans, None, |plan| Roots::lens(plan.layout.domain), |plan, one| plan.roots = one);
+    vary(&mut plans, None, bucket_methods, |plan, affine_buckets| {
+        plan.msm = MsmSettings { affine_buckets, ..plan.msm }
+    });
+    plans
+}
+
+/// Replaces each plan by one for each of its `options`, or only for the `forced` one if that is among them.
+fn vary<'a, T: Copy + PartialEq>(
+    plans: &mut Vec<Plan<'a>>,
+    forced: Option<T>,
+    options: impl Fn(Plan<'a>) -> Vec<T>,
+    set: impl Fn(&mut Plan<'a>, T),
+) {
+    for mut plan in std::mem::take(plans) {
+        let mut options = options(plan);
+        if let Some(forced) = forced.filter(|forced| options.contains(forced)) {
+            options = vec![forced];
+        }
+        for option in options {
+            set(&mut plan, option);
+            plans.push(plan);
+        }
+    }
+}
+
+fn third_vectors(plan: Plan<'_>) -> Vec<ThirdVector> {
+    match plan.layout.is_derived() && !plan.proofs.contains(&Rows::Uploaded) {
+        true => vec![ThirdVector::OnCard, ThirdVector::Evaluated, ThirdVector::OnHost],
+        false => vec![ThirdVector::OnCard, ThirdVector::OnHost],
+    }
+}
+
+fn witness_passes(plan: Plan<'_>) -> Vec<WitnessPass> {
+    match plan.third_vector {
+        ThirdVector::OnCard => vec![WitnessPass::First, WitnessPass::Spread],
+        ThirdVector::Evaluated => {
+            vec![WitnessPass::First, WitnessPass::Spread, WitnessPass::Unstaged]
+        }
+        ThirdVector::OnHost => vec![WitnessPass::Unstaged],
+    }
+}
+
+fn round_lens(plan: Plan<'_>) -> Vec<usize> {
+    match plan.witness_pass {
+        WitnessPass::First | WitnessPass::Spread => {
+            (1..=LONGEST_ROUND.min(plan.proofs.len())).collect()
+        }
+        WitnessPass::Unstaged => vec![1],
+    }
+}
+
+fn prefetching(plan: Plan<'_>) -> Vec<bool> {
+    // A third vector on the host has the link while the quotient runs.
+    let may_prefetch = plan.streams() && plan.third_vector != ThirdVector::OnHost;
+    if may_prefetch { vec![false, true] } else { vec![false] }
+}
+
+fn powers_of_two(most: usize) -> Vec<usize> {
+    (0..=most.ilog2()).map(|log| 1 << log).collect()
+}
+
+fn chunk_counts(plan: Plan<'_>) -> Vec<usize> {
+    powers_of_two(if plan.proofs.len() == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH })
+}
+
+fn resident_h_chunk_counts(plan: Plan<'_>) -> Vec<usize> {
+    let mut counts = powers_of_two(plan.chunk_count.min(MOST_RESIDENT_H_CHUNKS));
+    if plan.chunk_count > MOST_RESIDENT_H_CHUNKS {
+        counts.push(plan.chunk_count);
+    }
+    counts
+}
+
+/// Affine additions take over 2 GiB of scratch memory, which may serve better as points.
+fn bucket_methods(plan: Plan<'_>) -> Vec<Option<bool>> {
+    match plan.msm.affine_buckets {
+        None if plan.msm.capacity.has_fast_memory() => vec![None, Some(false)],
+        chosen => vec![chosen],
+    }
+}
