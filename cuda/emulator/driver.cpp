@@ -20,7 +20,7 @@
 //   EMULATED_EXIT_MS     how long the driver takes to shut down, when the process exits
 //
 // With EMULATED_DRY=1 it only keeps the books, for tests of planning at full size. It then has an H100's
-// multiprocessors and bandwidth, runs no kernel, and moves no more than single words.
+// multiprocessors and bandwidth, runs no kernel, and moves no more than a few words.
 #include <sys/mman.h>
 
 #include <atomic>
@@ -115,7 +115,7 @@ size_t free_bytes() {
     return MEMORY - own - taken;
 }
 
-bool moves(size_t size) { return !DRY || size <= sizeof(long); }
+bool moves(size_t size) { return !DRY || size <= 32; }
 
 // As the real driver does, this refuses a copy that runs past the end of a pinned range.
 Status copy(void* to, const void* from, const void* on_host, size_t size) {

@@ -50,6 +50,11 @@ pub(crate) fn run(target: &Target, bars: &Bars, options: &Stress) -> Result<Repo
             .try_for_each(|(request, outcome)| judge(bars, request, &outcome.proof))?;
         report_load(&mut report, loads, index, outcomes, *ended);
     }
+    if let Some(service) = target.service() {
+        let faults =
+            service.status().engine.devices.iter().map(|device| device.faults).sum::<u64>();
+        report.count("device faults", faults as usize);
+    }
     for (column, label) in ["RAM over the run", "VRAM over the run"].into_iter().enumerate() {
         let parts = samples.chunks(samples.len().div_ceil(PARTS));
         if let Some(peaks) =

@@ -112,10 +112,9 @@ impl Sizing {
         Workload {
             densities: Some(circuit.densities()),
             batch_size: self.batch_size(kind, true),
-            // Counted at 32 GiB. The rest are SHA-256's bits.
+            // Counted at 32 and 64 GiB. The rest are SHA-256's bits.
             wide_variables: match kind {
-                Kind::PoRep => aux / 75,
-                Kind::Snap => aux / 12,
+                Kind::PoRep | Kind::Snap => aux / 73,
                 Kind::WindowPost | Kind::WinningPost => aux,
             },
             is_compiled: self.route == Route::Compiled,

@@ -57,7 +57,6 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
     let request = Fixture { sealed: false, sectors: Some(1), ..fixture(name) }.request().unwrap();
     Statement::of(&request, Some(0)).unwrap().witness(0, &mut witness);
     // There, reading a hole takes no memory.
-    println!("{name}: {} of {} wide", witness.elements().len(), witness.aux_len());
     let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     write_hollow_key(file.as_file(), &compiled);
 
