@@ -21,8 +21,8 @@ impl Context {
         let to = Buffer::new(self, len)?;
         let stream = Stream::new(self)?;
         let mut shortest = Duration::MAX;
-        // An idle link may have dropped to a lower speed, which the first copy ends.
-        for _ in 0..3 {
+        // An idle link may have dropped to a lower speed, and another program may be using it.
+        for _ in 0..8 {
             let start = Instant::now();
             stream.upload(to.span(), &from)?;
             shortest = shortest.min(start.elapsed());

@@ -17,9 +17,18 @@ pub(super) struct Speeds {
     pub(super) key: f64,
 }
 
-/// The seconds for which a batch has the card. It follows the card and the streamer's two buffers step by step.
-pub(super) fn seconds(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds) -> f64 {
+/// A batch's time, in seconds.
+pub(super) struct Estimate {
+    /// For which it has the card.
+    pub(super) seconds: f64,
+    /// The part of that in which the card waits for the key.
+    pub(super) waiting: f64,
+}
+
+/// Follows the card and the streamer's two buffers step by step.
+pub(super) fn estimate(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds) -> Estimate {
     let mut now = 0.0;
+    let mut waiting = 0.0;
     for (round, _) in &workspace.rounds {
         let start = now;
         now += round.proofs.clone().map(|proof| quotient(plan, proof, speeds)).sum::<f64>();
@@ -33,11 +42,12 @@ pub(super) fn seconds(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds)
             }
             let bytes = step.streamed.len() * step.query.group().point_bytes();
             link_free = link_free.max(buffers_free[0]) + bytes as f64 / speeds.key;
+            waiting += (link_free - now).max(0.0);
             now = now.max(link_free) + computing;
             buffers_free = [buffers_free[1], now];
         }
     }
-    now
+    Estimate { seconds: now, waiting }
 }
 
 /// The seconds for one proof's matrices and transforms, with the copies that the card waits for meanwhile.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::candidates::candidates;
 use super::chunks::ColumnCuts;
-use super::estimate::{Speeds, seconds};
+use super::estimate::{Estimate, Speeds, estimate};
 use super::plan::{MemoryRequirement, Plan, Rows, ThirdVector, WitnessPass};
 use super::protocol::Workspace;
 use super::staging::Staged;
@@ -23,6 +23,10 @@ pub(super) const ROUNDING_BYTES: usize = 6 << 20;
 /// Other cards and programs want the link too. So a placement is charged this part of the time for which it uses the
 /// link, even where the kernels hide that time.
 const COST_OF_TRAFFIC: f64 = 0.125;
+
+/// A card that waits for its key is free for other work, and the key may come faster than was measured. So a second
+/// of waiting counts this much less than one of computing.
+const DISCOUNT_ON_WAITING: f64 = 0.125;
 
 /// What plans depend on, beside their key and their proofs.
 #[derive(Clone)]
@@ -86,7 +90,8 @@ impl Planner {
             link: self.link_speed as f64,
             key: self.link_speed.min(disk_speed.unwrap_or(u64::MAX)) as f64,
         };
-        seconds(plan, workspace, speeds) / plan.proofs.len() as f64
+        let Estimate { seconds, waiting } = estimate(plan, workspace, speeds);
+        (seconds - waiting * DISCOUNT_ON_WAITING) / plan.proofs.len() as f64
     }
 
     /// The quickest plan that takes at most `room` bytes, for the first of `largest`'s proofs.
