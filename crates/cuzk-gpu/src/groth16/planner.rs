@@ -224,7 +224,7 @@ mod tests {
         assert!((8 * GIB..825 * GIB / 100).contains(&least), "{least}");
     }
 
-    /// The plan for ten partitions of PoRep with a derived key, and the GiB that stream for them and in one pass.
+    /// The plan for ten partitions of PoRep with a derived key, the GiB that stream for them, and the GiB to pin.
     fn sealing_in(room: usize, disk_speed: Option<u64>) -> (PlanChoices, [usize; 2]) {
         let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
         let workload = Workload {
@@ -239,14 +239,7 @@ mod tests {
         let resident = placement.resident(layout.queries());
         let cuts = ColumnCuts::expected(&layout, &workload, 10);
         let largest = planner.largest(&layout, &resident, &[Rows::Evaluated; 10], &cuts);
-        let start = std::time::Instant::now();
-        let (plan, memory) = planner.within(largest, placement.room, disk_speed).unwrap();
-        println!(
-            "{:?} {plan:?} {} {memory:?} {:.2} s",
-            start.elapsed(),
-            plan.roots,
-            10.0 * planner.time(plan, &lay_out(plan).1, disk_speed)
-        );
+        let (plan, _) = planner.within(largest, placement.room, disk_speed).unwrap();
         let batches = 10usize.div_ceil(plan.proofs.len());
         let traffic =
             batches * placement.traffic(&layout, plan.proofs.len().div_ceil(plan.round_len));
@@ -256,15 +249,11 @@ mod tests {
             witness_pass: Some(plan.witness_pass),
             ..PlanChoices::default()
         };
-        println!("{} {}", traffic / GIB, placement.streamed_bytes(&layout) / GIB);
         (choices, [traffic, placement.streamed_bytes(&layout)].map(|bytes| bytes.div_ceil(GIB)))
     }
 
     #[test]
     fn on_the_usual_cards_a_porep_keeps_its_traffic_low() {
-        for room in [300, 460, 197, 140, 82] {
-            sealing_in(room * GIB / 10 + GIB / 20, None);
-        }
         // A limit of 23 GiB leaves this much, and one of 15.5 GiB 7.5 less.
         let room = 215 * GIB / 10;
         for disk_speed in [None, Some(3_000_000_000)] {
