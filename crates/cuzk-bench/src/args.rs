@@ -3,11 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{Args, Parser, Subcommand, value_parser};
 use cuzk_filecoin::cli::{ProverFlags, Shell};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::{CircuitId, Kind, SectorSize};
 use cuzk_rpc::Address;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::load::Load;
 use crate::switches::{Sweep, Switch};
@@ -27,6 +29,9 @@ pub(crate) struct Cli {
     /// Print the report as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// error, warn, info, debug or trace, in place of RUST_LOG [default: warn]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub(crate) log_level: Option<LevelFilter>,
     #[command(flatten)]
     pub(crate) prover: ProverFlags,
     /// Make insecure keys as they are needed, and keep the small ones in the state directory
@@ -99,7 +104,11 @@ pub(crate) enum Command {
     /// Has a daemon load a key
     Preload {
         /// Such as porep-32g
-        circuit: CircuitId,
+        #[arg(required_unless_present = "circuit_id")]
+        circuit: Option<CircuitId>,
+        /// The circuit, as Curio's own bench takes it
+        #[arg(long, value_name = "CIRCUIT", conflicts_with = "circuit")]
+        circuit_id: Option<CircuitId>,
     },
     /// Prints a script that completes the commands and flags in a shell
     Completions {
@@ -198,13 +207,13 @@ pub(crate) struct File {
     /// Prove this file and not a fresh input: one from `gen`, a C1 output, or a JSON list of vanilla proofs
     #[arg(long, visible_aliases = ["c1", "vanilla"], value_name = "FILE")]
     pub(crate) input: Option<PathBuf>,
-    /// The file's miner [default: 1000]
-    #[arg(long, value_name = "N", requires = "input")]
+    /// The file's miner, such as 1234 or f01234 [default: 1000]
+    #[arg(long, value_name = "N", requires = "input", value_parser = miner)]
     pub(crate) miner_id: Option<u64>,
     /// The sector of a C1 output that has no wrapper [default: 1]
     #[arg(long, value_name = "N", requires = "input")]
     pub(crate) sector_num: Option<u64>,
-    /// A PoSt's randomness
+    /// A PoSt's randomness, in hex or base64
     #[arg(long, value_name = "HEX", requires = "input", value_parser = bytes32)]
     pub(crate) randomness: Option<[u8; 32]>,
     /// A Snap's replica commitment before the update
@@ -219,7 +228,15 @@ pub(crate) struct File {
 }
 
 fn bytes32(text: &str) -> Result<[u8; 32], &'static str> {
-    hex::FromHex::from_hex(text.trim_start_matches("0x")).map_err(|_| "expected 64 hex digits")
+    let from_base64 = || BASE64_STANDARD.decode(text).ok()?.try_into().ok();
+    let from_hex = hex::FromHex::from_hex(text.trim_start_matches("0x")).ok();
+    from_hex.or_else(from_base64).ok_or("expected 32 bytes, as 64 hex digits or in base64")
+}
+
+/// An actor's id, or its id address on the main network or a test network.
+fn miner(text: &str) -> Result<u64, &'static str> {
+    let id = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(text);
+    id.parse().map_err(|_| "expected a miner's id, such as 1234 or f01234")
 }
 
 #[derive(Args, Default)]

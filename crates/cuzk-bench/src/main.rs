@@ -26,7 +26,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use cuzk_filecoin::Config;
 use cuzk_filecoin::cli::completions;
-use cuzk_filecoin::fixtures::configure_stock_crates;
+use cuzk_filecoin::fixtures::{check_stock_settings, configure_stock_crates};
 
 use args::{Cli, Command};
 use remote::Remote;
@@ -59,9 +59,12 @@ fn run(cli: &Cli) -> Result<Report> {
     config.allow_dev_keys |= is_demo || cli.dev_keys;
     // SAFETY: the process has no other thread yet.
     unsafe { configure_stock_crates(&config.params_dir, &config.state_dir) };
+    check_stock_settings()?;
 
-    let filter = tracing_subscriber::EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| "cuzk=warn".into());
+    let filter = match cli.log_level {
+        Some(level) => format!("cuzk={level}").into(),
+        None => tracing_subscriber::EnvFilter::try_from_default_env().unwrap_or("cuzk=warn".into()),
+    };
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
@@ -117,6 +120,8 @@ fn run(cli: &Cli) -> Result<Report> {
         }
         Command::Status => remote::status(&daemon()?),
         Command::Metrics => remote::metrics(&daemon()?),
-        Command::Preload { circuit } => remote::preload(&daemon()?, *circuit),
+        Command::Preload { circuit, circuit_id } => {
+            remote::preload(&daemon()?, circuit.or(*circuit_id).context("no circuit is named")?)
+        }
     }
 }

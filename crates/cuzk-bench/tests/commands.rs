@@ -189,3 +189,30 @@ fn a_timeline_has_a_row_for_each_partition_in_both_forms() {
     );
     assert_fails(dir.path(), "micro ntt --timeline run", "--timeline is for");
 }
+
+#[test]
+fn names_and_files_are_taken_as_the_neighbouring_tools_write_them() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let temporary = tempfile::tempdir().unwrap();
+    let dir = temporary.path();
+    let mut fixture = cuzk_filecoin::fixtures::Fixture::unsealed("wpost-2k".parse().unwrap(), 1);
+    fixture.sectors = Some(1);
+    let request = fixture.request().unwrap();
+    fs::write(dir.join("vanilla"), &request.vanilla_proofs[0]).unwrap();
+    let randomness = BASE64_STANDARD.encode(&request.randomness);
+    let line =
+        "single --dev-keys --log-level info --type window-post --vanilla vanilla --miner-id f01234";
+    assert_eq!(
+        report(dir, &format!("{line} --randomness {randomness}"))["stock_verifier"],
+        "accepted"
+    );
+    assert_fails(dir, "preload --circuit-id wpost-2k -a unix:///nowhere", "cannot connect");
+
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-bench"));
+    let output = command.arg("demo").env("FIL_PROOFS_USE_MULTICORE_SDR", "").output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        message.starts_with("error: ") && message.contains("FIL_PROOFS_USE_MULTICORE_SDR"),
+        "{message}"
+    );
+}

@@ -1,5 +1,7 @@
 //! What an engine says of itself.
 
+use std::time::Instant;
+
 use crate::{JobId, KeySizes, Terms};
 
 /// An engine at one moment. `K` names keys.
@@ -24,6 +26,8 @@ pub struct JobStatus<K> {
     pub id: JobId,
     /// What it was submitted with.
     pub terms: Terms<K>,
+    /// When it was submitted.
+    pub submitted: Instant,
     /// Whether the synthesis of any partition has begun.
     pub started: bool,
     /// Its partitions, or 0 until it is checked.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use cuzk_filecoin::internal::{Derivation, derivation_advice, key_path};
+use cuzk_filecoin::internal::{Derivation, KeyPart, derivation_advice, present_circuits};
 use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::Prover;
 
@@ -21,13 +21,8 @@ pub(crate) fn run(config: &Config, named: &[CircuitId]) -> Result<()> {
 /// The PoRep and Snap circuits whose keys are there.
 fn worth_deriving(config: &Config) -> Result<Vec<CircuitId>> {
     let dir = &config.params_dir;
-    let mut circuits = Vec::new();
-    for circuit in CircuitId::all().filter(|&circuit| derivation_advice(circuit).is_some()) {
-        let path = key_path(dir, circuit)?;
-        if path.try_exists().with_context(|| format!("cannot look for {}", path.display()))? {
-            circuits.push(circuit);
-        }
-    }
+    let mut circuits = present_circuits(config, KeyPart::Proving)?;
+    circuits.retain(|&circuit| derivation_advice(circuit).is_some());
     ensure!(
         !circuits.is_empty(),
         "there is no PoRep or SnapDeals key in {}; name their directory with --params",

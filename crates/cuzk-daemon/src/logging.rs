@@ -25,10 +25,11 @@ static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
-    #[default]
-    #[serde(alias = "pretty")]
-    Text,
     Json,
+    /// As in Curio's own daemon, any name but `json` is this.
+    #[default]
+    #[serde(other)]
+    Text,
 }
 
 /// Filter directives, from a level and any `target=level` pairs, with commas between them.
@@ -43,11 +44,16 @@ impl FromStr for Level {
             // The Filecoin crates log every step at the info level.
             Ok(level) => Ok(format!("{},cuzk={level}", level.min(LevelFilter::WARN))),
             Err(_) if part.contains('=') && part.parse::<Directive>().is_ok() => Ok(part.into()),
+            // A target alone has every level. A single word is more likely a level with a typo.
+            Err(_) if part.contains(['_', ':']) && part.parse::<Directive>().is_ok() => {
+                Ok(format!("{part}=trace"))
+            }
             Err(_) => {
                 Err(format!("`{part}` is not error, warn, info, debug, trace or `target=level`"))
             }
         };
-        let directives = text.split(',').map(str::trim).map(directive);
+        let directives =
+            text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(directive);
         Ok(Self(directives.collect::<Result<Vec<_>, _>>()?.join(",")))
     }
 }

@@ -3,6 +3,7 @@
 mod config;
 mod derive;
 mod doctor;
+mod fetch;
 mod logging;
 
 use std::io::{Write, stdout};
@@ -11,7 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use cuzk_filecoin::cli::{ProverFlags, Shell, completions};
+use cuzk_filecoin::fixtures::{check_stock_settings, configure_stock_crates};
+use cuzk_filecoin::internal::Proving;
 use cuzk_filecoin::{CircuitId, Config, Service};
+use cuzk_gpu::internal::{CudaVersion, compile_kernels_for};
 use cuzk_rpc::internal::InheritedSocket;
 use cuzk_rpc::{Address, FleetConfig, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -24,21 +28,21 @@ use config::ConfigFile;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Where Curio's own daemon has its configuration.
-const USUAL_CONFIG: &str = "/data/zk/cuzk.toml";
+/// Where the package has its configuration, and where Curio's own daemon has.
+const USUAL_CONFIGS: [&str; 2] = ["/etc/cuzk/cuzk.toml", "/data/zk/cuzk.toml"];
 
 /// Proves Filecoin's PoRep, SnapDeals, WindowPoSt and WinningPoSt for Curio, over gRPC.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// A TOML file with the settings; flags override it [default: /data/zk/cuzk.toml, if it exists]
+    /// A TOML file with the settings; flags override it [default: /etc/cuzk/cuzk.toml, then /data/zk/cuzk.toml]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// host:port or unix:///path [default: 127.0.0.1:9820]
-    #[arg(short, long, value_name = "ADDR")]
+    #[arg(short, long, global = true, value_name = "ADDR")]
     listen: Option<Address>,
     /// Serve /metrics, /healthz, /readyz, /status and a status page at this address
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, global = true, value_name = "ADDR")]
     http: Option<Address>,
     /// Serve as the front of a fleet on this NATS server, or with `worker`, work for it
     #[arg(long, global = true, value_name = "URL")]
@@ -55,7 +59,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Checks the driver, NVRTC, the cards, the memory and the keys, and says what to fix
-    Doctor,
+    Doctor(doctor::Arguments),
+    /// Downloads and checks Filecoin's keys; after an interruption it goes on where it was
+    Fetch(fetch::Arguments),
     /// Derives keys once, into a form that proves faster; after an interruption it goes on where it was
     Derive {
         /// Such as porep-32g [default: the PoRep and SnapDeals circuits whose keys are there]
@@ -74,6 +80,9 @@ enum Command {
         /// The card's architecture, such as sm_90
         #[arg(long, value_name = "sm_NN")]
         arch: String,
+        /// The major version of CUDA that the card's driver has, such as 12 [default: this host's, or any]
+        #[arg(long, value_name = "N")]
+        cuda: Option<i32>,
     },
 }
 
@@ -98,20 +107,15 @@ fn exit(code: i32) -> ! {
 fn run(cli: Cli) -> Result<()> {
     // This changes the environment, so it comes before any other thread.
     let inherited = inherited_socket()?;
-    let path = cli.config.as_deref().or(Some(Path::new(USUAL_CONFIG)).filter(|path| path.exists()));
+    let path = cli.config.as_deref().or(usual_config());
     let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
     let (level, format) = file.logging();
     let dropped_lines = logging::start(cli.log_level.or(level), format);
-    let variable = std::env::var_os("CUZK_GPU_THREADS").map(|_| "CUZK_GPU_THREADS".into());
-    for key in file.unneeded_keys().into_iter().chain(variable) {
-        tracing::warn!("{key} is no longer needed, and is ignored");
-    }
     let mut config = cli.prover.apply(file.service());
     config.progress = logging::progress();
-    if config.allow_dev_keys {
-        tracing::warn!(
-            "keys are not checked against Filecoin's; the chain refuses proofs made with other keys"
-        );
+    let warnings = file.warnings(&config);
+    if matches!(cli.command, None | Some(Command::Worker)) {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
     let (mut server, fleet) = (file.server(&config.state_dir)?, file.fleet(cli.nats)?);
@@ -119,27 +123,57 @@ fn run(cli: Cli) -> Result<()> {
     server.http = cli.http.or(server.http);
 
     match cli.command {
-        Some(Command::Doctor) => doctor::run(&config, &server.preload),
+        Some(Command::Doctor(arguments)) => {
+            if arguments.prove {
+                // SAFETY: the only other thread is the log's, which does not read the environment.
+                unsafe { configure_stock_crates(&config.params_dir, &config.state_dir) };
+                check_stock_settings()?;
+            }
+            doctor::run(doctor::Settings { config, server, fleet, warnings }, &arguments)
+        }
+        Some(Command::Fetch(arguments)) => block_on(fetch::run(&config, &arguments)),
         Some(Command::Derive { circuits }) => derive::run(&config, &circuits),
         Some(Command::Completions { shell }) => {
             Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
         }
-        Some(Command::Kernels { arch }) => {
-            println!("{}", cuzk_gpu::compile_kernels(&arch, &config.kernel_dir())?.display());
-            Ok(())
+        Some(Command::Kernels { arch, cuda }) => {
+            let dir = config.kernel_dir();
+            let file = match cuda {
+                Some(major) => {
+                    compile_kernels_for(&arch, Some(CudaVersion { major, minor: 0 }), &dir)
+                }
+                None => cuzk_gpu::compile_kernels(&arch, &dir),
+            }?;
+            Ok(writeln!(stdout(), "{}", file.display())?)
         }
         Some(Command::Worker) => {
             let fleet = fleet.context("a worker needs --nats URL, or fleet.url")?;
-            let service = start_service(config)?;
-            service.preload(&server.preload).context("cannot preload")?;
-            block_on(async { Ok(cuzk_rpc::run_worker(service, fleet, first_signal()?).await?) })
+            block_on(async {
+                ignore_hangups()?;
+                let service = start_service(config)?;
+                service.preload(&server.preload).context("cannot preload")?;
+                if let Err(error) = service.prepare() {
+                    tracing::error!("no key can be used: {error}");
+                }
+                Ok(cuzk_rpc::run_worker(service, fleet, first_signal()?).await?)
+            })
         }
         None => block_on(async {
+            ignore_hangups()?;
             raise_descriptor_limit();
             let mut server = Server::bind_or_inherit(server, inherited).await?;
             server.count_dropped_log_lines(move || dropped_lines.dropped_lines() as u64);
             serve(server, config, fleet).await
         }),
+    }
+}
+
+/// A file that cannot be looked at counts as there, so that reading it names the cause.
+fn usual_config() -> Option<&'static Path> {
+    let [packaged, curios] = USUAL_CONFIGS.map(Path::new);
+    match packaged.try_exists() {
+        Ok(true) | Err(_) => Some(packaged),
+        Ok(false) => curios.exists().then_some(curios),
     }
 }
 
@@ -192,6 +226,17 @@ async fn serve(server: Server, config: Config, fleet: Option<FleetConfig>) -> Re
         Some(fleet) => server.run_front(config, fleet, shutdown).await,
         None => server.run_starting(|| start_service(config), shutdown).await,
     }?)
+}
+
+/// By default SIGHUP ends a process in silence, and systemd takes that for a clean exit.
+fn ignore_hangups() -> Result<()> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            tracing::info!("SIGHUP is ignored; the configuration is read at a restart");
+        }
+    });
+    Ok(())
 }
 
 /// Is ready at the first SIGTERM or SIGINT. A second ends the process at once.

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use crate::{Error, Priority};
 
-/// A kind of proof. Its text form is `porep`, `snap`, `wpost` or `winning`.
+/// A kind of proof. Its text form is `porep`, `snap`, `wpost` or `winning`. Curio's `porep-c2`,
+/// `snap-update`, `window-post` and `winning-post` are read too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Kind {
@@ -114,7 +115,14 @@ impl FromStr for Kind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        parse_name(name, Self::ALL.into_iter())
+        // These are the names in a status, and with underscores in the metrics.
+        match &*name.to_lowercase().replace('_', "-") {
+            "porep-c2" => Ok(Self::PoRep),
+            "snap-update" => Ok(Self::Snap),
+            "window-post" => Ok(Self::WindowPost),
+            "winning-post" => Ok(Self::WinningPost),
+            _ => parse_name(name, Self::ALL.into_iter()),
+        }
     }
 }
 

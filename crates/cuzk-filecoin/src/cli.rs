@@ -28,13 +28,16 @@ pub struct ProverFlags {
 }
 
 impl ProverFlags {
-    /// `config`, with what the flags set.
+    /// `config`, with what the flags set and the kernels that came with this program.
     pub fn apply(&self, mut config: Config) -> Config {
         config.params_dir = self.params.clone().unwrap_or(config.params_dir);
         config.state_dir = self.state_dir.clone().unwrap_or(config.state_dir);
         config.allow_dev_keys |= self.allow_dev_keys;
         config.devices = self.device.clone().unwrap_or(config.devices);
         config.route = self.route.unwrap_or(config.route);
+        // The package and the tarball have the binaries in bin/, and their kernels beside that.
+        let executable = std::env::current_exe().ok();
+        config.shipped_kernels = executable.map(|path| path.with_file_name("../lib/cuzk/kernels"));
         config
     }
 }

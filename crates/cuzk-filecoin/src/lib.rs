@@ -26,7 +26,7 @@ mod synthetic;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[doc(hidden)]
-#[cfg(feature = "fixtures")]
+#[cfg(feature = "verifier")]
 pub mod fixtures;
 
 pub use circuit::{CircuitId, Kind, SectorSize};
@@ -40,8 +40,10 @@ pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status,
 pub mod internal {
     pub use crate::formats::{read_request, write_request};
     pub use crate::keys::{
-        Derivation, check_key_file, compiled_circuit, derivation_advice, derived_path, key_path,
-        write_development_keys, write_trapdoor_derivation,
+        Derivation, KeyPart, Published, check_aggregation_key, check_key_file, check_proving_key,
+        compiled_circuit, derivation_advice, derived_path, file_digest, key_path, present_circuits,
+        published_files, read_verifying_key, remember_digest, write_development_keys,
+        write_trapdoor_derivation,
     };
     pub use crate::service::{
         DerivedKeys, FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Refused, Reply,

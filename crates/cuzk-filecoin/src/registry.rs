@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use filecoin_proofs_api::RegisteredPoStProof::{self, *};
 use filecoin_proofs_api::RegisteredSealProof::{self, *};
-#[cfg(any(test, feature = "fixtures"))]
+#[cfg(any(test, feature = "verifier"))]
 use filecoin_proofs_api::RegisteredUpdateProof as Update;
 
 use crate::error::require;
@@ -52,7 +52,7 @@ pub(crate) const POST: [RegisteredPoStProof; 15] = [
 ];
 
 /// Only the stock prover and verifier take a Snap proof type.
-#[cfg(any(test, feature = "fixtures"))]
+#[cfg(any(test, feature = "verifier"))]
 pub(crate) const UPDATE: [Update; 5] = [
     Update::StackedDrg2KiBV1,
     Update::StackedDrg8MiBV1,

@@ -41,6 +41,26 @@ impl Statement {
         only: Option<usize>,
         blocks: usize,
     ) -> Result<Self, Error> {
+        Self::checked(request, only, blocks).map_err(|error| match Self::lacks_mask(request) {
+            true => Error::Input(
+                "the randomness is not masked: clear the top two bits of its last byte".into(),
+            ),
+            false => error,
+        })
+    }
+
+    /// Whether a PoSt's vanilla proofs are for its randomness only once that is masked, as the chain masks it.
+    fn lacks_mask(request: &Request) -> bool {
+        let is_post = matches!(request.kind, Kind::WindowPost | Kind::WinningPost);
+        let Some(&last) = request.randomness.get(31).filter(|&&last| is_post && last > 0x3f) else {
+            return false;
+        };
+        let mut masked = request.clone();
+        masked.randomness[31] = last & 0x3f;
+        Self::checked(&masked, None, 1).is_ok()
+    }
+
+    fn checked(request: &Request, only: Option<usize>, blocks: usize) -> Result<Self, Error> {
         without_panics(|| {
             let mut statement = Self::parse(request, only)?;
             (statement.elements, statement.aux) = match statement.check(blocks) {

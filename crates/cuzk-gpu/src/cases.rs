@@ -1,8 +1,8 @@
-//! Large random inputs with known answers, so that a benchmark can check what it times.
+//! Random inputs with known answers, so that a benchmark can check what it times, and a card can be tested.
 
 use std::ops::Range;
 
-use blstrs::Scalar;
+use blstrs::{G1Affine, Scalar};
 use ff::Field;
 use rand::SeedableRng;
 use rayon::prelude::*;
@@ -48,6 +48,20 @@ pub fn ntt_sample(values: &[Scalar]) -> (usize, Scalar) {
         position,
         evaluate(values, root_of_unity(log_n).pow_vartime([reverse(position, log_n) as u64])),
     )
+}
+
+/// Fails unless a small MSM and a small transform on the prover's device have their known answers.
+pub fn self_test(prover: &Prover) -> Result<(), Error> {
+    let mut scalars = vec![Scalar::ZERO; 64];
+    fill_random(&mut scalars);
+    let (sum, _) = steps::msm(prover, &msm_points::<G1Affine>(prover, scalars.len())?, &scalars)?;
+    let is_sum_right = sum == msm_answer::<G1Affine>(&scalars);
+    let (position, value) = ntt_sample(&scalars);
+    steps::ntt(prover, &mut scalars)?;
+    match is_sum_right && scalars[position] == value {
+        true => Ok(()),
+        false => Err(Error::Unusable("it computes wrong results".into())),
+    }
 }
 
 fn evaluate(coefficients: &[Scalar], x: Scalar) -> Scalar {

@@ -48,7 +48,7 @@ pub use timings::Timings;
 /// release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample};
+    pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample, self_test};
     pub use crate::curve::{Curve, GroupId};
     pub use crate::derive::DiskNeeds;
     pub use crate::driver::{
@@ -56,7 +56,7 @@ pub mod internal {
     };
     pub use crate::groth16::CardStep;
     pub use crate::inputs::ProofInput;
-    pub use crate::kernels::LARGEST_BATCH;
+    pub use crate::kernels::{LARGEST_BATCH, compile_kernels_for};
     pub use crate::key::{
         DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
     };

@@ -32,6 +32,9 @@ pub struct Options {
     /// The most bytes that the prover takes of a card, with CUDA's own. By default it is what is free. The
     /// sections of a key that do not fit stay on the host, and stream to the card in each proof.
     pub vram_limit: Option<usize>,
+    /// A second place to look for compiled kernels, which is never written to.
+    #[doc(hidden)]
+    pub shipped_kernels: Option<PathBuf>,
     /// For benchmarks.
     #[doc(hidden)]
     pub tuning: Tuning,

@@ -24,6 +24,10 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
+/// Who is at the other end of a connection, for the log.
+#[derive(Clone, Default)]
+pub(crate) struct Peer(pub(crate) String);
+
 /// One listener's connections.
 pub(crate) struct Connections {
     /// A quarter of the process's descriptors at most, so that two listeners leave half for keys and jobs.
@@ -43,7 +47,7 @@ impl Connections {
 
     /// Takes `io` in. At the limit it takes the place of the oldest connection that has not greeted, and without
     /// one it is closed.
-    pub(crate) fn admit(&mut self, io: Pin<Box<dyn Duplex>>) -> Option<Connection> {
+    pub(crate) fn admit(&mut self, io: Pin<Box<dyn Duplex>>, peer: Peer) -> Option<Connection> {
         self.silent.retain(|close| !close.is_closed());
         if Arc::strong_count(&self.open) > self.most {
             self.silent.pop_front()?.send(()).ok();
@@ -52,6 +56,7 @@ impl Connections {
         self.silent.push_back(close);
         Some(Connection {
             io,
+            peer,
             received: 0,
             displaced: Some(displaced),
             deadline: Box::pin(sleep(TIME_TO_GREET)),
@@ -63,6 +68,7 @@ impl Connections {
 /// A connection over either kind of socket. Reading fails once it has been silent for too long.
 pub(crate) struct Connection {
     io: Pin<Box<dyn Duplex>>,
+    peer: Peer,
     received: usize,
     /// There until it has greeted.
     displaced: Option<oneshot::Receiver<()>>,
@@ -87,9 +93,11 @@ impl Connection {
 }
 
 impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Peer;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
+    }
 }
 
 impl AsyncRead for Connection {

@@ -59,7 +59,7 @@ pub(crate) fn own(status: &Status) -> Vec<DeviceReport> {
                 Health::Lost(reason) => format!("lost: {reason}"),
                 _ => "resting".into(),
             },
-            faults: device.faults,
+            faults: device.faults + card.map_or(0, |card| card.earlier_faults),
             partitions_proved: device.proved,
             job: current.map(|job| split_label(&job.terms.label).0.into()),
             kind: current.map(|job| kind_name(job.terms.key.kind).into()),

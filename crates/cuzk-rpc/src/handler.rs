@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_filecoin::{CircuitId, Error, Kind};
-use tonic::{Request, Response, Status};
+use tonic::transport::server::TlsConnectInfo;
+use tonic::{Extensions, Request, Response, Status};
 
 use crate::admission::Permit;
+use crate::connection::Peer;
 use crate::jobs::{self, Caller, Jobs, Refusal, Submission};
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::proving_engine_server::ProvingEngine;
@@ -141,6 +143,12 @@ fn to_status(error: Error) -> Status {
     status(error.to_string())
 }
 
+/// Who has made a call, for the log.
+fn caller_of(extensions: &Extensions) -> String {
+    let over_tls = || extensions.get::<TlsConnectInfo<Peer>>().map(TlsConnectInfo::get_ref);
+    extensions.get::<Peer>().or_else(over_tls).cloned().unwrap_or_default().0
+}
+
 fn no_such_job(id: &str) -> String {
     format!(
         "there is no job {:?}, or its result has expired",
@@ -154,7 +162,9 @@ fn no_such_job(id: &str) -> String {
 impl ProvingEngine for Handler {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
         let (_, mut extensions, wire) = call.into_parts();
-        let submission = blocking(|| Submission::new(wire, true)).await?.map_err(to_status)?;
+        let caller = caller_of(&extensions);
+        let submission =
+            blocking(|| Submission::new(wire, caller, true)).await?.map_err(to_status)?;
         let (job_id, _) =
             self.submit(submission, extensions.remove(), false).await?.map_err(to_status)?;
         let queue = self.jobs().await.service.status().engine.jobs;
@@ -183,10 +193,12 @@ impl ProvingEngine for Handler {
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
         let (_, mut extensions, ProveRequest { submit }) = call.into_parts();
-        let result = match blocking(|| Submission::new(submit.unwrap_or_default(), false)).await? {
-            Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
-            Err(error) => convert::result(String::new(), Err(error)),
-        };
+        let caller = caller_of(&extensions);
+        let result =
+            match blocking(|| Submission::new(submit.unwrap_or_default(), caller, false)).await? {
+                Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
+                Err(error) => convert::result(String::new(), Err(error)),
+            };
         Ok(Response::new(ProveResponse { result: Some(result) }))
     }
 

@@ -10,7 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 
 use crate::state::ServerState;
-use crate::status;
+use crate::{readiness, status};
 
 const PAGE: &str = include_str!("page.html");
 const PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
@@ -19,7 +19,7 @@ pub(crate) fn routes(state: Arc<ServerState>) -> Router {
     Router::new()
         .route("/", get(async || ([(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(PAGE))))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
+        .route("/readyz", get(readyz))
         .route("/status", get(status_json))
         .route("/metrics", get(metrics))
         .with_state(state)
@@ -29,15 +29,19 @@ async fn status_json(State(state): State<Arc<ServerState>>) -> Json<serde_json::
     Json(status::json(state.jobs.wait().await))
 }
 
-async fn readiness(State(state): State<Arc<ServerState>>) -> (StatusCode, String) {
-    match state.jobs.get().map_or(Some("starting"), |jobs| status::unreadiness(jobs)) {
+async fn readyz(State(state): State<Arc<ServerState>>) -> (StatusCode, String) {
+    match state.jobs.get().map_or(Some("starting".into()), |jobs| readiness::unreadiness(jobs)) {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ready\n".into()),
     }
 }
 
 async fn metrics(State(state): State<Arc<ServerState>>) -> Response {
-    match crate::metrics::text(state.jobs.wait().await, &state.admission) {
+    let text = match state.jobs.get() {
+        Some(jobs) => crate::metrics::text(jobs, &state.admission),
+        None => crate::metrics::while_starting(),
+    };
+    match text {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

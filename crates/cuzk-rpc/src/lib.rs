@@ -18,6 +18,7 @@ mod jobs;
 mod journal;
 mod listener;
 mod metrics;
+mod readiness;
 mod refusal;
 mod server;
 mod state;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::net::{TcpListener, UnixListener, UnixSocket, UnixStream};
 
-use crate::connection::{Connection, Connections, Duplex};
+use crate::connection::{Connection, Connections, Duplex, Peer};
 use crate::{Address, Error, ServerConfig};
 
 /// A listening socket that a supervisor holds too, so that it outlives the process.
@@ -107,8 +107,8 @@ impl Listener {
             // A connection that has lost its place has to run, to close.
             tokio::task::yield_now().await;
             match self.socket.accept().await {
-                Ok(Some(io)) => {
-                    let connection = self.connections.admit(io);
+                Ok(Some((io, peer))) => {
+                    let connection = self.connections.admit(io, peer);
                     if connection.is_none() && !self.is_at_limit {
                         tracing::warn!(
                             "closing new connections, since {} are open",
@@ -132,14 +132,19 @@ impl Listener {
 }
 
 impl Socket {
-    async fn accept(&mut self) -> io::Result<Option<Pin<Box<dyn Duplex>>>> {
+    async fn accept(&mut self) -> io::Result<Option<(Pin<Box<dyn Duplex>>, Peer)>> {
         match self {
-            Self::Unix { listener, .. } => Ok(Some(Box::pin(listener.accept().await?.0))),
+            Self::Unix { listener, .. } => {
+                let (stream, _) = listener.accept().await?;
+                let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                let peer = process.map_or("a local process".into(), |id| format!("process {id}"));
+                Ok(Some((Box::pin(stream), Peer(peer))))
+            }
             Self::Tcp { listener, allow, last_refused } => {
                 let (stream, peer) = listener.accept().await?;
                 if is_allowed(allow, peer.ip()) {
                     stream.set_nodelay(true)?;
-                    return Ok(Some(Box::pin(stream)));
+                    return Ok(Some((Box::pin(stream), Peer(peer.to_string()))));
                 }
                 if last_refused.replace(peer.ip()) != Some(peer.ip()) {
                     tracing::warn!(peer = %peer.ip(), "refusing an address that is not in daemon.allow");
@@ -160,7 +165,11 @@ async fn bind_unix(path: &Path, mode: u32) -> io::Result<Socket> {
         fs::create_dir_all(dir)?;
     }
     // Without the lock, two daemons that start together could each remove the other's socket.
-    let lock = File::create(path.with_added_extension("lock"))?;
+    let lock_path = path.with_added_extension("lock");
+    // Another user may have left the file, and one that is open for reading can be locked too.
+    let lock = File::open(&lock_path).or_else(|_| File::create(&lock_path)).map_err(|error| {
+        io::Error::new(error.kind(), format!("{}: {error}", lock_path.display()))
+    })?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => io::Error::other("another daemon is using it"),
         TryLockError::Error(error) => error,

@@ -14,6 +14,7 @@ use crate::admission::Admission;
 use crate::convert::{kind_name, kinds};
 use crate::devices::{self, DeviceReport, IN_SERVICE};
 use crate::jobs::Jobs;
+use crate::readiness::unreadiness;
 use crate::refusal::Reason;
 use crate::status::{key_bytes, queue};
 
@@ -105,11 +106,12 @@ impl Metrics {
         }
     }
 
-    /// A job that is cancelled, or cannot be proved for now, has not failed.
-    pub(crate) fn count_failure(&self, kind: Kind, error: &Error) {
-        if !matches!(error, Error::Cancelled | Error::Overloaded(_) | Error::Unavailable(_)) {
-            self.failed.with_label_values(&[kind_label(kind)]).inc();
-        }
+    /// Says whether it counted. A job that is cancelled, or cannot be proved for now, has not failed.
+    pub(crate) fn count_failure(&self, kind: Kind, error: &Error) -> bool {
+        let has_failed =
+            !matches!(error, Error::Cancelled | Error::Overloaded(_) | Error::Unavailable(_));
+        self.failed.with_label_values(&[kind_label(kind)]).inc_by(has_failed.into());
+        has_failed
     }
 
     /// `kind` is `None` if the call has not said it.
@@ -135,6 +137,20 @@ impl Metrics {
     }
 }
 
+/// The metrics of a daemon whose devices are not open yet, in Prometheus's text format.
+pub(crate) fn while_starting() -> Result<String> {
+    TextEncoder::new().encode_to_string(&process_families(false)?)
+}
+
+fn process_families(is_ready: bool) -> Result<Vec<MetricFamily>> {
+    let version = [env!("CARGO_PKG_VERSION").to_owned()];
+    Ok([
+        family("cuzk_ready", "1 while /readyz answers 200.", [], [([], is_ready.into())])?,
+        family("cuzk_build_info", "Always 1.", ["version"], [(version, 1)])?,
+    ]
+    .concat())
+}
+
 /// All of a daemon's metrics, in Prometheus's text format.
 pub(crate) fn text(jobs: &Jobs, admission: &Admission) -> Result<String> {
     let (metrics, status, workers) = (&jobs.metrics, &jobs.service.status(), jobs.workers());
@@ -154,6 +170,20 @@ pub(crate) fn text(jobs: &Jobs, admission: &Admission) -> Result<String> {
     ] {
         families.extend(family(name, help, [], [([], value)])?);
     }
+    families.extend(process_families(unreadiness(jobs).is_none())?);
+    let oldest = kinds().map(|kind| {
+        let of_kind = status.engine.jobs.iter().filter(|job| job.terms.key.kind == kind);
+        (
+            [kind_label(kind)],
+            of_kind.map(|job| job.submitted.elapsed().as_secs()).max().unwrap_or(0),
+        )
+    });
+    families.extend(family(
+        "cuzk_oldest_job_age_seconds",
+        "Of the unfinished jobs, or 0.",
+        ["proof_kind"],
+        oldest,
+    )?);
     families.extend(memory_families(status)?);
     families.extend(device_families(&devices::all(jobs, status))?);
     let lanes = [

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cuzk_core::Lane;
 use cuzk_filecoin::internal::{Front, Proving};
-use cuzk_filecoin::{CircuitId, Config, Service};
+use cuzk_filecoin::{Config, Service};
 use tokio::sync::{SetOnce, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tonic::service::Routes;
@@ -23,7 +23,7 @@ use crate::listener::{InheritedSocket, Listener};
 use crate::metrics::{DroppedLines, Metrics};
 use crate::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
 use crate::state::ServerState;
-use crate::{Address, Error, FleetConfig, MESSAGE_LIMIT, ServerConfig, devices, http, status};
+use crate::{Address, Error, FleetConfig, MESSAGE_LIMIT, ServerConfig, devices, http, readiness};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const TICK: Duration = Duration::from_millis(200);
@@ -174,10 +174,9 @@ impl Server {
         );
 
         let work = async {
-            let preload = config.preload.clone();
             let jobs = start_jobs(&state, backend.await?, config).await?;
             tokio::select! {
-                Err(error) = get_ready(jobs.clone(), preload) => Err(error),
+                error = readiness::prepare(jobs.clone()) => Err(error),
                 outcome = supervise(&jobs, &health, shutdown) => outcome.map(|()| jobs.clone()),
             }
         };
@@ -236,21 +235,17 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
     }
 }
 
-async fn get_ready(jobs: Arc<Jobs>, preload: Vec<CircuitId>) -> Result<(), Error> {
-    let loading = jobs.clone();
-    spawn_blocking(move || loading.service.preload(&preload))
-        .await
-        .map_err(failed)?
-        .map_err(Error::Preload)?;
-    jobs.preloaded.store(true, Ordering::SeqCst);
-    Ok(())
-}
-
 /// Tends the jobs once, and fails if no device is left.
 async fn tend(jobs: &Arc<Jobs>) -> Result<(), Error> {
     let tending = jobs.clone();
-    spawn_blocking(move || tending.tend()).await.map_err(failed)?;
-    devices::check(&jobs.service.status())
+    let tend = move || {
+        tending.tend();
+        let outcome = devices::check(&tending.service.status());
+        // After the check, so that the record has any fault that ends the daemon.
+        tending.service.record_faults();
+        outcome
+    };
+    spawn_blocking(tend).await.map_err(failed)?
 }
 
 /// Tends the jobs, until it is time to stop serving or no device is left.
@@ -265,7 +260,7 @@ async fn supervise(
     let mut sealing_ended = None;
     loop {
         tend(jobs).await?;
-        if is_ready != status::unreadiness(jobs).is_none() {
+        if is_ready != readiness::unreadiness(jobs).is_none() {
             is_ready = !is_ready;
             report(
                 health,

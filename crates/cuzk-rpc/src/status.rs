@@ -1,6 +1,5 @@
 //! The daemon's state, as a gRPC message and as JSON.
 
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use cuzk_core::KeyStatus;
@@ -12,19 +11,9 @@ use crate::devices;
 use crate::jobs::{Jobs, split_label};
 use crate::proto::srs_status::Tier;
 use crate::proto::{GetStatusResponse, GpuStatus, QueueStatus, SrsStatus};
+use crate::readiness::unreadiness;
 
 type Key = KeyStatus<CircuitId>;
-
-/// Why the daemon should not be sent work, if there is a reason.
-pub(crate) fn unreadiness(jobs: &Jobs) -> Option<&'static str> {
-    if jobs.draining.load(Ordering::SeqCst) {
-        Some("stopping")
-    } else if !jobs.preloaded.load(Ordering::SeqCst) {
-        Some("loading keys")
-    } else {
-        jobs.fleet.as_ref()?.unreadiness()
-    }
-}
 
 fn tier(key: &Key) -> Tier {
     match (key.devices.is_empty(), key.on_host) {
@@ -96,7 +85,8 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
     let (engine, labels) = (&status.engine, |device: &usize| devices::label(status, *device));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "state": unreadiness(jobs).unwrap_or("ready"),
+        "state": unreadiness(jobs).unwrap_or("ready".into()),
+        "allows_dev_keys": status.allows_dev_keys,
         "uptime_seconds": jobs.metrics.uptime().as_secs(),
         "completed": completed,
         "failed": failed,
@@ -117,9 +107,17 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
             "request_id": split_label(&job.terms.label).1,
             "circuit": job.terms.key.to_string(),
             "priority": format!("{:?}", job.terms.priority).to_lowercase(),
+            "age_seconds": job.submitted.elapsed().as_secs_f64(),
             "started": job.started,
             "partitions": job.partitions,
             "partitions_done": job.done,
+        }))),
+        "failures": Vec::from_iter(jobs.failures().iter().map(|failure| json!({
+            "id": failure.job_id,
+            "request_id": failure.request_id,
+            "kind": kind_name(failure.kind),
+            "seconds_ago": failure.at.elapsed().as_secs_f64(),
+            "cause": failure.cause,
         }))),
         "keys": Vec::from_iter(engine.keys.iter().map(|key| json!({
             "circuit": key.key.to_string(),

@@ -1,5 +1,6 @@
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,7 +27,12 @@ pub struct StoredFile {
 impl StoredFile {
     /// The payload, or `None` if the file is missing, damaged, outdated or someone else's.
     pub fn read(&self) -> Option<Vec<u8>> {
-        let mut bytes = fs::read(&self.path).ok()?;
+        let warn = |error: &io::Error| {
+            if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
+                tracing::warn!(path = %self.path.display(), %error, "ignoring a file that cannot be read");
+            }
+        };
+        let mut bytes = fs::read(&self.path).inspect_err(warn).ok()?;
         if !self.is_valid(&bytes) {
             tracing::warn!(path = %self.path.display(), "ignoring a damaged or outdated file");
             return None;
@@ -66,12 +72,24 @@ impl StoredFile {
         }
     }
 
-    /// Replaces the file atomically and durably, creating its directory if need be.
+    /// Replaces the file atomically and durably, creating its directory if need be. Only its owner can read it.
     pub fn write(&self, payload: &[u8]) -> io::Result<()> {
+        self.write_with_mode(payload, 0o600)
+    }
+
+    /// Replaces a cache, which any user can read. One user may fill a cache that another then runs with.
+    pub fn write_shared(&self, payload: &[u8]) -> io::Result<()> {
+        self.write_with_mode(payload, 0o644)
+    }
+
+    fn write_with_mode(&self, payload: &[u8], mode: u32) -> io::Result<()> {
         let dir = self.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;
         Self::remove_half_written(dir, TEMPORARY);
-        let mut file = tempfile::NamedTempFile::with_prefix_in(TEMPORARY, dir)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(TEMPORARY)
+            .permissions(fs::Permissions::from_mode(mode))
+            .tempfile_in(dir)?;
         // On a file system without locks, nobody can lock the file to remove it either.
         file.as_file().try_lock().ok();
         file.write_all(&self.header(payload))?;
@@ -81,9 +99,9 @@ impl StoredFile {
         fs::File::open(dir)?.sync_all()
     }
 
-    /// Like [`Self::write`], for callers that work without the cache: failure is only a warning.
+    /// Replaces a cache for a caller that can do without it, so failure is only a warning.
     pub fn write_or_warn(&self, payload: &[u8]) {
-        if let Err(error) = self.write(payload) {
+        if let Err(error) = self.write_shared(payload) {
             tracing::warn!(path = %self.path.display(), %error, "cannot write the cache");
         }
     }

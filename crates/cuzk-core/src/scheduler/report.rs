@@ -20,6 +20,7 @@ impl<J: Job> Scheduler<J> {
         JobStatus {
             id,
             terms: entry.of.terms.clone(),
+            submitted: entry.submitted,
             started: entry.started.is_some(),
             partitions: entry.plan().map_or(0, |plan| plan.partitions),
             done: entry.done(),

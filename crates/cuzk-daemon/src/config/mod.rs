@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use cuzk_filecoin::{CircuitId, Config, Devices, Route};
 use cuzk_rpc::{Address, FleetConfig, ServerConfig, Tls};
-use humantime::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::logging::{Format, Level};
-use values::{CardName, Mode, Network, Size, SizeOrAuto, Text};
+use values::{CardName, Mode, Network, Size, SizeOrAuto, Text, Time};
 
 /// Declares a table whose keys are all optional, and the only ones allowed. Those after `unneeded` are
 /// from the files of Curio's own daemon, and have no use here.
@@ -44,8 +43,8 @@ table!(Daemon {
     allow: Vec<Text<Network>>,
     socket_mode: Text<Mode>,
     state_dir: PathBuf,
-    grace_period: Text<Duration>,
-    result_lifetime: Text<Duration>,
+    grace_period: Text<Time>,
+    result_lifetime: Text<Time>,
     max_results: NonZeroUsize,
 });
 table!(Fleet {
@@ -59,24 +58,24 @@ table!(Fleet {
     certificate: PathBuf,
     key: PathBuf,
     replicas: NonZeroUsize,
-    lifetime: Text<Duration>,
-    worker_wait: Text<Duration>,
+    lifetime: Text<Time>,
+    worker_wait: Text<Time>,
     store_limit: Text<Size>,
 });
 table!(Srs { param_cache: PathBuf, derived_dir: PathBuf, preload: Vec<Text<CircuitId>> });
 table!(Memory {
     total_budget: Text<SizeOrAuto>,
     safety_margin: Text<Size>,
-    eviction_min_idle: Text<Duration>,
+    eviction_min_idle: Text<Time>,
 } unneeded { pinned_budget, working_memory_budget });
 table!(Gpus {
     devices: Vec<CardName>,
-    gpu_workers_per_device: NonZeroUsize,
-    hang_timeout: Text<Duration>,
-    memory_wait: Text<Duration>,
+    gpu_workers_per_device: usize,
+    hang_timeout: Text<Time>,
+    memory_wait: Text<Time>,
     vram_limit: Text<SizeOrAuto>,
     headroom: Text<Size>,
-    release_after: Text<Duration>,
+    release_after: Text<Time>,
 } unneeded { gpu_threads });
 table!(Scheduler {
     sort_by_type: bool,
@@ -161,8 +160,39 @@ impl ConfigFile {
         })
     }
 
+    /// What an operator may not have meant, in this file, the environment and the resulting `config`.
+    pub(crate) fn warnings(&self, config: &Config) -> Vec<String> {
+        let is_set = |name| std::env::var_os(name).is_some();
+        let unneeded = self
+            .unneeded_keys()
+            .into_iter()
+            .chain(is_set("CUZK_GPU_THREADS").then(|| "CUZK_GPU_THREADS".into()));
+        let unneeded = unneeded.map(|key| format!("{key} is no longer needed, and is ignored"));
+        let others = [
+            (
+                config.allow_dev_keys,
+                "keys are not checked against Filecoin's; the chain refuses proofs made with other keys",
+            ),
+            (
+                self.scheduler.max_batch_size == Some(1),
+                "scheduler.max_batch_size counts partitions, and 1 is slow; delete it and max_batch_wait_ms",
+            ),
+            (
+                self.srs.preload.is_none() && self.fleet.url.is_none(),
+                "srs.preload is not set, so a first PoSt waits minutes for its key; list the PoSts' circuits there",
+            ),
+            (
+                is_set("BELLMAN_NO_GPU") && config.devices != Devices::Cpu,
+                "BELLMAN_NO_GPU has no effect here; to leave the cards alone, pass --device cpu",
+            ),
+        ];
+        let others =
+            others.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.into());
+        unneeded.chain(others).collect()
+    }
+
     /// The keys that are set and have no effect.
-    pub(crate) fn unneeded_keys(&self) -> Vec<String> {
+    fn unneeded_keys(&self) -> Vec<String> {
         let Self { memory, gpus, synthesis, pipeline, .. } = self;
         [memory.unneeded(), gpus.unneeded(), synthesis.unneeded(), pipeline.unneeded()].concat()
     }
@@ -183,7 +213,8 @@ impl ConfigFile {
         let cards =
             gpus.devices.as_ref().map(|cards| cards.iter().map(|card| card.0.clone()).collect());
         set(&mut config.devices, cards.map(Devices::Cards));
-        set(&mut config.workers_per_device, gpus.gpu_workers_per_device);
+        // Curio's own daemon takes 0 for 1.
+        set(&mut config.workers_per_device, gpus.gpu_workers_per_device.map(|count| count.max(1)));
         set(&mut config.hang_timeout, inner(&gpus.hang_timeout));
         set(&mut config.scheduler.memory_wait, inner(&gpus.memory_wait));
         config.vram_limit = inner(&gpus.vram_limit).and_then(|limit| limit.0);

@@ -63,6 +63,36 @@ fn each_key_of_curios_daemon_keeps_its_meaning_or_is_reported_as_unneeded() {
 }
 
 #[test]
+fn each_value_that_curios_daemon_takes_keeps_its_meaning() {
+    for (theirs, ours) in [
+        ("memory.eviction_min_idle = '120'", "memory.eviction_min_idle = '2m'"),
+        ("memory.eviction_min_idle = ' 2 m '", "memory.eviction_min_idle = '120s'"),
+        ("memory.total_budget = '1073741824'", "memory.total_budget = ' 1024 MiB '"),
+        ("memory.safety_margin = '2GB'", "memory.safety_margin = '2000MB'"),
+        ("gpus.gpu_workers_per_device = 0", "gpus.gpu_workers_per_device = 1"),
+        ("logging.format = 'compact'", "logging.format = 'text'"),
+        ("logging.level = 'INFO,cuzk_core,'", "logging.level = 'info,cuzk_core=trace'"),
+        ("daemon.status_listen = ''", ""),
+    ] {
+        assert_eq!(effect(theirs), effect(ours), "{theirs}");
+    }
+}
+
+#[test]
+fn the_defaults_of_curios_daemon_get_advice() {
+    let warnings = |text| {
+        let file = ConfigFile::parse(text).unwrap();
+        file.warnings(&file.service()).join("\n")
+    };
+    let text = warnings("scheduler.max_batch_size = 1");
+    assert!(
+        text.contains("delete it and max_batch_wait_ms") && text.contains("srs.preload"),
+        "{text}"
+    );
+    assert_eq!(warnings(EXAMPLE), "");
+}
+
+#[test]
 fn sizes_have_their_values() {
     for (size, bytes) in [("1TiB", 1 << 40), ("200G", 200_000_000_000), ("1.5 GiB", 3 << 29)] {
         let file = ConfigFile::parse(&format!(
@@ -80,11 +110,11 @@ fn a_mistake_is_an_error_with_its_line_and_what_would_do() {
         ("\n[gpu]", "did you mean `gpus`?"),
         ("[memory]\ntotal_budget = '1 GiBs'", "64GiB"),
         ("[memory]\ntotal_budget = '0'", "auto"),
-        ("[memory]\neviction_min_idle = '5'", "unit"),
+        ("[memory]\ntotal_budget = '200'", "200GiB"),
+        ("[memory]\neviction_min_idle = '5 fortnights'", "unit"),
         ("[synthesis]\nroute = 'fast'", "compiled, assignment"),
         ("[srs]\npreload = ['porep-16g']", "porep-32g"),
         ("[gpus]\ndevices = [-1]", "nvidia-smi"),
-        ("[gpus]\ngpu_workers_per_device = 0", "nonzero"),
         ("[daemon]\nallow = ['10.0.0.0/33']", "10.0.0.0/8"),
         ("[daemon]\nsocket_mode = '888'", "660"),
         ("[logging]\nlevel = 'inof'", "info"),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk_filecoin::Devices;
@@ -48,9 +49,31 @@ impl FromStr for SizeOrAuto {
                 Err("nothing can be proved with no memory; write `auto` for no limit of its own"
                     .into())
             }
+            Ok(Size(bytes @ ..1_000_000)) if text.trim().parse::<u64>().is_ok() => {
+                Err(format!("that is {bytes} bytes; add a unit, as in `{bytes}GiB`"))
+            }
             Ok(Size(bytes)) => Ok(Self(Some(bytes))),
             Err(message) => Err(message + ", or `auto`"),
         }
+    }
+}
+
+/// A time with its unit, or a number of seconds as Curio's own daemon takes it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Time(Duration);
+
+impl FromStr for Time {
+    type Err = humantime::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let seconds = text.trim().parse().map(Duration::from_secs);
+        seconds.or_else(|_| humantime::parse_duration(text)).map(Self)
+    }
+}
+
+impl From<Time> for Duration {
+    fn from(time: Time) -> Self {
+        time.0
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::emulated::start;
-use crate::harness::Home;
+use crate::harness::{Home, outcome};
 use crate::keys::small;
 
 /// A home with no cached kernels.
@@ -13,12 +13,6 @@ fn bare_home() -> Home {
     let home = Home::new("");
     fs::remove_file(home.path("kernels")).unwrap();
     home
-}
-
-/// Whether the daemon succeeded, and all that it printed.
-fn outcome(command: &mut Command) -> (bool, String) {
-    let output = command.output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
 /// Runs the daemon with only these NVRTCs, each a file's name and a version, and with any emulated `driver`.
@@ -106,6 +100,15 @@ fn each_nvrtc_has_its_own_cached_kernels_and_an_emulated_driver_takes_those_that
     assert!(!loads_kernels());
     assert!(compile("libnvrtc.so.12", [12, 4]).contains("-cuda12.4.cubin"));
     assert!(loads_kernels());
+
+    // As in the tarball, where they lie beside the binary.
+    let binary = home.path("bin/cuzk-daemon");
+    fs::create_dir(home.path("bin")).unwrap();
+    fs::copy(env!("CARGO_BIN_EXE_cuzk-daemon"), &binary).unwrap();
+    fs::create_dir_all(home.path("lib/cuzk")).unwrap();
+    fs::rename(home.path("kernels"), home.path("lib/cuzk/kernels")).unwrap();
+    let (_, text) = outcome(Command::new(binary).args(home.command(DOCTOR).get_args()));
+    assert!(text.contains("loads the kernels") && !home.path("kernels").exists(), "{text}");
 }
 
 #[test]

@@ -82,6 +82,7 @@ fn the_daemon_exits_when_its_only_card_is_poisoned_and_the_next_one_proves_the_j
     daemon.await_log("no device is left in service: CUDA failed to launch a kernel");
     assert_eq!(daemon.exit_code(), Some(1));
     home.start(ON_CPU).assert_ends_proved(&id, &request);
+    assert_eq!(start(&home, &[]).metric("cuzk_device_faults_total{device=\"0\"}"), 1.0);
 }
 
 #[test]

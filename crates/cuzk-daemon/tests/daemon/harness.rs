@@ -39,6 +39,12 @@ pub fn eventually<T>(mut found: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Whether a command succeeded, and all that it printed.
+pub fn outcome(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
 /// A configuration file and a state directory, which outlive a daemon.
 #[derive(Clone)]
 pub struct Home {

@@ -23,7 +23,8 @@ pub fn write_request(request: Request) -> Result<Vec<u8>, Error> {
 }
 
 /// Reads a file of cuzk's or of another program. What the file does not say is taken from `defaults`: the miner of
-/// any C1 output, the sector of one without a wrapper, and for a list of vanilla proofs everything else.
+/// any C1 output, the sector of one without a wrapper, and for a list of vanilla proofs or the bincode of
+/// one everything else.
 pub fn read_request(file: &[u8], defaults: &Request) -> Result<Request, Error> {
     let bytes = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     if let Some(description) = describe_wrong_file(bytes) {
@@ -32,6 +33,9 @@ pub fn read_request(file: &[u8], defaults: &Request) -> Result<Request, Error> {
     // A bincode value starts with a u64 count, and no JSON has a zero byte.
     let is_binary = bytes.iter().take(8).any(|&byte| byte == 0);
     let request = match bytes.trim_ascii_start() {
+        _ if is_binary && defaults.kind != Kind::PoRep => {
+            Ok(Request { vanilla_proofs: vec![bytes.into()], ..defaults.clone() })
+        }
         _ if is_binary => c1::read_bincode(bytes, defaults),
         [b'{', ..] => read_json_object(bytes, defaults),
         [b'[' | b'"', ..] => vanilla_list::read(bytes, defaults),

@@ -1,6 +1,7 @@
 //! Checks a key file against the digest that Filecoin publishes, once.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -41,29 +42,49 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
     let listed =
         get_parameter_data_from_id(&name).or_else(|| get_srs_parameter_data_from_id(&name));
     let expected = listed.map_or("unlisted", |data| &data.digest);
-    let found = digest(path, &config.state_dir.join("digests").join(&*name), config)
-        .map_err(Error::file(path))?;
+    let found = file_digest(path, config)?;
     if found == expected {
         return Ok(());
     }
     let problem = format!(
         "is not Filecoin's: its digest is {found}, and parameters.json has {expected}. \
-         Fetch it again, or pass --allow-dev-keys if it is a development key"
+         Wait if it is still being downloaded, or else run `cuzk-daemon fetch`. A development key needs --allow-dev-keys"
     );
     Err(Error::Key { path: path.into(), problem })
+}
+
+/// The first 32 hex digits of a file's BLAKE2b-512, which are computed once for each version of the file.
+pub fn file_digest(path: &Path, config: &Config) -> Result<String, Error> {
+    digest(path, &record_path(path, config), config).map_err(Error::file(path))
+}
+
+/// Saves [`file_digest`] from reading a file whose `digest` the caller has just computed.
+pub fn remember_digest(path: &Path, digest: &str, config: &Config) {
+    if let Ok(about) = path.metadata() {
+        record_of(&record_path(path, config), &about).write_or_warn(digest.as_bytes());
+    }
+}
+
+fn record_path(path: &Path, config: &Config) -> PathBuf {
+    config.state_dir.join("digests").join(path.file_name().unwrap_or_default())
+}
+
+/// The record at `path`, for the version of a key file that `about` describes.
+fn record_of(path: &Path, about: &Metadata) -> StoredFile {
+    let identity =
+        format!("digest {:?}", (about.ino(), about.len(), about.ctime(), about.ctime_nsec()));
+    StoredFile { path: path.into(), version: FORMAT_VERSION, identity }
 }
 
 /// The first 32 hex digits of the file's BLAKE2b-512. The result stands in `record` until the file's
 /// inode, size or change time is another.
 fn digest(path: &Path, record: &Path, config: &Config) -> io::Result<String> {
     let (file, about) = DiskFile::open(path, Some(config.disk_patience()))?;
-    let identity =
-        format!("digest {:?}", (about.ino(), about.len(), about.ctime(), about.ctime_nsec()));
-    let file_version = (path.to_owned(), identity.clone());
+    let record = record_of(record, &about);
+    let file_version = (path.to_owned(), record.identity.clone());
     if let Some(known) = COMPUTED.lock().get(&file_version) {
         return Ok(known.clone());
     }
-    let record = StoredFile { path: record.into(), version: FORMAT_VERSION, identity };
     if let Some(known) = record.read() {
         return Ok(String::from_utf8_lossy(&known).into());
     }

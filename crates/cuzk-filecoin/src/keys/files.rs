@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use cuzk_gpu::Prover;
-use cuzk_gpu::internal::{DiskFile, KeySource, within};
+use cuzk_gpu::internal::{DiskFile, KeyLayout, KeySource, within};
+use cuzk_gpu::{KeyProblem, Prover};
 use cuzk_synth::CompiledCircuit;
 use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
+use super::circuits::compiled_circuit;
 use super::digest::check_key_file;
 use super::provider::{KeyProvider, Offer};
 use crate::aggregate::SRS_FILE;
@@ -56,7 +57,27 @@ impl FileKeys {
 
     /// A circuit's key file, if it can be trusted.
     pub(super) fn params(&self, circuit: CircuitId) -> Result<PathBuf, Error> {
-        self.trusted(key_path(&self.0.params_dir, circuit)?)
+        let path = key_path(&self.0.params_dir, circuit)?;
+        if !self.0.allow_dev_keys {
+            self.refuse_unfinished(&path, circuit)?;
+        }
+        self.trusted(path)
+    }
+
+    /// Curio downloads a key in place. Such a file is told by its own counts, which is quicker than hashing it.
+    fn refuse_unfinished(&self, path: &Path, circuit: CircuitId) -> Result<(), Error> {
+        let opened = KeySource::open_within(path, Some(self.0.disk_patience()));
+        let Err(cuzk_gpu::Error::KeyFile { problem: KeyProblem::Truncated { found, .. }, .. }) =
+            opened
+        else {
+            return Ok(());
+        };
+        let expected = KeyLayout::of(&compiled_circuit(&self.0.state_dir, circuit)?).file_len();
+        let problem = format!(
+            "is not Filecoin's: it has {found} bytes, and that has {expected}. \
+             Wait if it is still being downloaded, or else run `cuzk-daemon fetch`"
+        );
+        Err(Error::Key { path: path.into(), problem })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keys and compiled circuits: finding, trusting and making them.
 
+mod catalog;
 mod circuits;
 mod derivation;
 mod development;
@@ -8,12 +9,17 @@ mod files;
 mod provider;
 
 use crate::Config;
+pub(crate) use catalog::require_any;
+pub use catalog::{
+    KeyPart, Published, check_aggregation_key, check_proving_key, present_circuits,
+    published_files, read_verifying_key,
+};
 pub(crate) use circuits::CircuitCache;
 pub use circuits::compiled_circuit;
 pub use derivation::{Derivation, derivation_advice};
 use development::DevelopmentKeys;
 pub use development::{write_development_keys, write_trapdoor_derivation};
-pub use digest::check_key_file;
+pub use digest::{check_key_file, file_digest, remember_digest};
 use files::FileKeys;
 pub(crate) use files::KeyFiles;
 pub use files::{derived_path, key_path};

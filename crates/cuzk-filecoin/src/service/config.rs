@@ -81,6 +81,9 @@ pub struct Config {
     pub scheduler: cuzk_core::Config,
     /// Hears how far slow steps have got.
     pub progress: Progress,
+    /// A second place to look for compiled kernels, which is never written to.
+    #[doc(hidden)]
+    pub shipped_kernels: Option<PathBuf>,
     /// For benchmarks: a missing key is made from this seed, and its files are written to `params_dir`.
     #[doc(hidden)]
     pub development_seed: Option<u64>,
@@ -147,6 +150,7 @@ impl Default for Config {
             max_batch_size: None,
             scheduler: cuzk_core::Config::default(),
             progress: Progress::default(),
+            shipped_kernels: None,
             development_seed: None,
             tuning: Tuning::default(),
         }
@@ -205,6 +209,7 @@ impl Config {
         let mut options = Options::default();
         options.backend = backend;
         options.cache_dir = Some(self.kernel_dir());
+        options.shipped_kernels = self.shipped_kernels.clone();
         options.progress = self.progress.clone();
         options.vram_limit = self.vram_limit.map(|bytes| bytes as usize);
         options.tuning = self.tuning.prover.clone();

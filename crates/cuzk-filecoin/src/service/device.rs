@@ -13,6 +13,7 @@ use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
 use parking_lot::Mutex;
 
 use super::card_room::{CardRoom, RESERVED_BYTES};
+use super::fault_record::FaultRecord;
 use super::intake::ProvedPartition;
 use super::job::{Input, ProofJob, Work};
 use super::report::{Card, PartitionTimes};
@@ -33,6 +34,8 @@ pub(super) struct ProverDevice {
     activity: Activity,
     /// The upkeep keeps this fresh, so that a status never waits for a hung driver.
     free_bytes: AtomicU64,
+    /// There for a card.
+    pub(super) faults: Option<FaultRecord>,
     /// Dropping it ends the upkeep's thread. The CPU has none.
     upkeep: OnceLock<mpsc::Sender<()>>,
 }
@@ -57,6 +60,9 @@ impl ProverDevice {
             index,
             express: prover.express()?,
             free_bytes: AtomicU64::new(prover.free_card_bytes().unwrap_or(0) as u64),
+            faults: prover
+                .card()
+                .map(|card| FaultRecord::open(&store.config.state_dir, &card.uuid)),
             prover,
             store,
             loaded: Mutex::default(),
@@ -75,6 +81,7 @@ impl ProverDevice {
             free_bytes: self.free_bytes.load(Ordering::Relaxed),
             traffic: self.prover.traffic(),
             link_speed: self.prover.link_speed()?,
+            earlier_faults: self.faults.as_ref()?.earlier,
         })
     }
 
@@ -212,9 +219,11 @@ impl ProverDevice {
                 other => other,
             }
         })?;
+        let name = prover.card().map_or("the CPU".into(), |card| format!("card {}", card.ordinal));
         let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
             let times = PartitionTimes { device, ..work.times };
-            let mut proved = ProvedPartition::new(proof, loaded.verifier.clone(), times);
+            let mut proved =
+                ProvedPartition::new(proof, loaded.verifier.clone(), times, name.clone());
             proved.is_derived = is_derived;
             proved
         });

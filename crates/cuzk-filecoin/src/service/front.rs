@@ -2,15 +2,13 @@
 //! comes back.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bellperson::groth16::{PreparedVerifyingKey, Proof, VerifyingKey, prepare_verifying_key};
+use bellperson::groth16::{PreparedVerifyingKey, Proof, prepare_verifying_key};
 use blstrs::Bls12;
 use cuzk_core::{Device, Engine, Fault, Job, JobId, KeySizes, KeyStore, Plan, Span, Terms};
 use cuzk_gpu::Timings;
-use cuzk_gpu::internal::within;
 use parking_lot::Mutex;
 
 use super::Proving;
@@ -19,7 +17,7 @@ use super::report::PartitionTimes;
 use super::sizing::verifier_bytes;
 use super::threads::Threads;
 use super::ticket::{self, Refused, Reply, RequestJob};
-use crate::keys::{self, KeyFiles, KeyProvider, check_key_file};
+use crate::keys::{self, KeyPart, KeyProvider, read_verifying_key};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
 
@@ -40,6 +38,9 @@ pub trait Order: Send + 'static {
     /// Blocks until a worker has answered with a proof's 192 bytes, or `is_over` is set. A further call
     /// means that the last answer was no good.
     fn prove(&self, is_over: &AtomicBool) -> Result<(Vec<u8>, Timings), Fault<Error>>;
+
+    /// The worker that gave the last answer.
+    fn worker(&self) -> String;
 }
 
 /// Like a [`Service`](crate::Service), but it needs only `.vk` files.
@@ -133,13 +134,26 @@ impl Proving for Front {
         circuits.iter().try_for_each(open)
     }
 
+    fn prepare(&self) -> Result<(), Error> {
+        keys::require_any(&self.shared.config, KeyPart::Verifying).map(drop)
+    }
+
     fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
         self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })
     }
 
     fn status(&self) -> Status {
         let (engine, budget) = (self.engine.status(), self.budget.clone());
-        Status { engine, derived: Vec::new(), cards: Vec::new(), workers: 0, pool_bytes: 0, budget }
+        let allows_dev_keys = self.shared.config.allow_dev_keys;
+        Status {
+            allows_dev_keys,
+            engine,
+            derived: Vec::new(),
+            cards: Vec::new(),
+            workers: 0,
+            pool_bytes: 0,
+            budget,
+        }
     }
 
     fn timeline(&self) -> Vec<Span<CircuitId>> {
@@ -219,19 +233,14 @@ impl Device<FrontJob> for Shared {
             proof,
             verifier,
             PartitionTimes { device, ..PartitionTimes::default() },
+            order.worker(),
         ))
     }
 }
 
 impl KeyStore<FrontJob> for Shared {
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
-        let path = KeyFiles::new(&self.config.params_dir, circuit)?.vk;
-        check_key_file(&path, &self.config)?;
-        let own_path = path.clone();
-        let bytes = within(self.config.disk_patience(), move || fs::read(own_path));
-        let key = VerifyingKey::<Bls12>::read(&bytes.map_err(Error::file(&path))?[..]);
-        let key =
-            key.map_err(|error| Error::Key { path, problem: format!("is damaged: {error}") })?;
+        let key = read_verifying_key(&self.config, circuit)?;
         self.verifiers.lock().insert(circuit, Arc::new(prepare_verifying_key(&key)));
         let mut sizes = KeySizes::default();
         sizes.host = verifier_bytes(key.ic.len());

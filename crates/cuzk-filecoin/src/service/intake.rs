@@ -110,6 +110,8 @@ pub(super) struct ProvedPartition {
     pub(super) times: Mutex<PartitionTimes>,
     /// Whether it was made with a derived key.
     pub(super) is_derived: bool,
+    /// The card or the worker that made it, for people.
+    pub(super) prover: String,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
 }
 
@@ -118,8 +120,9 @@ impl ProvedPartition {
         proof: Proof<Bls12>,
         verifier: Arc<PreparedVerifyingKey<Bls12>>,
         times: PartitionTimes,
+        prover: String,
     ) -> Self {
-        Self { proof, times: times.into(), is_derived: false, verifier }
+        Self { proof, times: times.into(), is_derived: false, prover, verifier }
     }
 
     pub(super) fn is_valid(&self, statement: &Statement, partition: usize) -> Result<bool, Error> {

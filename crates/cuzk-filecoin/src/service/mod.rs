@@ -5,6 +5,7 @@ mod card_room;
 mod choice;
 mod config;
 mod device;
+mod fault_record;
 mod front;
 mod intake;
 mod job;
@@ -16,13 +17,16 @@ mod threads;
 mod ticket;
 mod upkeep;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cuzk_core::{Device, Engine, JobId, Lane, Span};
 use cuzk_gpu::internal::CardStep;
+use parking_lot::Mutex;
 
+use crate::keys::{self, KeyPart, compiled_circuit};
 use crate::synthetic::Recipe;
-use crate::{CircuitId, Error, Kind, Request};
+use crate::{CircuitId, Error, Kind, Request, SectorSize};
 pub use budget::Budget;
 pub use card_room::FOR_EXPRESS;
 pub use choice::Devices;
@@ -43,6 +47,8 @@ pub struct Service {
     store: Arc<Store>,
     threads: Arc<Threads>,
     budget: Budget,
+    /// The circuits that [`Proving::prepare`] has compiled.
+    prepared: Mutex<BTreeSet<CircuitId>>,
 }
 
 impl Service {
@@ -65,7 +71,14 @@ impl Service {
         let devices = devices.collect::<Result<Vec<_>, _>>()?;
         let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device<ProofJob>>);
         let engine = Engine::start(scheduler, store.clone(), erased.collect());
-        Ok(Self { engine: engine.map_err(Error::internal)?, devices, store, threads, budget })
+        Ok(Self {
+            engine: engine.map_err(Error::internal)?,
+            devices,
+            store,
+            threads,
+            budget,
+            prepared: Mutex::default(),
+        })
     }
 
     /// Checks `request`, proves it and verifies the proof. It blocks until then; call it from several
@@ -99,6 +112,14 @@ impl Service {
         let mut job = self.job(share.circuit()?, Some(share));
         job.only = Some(partition);
         self.queue(job)
+    }
+
+    /// Proves a request on one device, which is counted as in a [`Status`].
+    #[doc(hidden)]
+    pub fn prove_on(&self, request: Request, device: usize) -> Result<Proved, Error> {
+        let mut job = self.job(request.circuit()?, Some(request));
+        job.terms.device = Some(device);
+        self.queue(job)?.wait()
     }
 
     /// What it was started with.
@@ -187,6 +208,7 @@ impl Service {
             workers: self.devices.iter().map(|device| device.slots()).sum(),
             pool_bytes: self.store.ledger.pool.allocated_bytes() as u64,
             budget: self.budget.clone(),
+            allows_dev_keys: self.store.config.allow_dev_keys,
         }
     }
 
@@ -217,6 +239,10 @@ pub trait Proving: Send + Sync + 'static {
     }
     fn cancel(&self, job: JobId) -> Option<bool>;
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error>;
+    /// Fails unless there is any key. It does the slow work that the keys' first requests would otherwise wait for.
+    fn prepare(&self) -> Result<(), Error>;
+    /// Writes the cards' counts of faults to the state directory, if they have grown.
+    fn record_faults(&self) {}
     fn evict(&self, circuit: CircuitId) -> Result<(), Error>;
     fn status(&self) -> Status;
     fn timeline(&self) -> Vec<Span<CircuitId>>;
@@ -234,6 +260,25 @@ impl Proving for Service {
 
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
         self.preload(circuits)
+    }
+
+    fn prepare(&self) -> Result<(), Error> {
+        let config = self.config();
+        for circuit in keys::require_any(config, KeyPart::Proving)? {
+            // At 32 GiB, PoRep's circuit takes ten seconds to compile and Snap's a minute.
+            let is_slow =
+                matches!(circuit.kind, Kind::PoRep | Kind::Snap) && circuit.size > SectorSize::KiB2;
+            if is_slow && self.prepared.lock().insert(circuit) {
+                compiled_circuit(&config.state_dir, circuit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_faults(&self) {
+        for (device, status) in self.devices.iter().zip(self.engine.status().devices) {
+            device.faults.iter().for_each(|record| record.update(status.faults));
+        }
     }
 
     fn evict(&self, circuit: CircuitId) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! What a service says of a proof, and of itself.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cuzk_gpu::internal::{Stage, Traffic};
@@ -18,6 +19,9 @@ pub struct Proved {
     /// The same for each partition.
     #[doc(hidden)]
     pub partitions: Vec<PartitionTimes>,
+    /// The cards or the workers that proved its partitions, for people.
+    #[doc(hidden)]
+    pub provers: BTreeSet<String>,
 }
 
 /// The stages of one partition.
@@ -57,7 +61,7 @@ pub struct Times {
     pub validation: Duration,
     /// Waiting for the key, if it was on no device.
     pub key_load: Duration,
-    /// Waiting for the first partition's turn.
+    /// Any other waiting: for memory, for a thread, or for a turn on a device.
     pub queue_wait: Duration,
     /// Making witnesses or assignments.
     pub synthesis: Duration,
@@ -104,6 +108,9 @@ pub struct Status {
     pub pool_bytes: u64,
     /// The most host memory that the service holds.
     pub budget: Budget,
+    /// Whether keys that are not Filecoin's are used too.
+    #[doc(hidden)]
+    pub allows_dev_keys: bool,
 }
 
 /// A card in use.
@@ -120,4 +127,7 @@ pub struct Card {
     /// The bytes that its link moved in a second, at the start.
     #[doc(hidden)]
     pub link_speed: u64,
+    /// Its faults under earlier processes with this state directory.
+    #[doc(hidden)]
+    pub earlier_faults: u64,
 }

@@ -70,11 +70,15 @@ fn finish(
         ..Times::default()
     };
     let proof = checked.proof(&outputs)?;
+    let provers = outputs.iter().map(|partition| partition.prover.clone()).collect();
     let partitions =
         Vec::from_iter(outputs.into_iter().map(|partition| partition.times.into_inner()));
     partitions.iter().for_each(|partition| times.device += partition.device);
     times.total = submitted.elapsed();
-    Ok(Proved { proof, times, partitions })
+    // No stage times the wait for a device, which can come before or between any two of them.
+    let staged = times.stages().into_iter().map(|(_, time)| time).sum();
+    times.queue_wait += times.total.saturating_sub(staged);
+    Ok(Proved { proof, times, partitions, provers })
 }
 
 /// The right to a request's proof. The job runs whether or not this is kept.

@@ -47,6 +47,10 @@ impl Fleet for LocalFleet {
 struct FinishedOrder(Vec<u8>);
 
 impl Order for FinishedOrder {
+    fn worker(&self) -> String {
+        "stand-in".into()
+    }
+
     fn prove(&self, _: &AtomicBool) -> Result<(Vec<u8>, Timings), Fault<Error>> {
         Ok((self.0.clone(), Timings::default()))
     }

@@ -36,7 +36,7 @@ impl Card {
     pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
         let mut context =
             Context::open(ordinal, options.vram_limit, Meter::new(options.tuning.link_speed))?;
-        load_kernels(&mut context, options.cache_dir.as_deref(), &options.progress)?;
+        load_kernels(&mut context, options)?;
         let context = context.enlist();
         let capacity = Capacity::of(&context)?;
         let gate = Arc::<ExpressGate>::default();

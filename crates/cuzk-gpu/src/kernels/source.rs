@@ -10,7 +10,7 @@ use super::launch::Agreement;
 use super::{digits, launch, msm, ntt, pairs, r1cs, scan, sort, witness};
 use crate::Error;
 use crate::driver::{Context, CudaVersion, Nvrtc, driver_version};
-use crate::options::Progress;
+use crate::options::Options;
 
 const FORMAT_VERSION: u32 = 1;
 /// The compute capability of the oldest cards that the kernels are for.
@@ -57,12 +57,20 @@ const AGREEMENTS: &[&[Agreement]] = &[
 /// Compiles the kernels for an architecture such as `sm_90` into `cache_dir`, unless they are there,
 /// and returns the file. This needs NVRTC but no card.
 pub fn compile_kernels(arch: &str, cache_dir: &Path) -> Result<PathBuf, Error> {
+    // The kernels may be for another host, so a driver that does not work here is no obstacle.
+    compile_kernels_for(arch, driver_version().ok().flatten(), cache_dir)
+}
+
+/// Compiles the kernels for an architecture into `cache_dir`, with an NVRTC that suits a `driver` if one is given.
+pub fn compile_kernels_for(
+    arch: &str,
+    driver: Option<CudaVersion>,
+    cache_dir: &Path,
+) -> Result<PathBuf, Error> {
     if !is_supported(arch) {
         let cause = format!("`{arch}` is not an architecture from sm_{OLDEST_ARCH} on");
         return Err(Error::Compile(cause));
     }
-    // The kernels may be for another host, so a driver that does not work here is no obstacle.
-    let driver = driver_version().ok().flatten();
     let nvrtc = match Nvrtc::load(arch, driver) {
         Ok(nvrtc) => nvrtc,
         Err(error) => {
@@ -72,29 +80,42 @@ pub fn compile_kernels(arch: &str, cache_dir: &Path) -> Result<PathBuf, Error> {
     };
     let file = cache_file(arch, cache_dir, nvrtc.version);
     if file.read().is_none() {
-        file.write(&compile(&nvrtc, arch)?).map_err(Error::Write)?;
+        file.write_shared(&compile(&nvrtc, arch)?).map_err(Error::Write)?;
     }
     Ok(file.path)
 }
 
-fn is_supported(arch: &str) -> bool {
-    let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
-    number.is_some_and(|number| number >= OLDEST_ARCH)
+fn arch_number(arch: &str) -> Option<u32> {
+    arch.strip_prefix("sm_")?.parse().ok()
 }
 
-/// Loads the kernels from `cache_dir`, or else compiles them and keeps them there.
-pub(crate) fn load_kernels(
-    context: &mut Context,
-    cache_dir: Option<&Path>,
-    progress: &Progress,
-) -> Result<(), Error> {
+fn is_supported(arch: &str) -> bool {
+    arch_number(arch).is_some_and(|number| number >= OLDEST_ARCH)
+}
+
+/// An architecture, and then those whose kernels it can run too: the earlier ones of its generation.
+fn compatible_archs(arch: &str) -> Vec<String> {
+    let number = arch_number(arch).unwrap_or(0);
+    (number / 10 * 10..=number).rev().map(|number| format!("sm_{number}")).collect()
+}
+
+/// Loads the kernels from the cache or from those that were shipped, or else compiles them into the cache.
+pub(crate) fn load_kernels(context: &mut Context, options: &Options) -> Result<(), Error> {
+    let Options { cache_dir, shipped_kernels, progress, .. } = options;
     let arch = context.info.arch.clone();
     if !is_supported(&arch) {
         let cause = format!("it is an {arch} card, and cuzk needs sm_{OLDEST_ARCH} or later");
         return Err(Error::Unusable(cause));
     }
     let driver = driver_version()?;
-    for file in cache_dir.into_iter().flat_map(|dir| cached_files(&arch, dir, driver)) {
+    let mut files =
+        Vec::from_iter(cache_dir.iter().flat_map(|dir| cached_files(&arch, dir, driver)));
+    if let Some(dir) = shipped_kernels {
+        compatible_archs(&arch)
+            .iter()
+            .for_each(|arch| files.extend(cached_files(arch, dir, driver)));
+    }
+    for file in files {
         // SAFETY: the image is NVRTC's output, under a checksum.
         if file.read().is_some_and(|cubin| unsafe { context.load_module(&cubin) }.is_ok()) {
             return Ok(());
@@ -151,4 +172,15 @@ fn cached_files(
     let versions = BTreeSet::from_iter(entries.filter_map(version_of));
     let can_run = move |version: &CudaVersion| driver.is_none_or(|own| version.major <= own.major);
     versions.into_iter().rev().filter(can_run).map(|version| cache_file(arch, cache_dir, version))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_runs_the_kernels_of_earlier_cards_of_its_generation() {
+        assert_eq!(compatible_archs("sm_121"), ["sm_121", "sm_120"]);
+        assert_eq!(compatible_archs("sm_90"), ["sm_90"]);
+    }
 }

@@ -14,10 +14,13 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use blstrs::Scalar;
 use parking_lot::Mutex;
 
 use crate::plain::bytes_of_mut;
-use crate::pool::PooledBuffer;
+use crate::pool::{Pool, PooledBuffer};
+use crate::threads::in_parallel;
+use crate::{Error, KeyProblem};
 
 /// A direct read's place in the file and in memory, and its length, are multiples of this.
 const DIRECT_ALIGNMENT: usize = 4096;
@@ -128,6 +131,27 @@ impl DiskFile {
         buffer.resize(len, 0);
         let file = self.file.clone();
         self.watched(move || file.read_exact_at(&mut buffer, offset).map(|()| buffer))
+    }
+
+    /// The bytes that the disk of a key file supplies in a second, when it is read as a streaming key is. It reads up
+    /// to 2 GiB, past the page cache.
+    pub fn measure(path: &Path, patience: Duration) -> Result<u64, Error> {
+        const PIECE: usize = 12 << 20;
+        let unreadable =
+            |cause| Error::KeyFile { path: path.into(), problem: KeyProblem::Unreadable(cause) };
+        let (file, about) = Self::open(path, Some(patience)).map_err(unreadable)?;
+        let total = about.len().min(2 << 30) as usize;
+        let pool = Pool::new(None, None, &Default::default());
+        let start = Instant::now();
+        in_parallel((0..total).step_by(PIECE), |offsets| {
+            for offset in offsets {
+                let buffer = pool.take(Self::staging_len(PIECE).div_ceil(size_of::<Scalar>()))?;
+                file.stage(offset as u64, PIECE.min(total - offset), buffer, true)
+                    .map_err(unreadable)?;
+            }
+            Ok(())
+        })?;
+        Ok((total as f64 / start.elapsed().as_secs_f64()) as u64)
     }
 
     /// The bytes of a buffer into which [`Self::stage`] can read any `len` bytes.

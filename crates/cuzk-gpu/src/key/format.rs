@@ -95,6 +95,14 @@ impl KeyFile {
     }
 }
 
+impl KeyLayout {
+    /// The length of a file that has this key and nothing after it.
+    pub fn file_len(&self) -> u64 {
+        let counts = (1 + self.queries().count()) * size_of::<u32>();
+        HEADER_LEN + (counts + self.inputs * GroupId::G1.point_bytes() + self.bytes()) as u64
+    }
+}
+
 /// Writes a key whose points `encode` supplies, query by query.
 pub(super) fn write(
     vk: &VerifyingKey<Bls12>,

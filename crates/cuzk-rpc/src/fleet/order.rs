@@ -219,6 +219,10 @@ impl Placed {
 }
 
 impl Order for Placed {
+    fn worker(&self) -> String {
+        self.last_answer.lock().as_ref().map(|(worker, _)| worker.clone()).unwrap_or_default()
+    }
+
     fn prove(&self, is_over: &AtomicBool) -> Result<(Vec<u8>, Timings), Fault<Error>> {
         let (rejected, mut stale) = (self.last_answer.lock().take(), None);
         let answer = self.shared.runtime.block_on(async {

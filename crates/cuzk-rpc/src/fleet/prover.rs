@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cuzk_core::JobId;
-use cuzk_filecoin::internal::key_path;
+use cuzk_filecoin::internal::{Proving, key_path};
 use cuzk_filecoin::{CircuitId, Error, Request, Service};
 use cuzk_gpu::Timings;
 use tokio::task::spawn_blocking;
@@ -85,6 +85,7 @@ impl Prover for ServiceProver {
 
     fn describe(&self) -> Result<Heartbeat, crate::Error> {
         let own = self.service.status();
+        self.service.record_faults();
         devices::check(&own)?;
         let resident = own.engine.keys.iter().filter(|key| !key.devices.is_empty());
         Ok(Heartbeat {

@@ -2,6 +2,7 @@
 //!
 //! Every method blocks, so none is called on tokio's workers.
 
+mod failures;
 mod identity;
 mod submission;
 mod upkeep;
@@ -25,6 +26,7 @@ use crate::proto::AwaitProofResponse;
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::refusal::Reason;
 use crate::{ServerConfig, convert};
+use failures::RecentFailures;
 pub(crate) use identity::{job_id, split_label};
 pub(crate) use submission::{Refusal, Submission};
 
@@ -39,11 +41,12 @@ pub(crate) struct Jobs {
     /// There if the service is a front.
     pub(crate) fleet: Option<Arc<Dispatcher>>,
     pub(crate) metrics: Arc<Metrics>,
-    /// Set once the preloaded keys are in place.
-    pub(crate) preloaded: AtomicBool,
+    /// What keeps the keys from being used, if anything does.
+    pub(crate) key_problem: Mutex<Option<String>>,
     /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
-    config: ServerConfig,
+    pub(crate) config: ServerConfig,
+    failures: RecentFailures,
     journal: Journal,
     table: Mutex<HashMap<String, Arc<Job>>>,
     resuming: Mutex<upkeep::Resuming>,
@@ -84,7 +87,8 @@ impl Jobs {
             service,
             fleet,
             metrics,
-            preloaded: AtomicBool::new(false),
+            key_problem: Some("loading keys".into()).into(),
+            failures: RecentFailures::default(),
             draining: AtomicBool::new(false),
             journal: Journal(config.journal_dir.clone()),
             config,
@@ -153,10 +157,11 @@ impl Jobs {
         state: &mut State,
         submission: Submission,
     ) -> Result<(), Refusal> {
-        let Submission { id, request, .. } = submission;
+        let Submission { id, request, caller, .. } = submission;
         let kind = request.kind;
         let lane = request.lane();
-        let again = |request| Submission { id, request, encoded: None }.into();
+        let again =
+            |request| Submission { id, request, caller: caller.clone(), encoded: None }.into();
         if lane == Lane::Background && self.draining.load(Ordering::SeqCst) {
             let message = "the daemon is stopping".into();
             return Err(Refusal::Busy {
@@ -165,7 +170,8 @@ impl Jobs {
                 submission: Some(again(request)),
             });
         }
-        let request_id = split_label(&request.label).1;
+        let label = request.label.clone();
+        let request_id = split_label(&label).1;
         let span = tracing::info_span!("job", id = job.id, %kind, request_id);
         let (reply, outcome) = oneshot::channel();
         let run =
@@ -182,10 +188,11 @@ impl Jobs {
                 }
                 Err(Refused { error, request: None }) => {
                     span.in_scope(|| tracing::warn!(%error, "refused"));
-                    self.metrics.count_failure(kind, &error);
+                    self.note_failure(kind, &label, &error);
                     return Err(Refusal::Invalid(error));
                 }
             };
+        span.in_scope(|| tracing::info!(caller, "accepted"));
         state.run = Some(run);
         state.ended = None;
         job.ending.send_replace(None);
@@ -197,7 +204,7 @@ impl Jobs {
             // The service replies to every job, even when it stops.
             let outcome = outcome.await.unwrap_or(Err(Error::Cancelled));
             tokio::task::spawn_blocking(move || {
-                span.in_scope(|| this.record(&job, run, kind, outcome));
+                span.in_scope(|| this.record(&job, run, (kind, &label), outcome));
                 this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);
             });
         });
@@ -205,15 +212,23 @@ impl Jobs {
     }
 
     /// Logs and counts the outcome of a job's `run`, and ends the job with it.
-    fn record(&self, job: &Job, run: JobId, kind: Kind, outcome: Result<Proved, Error>) {
+    fn record(
+        &self,
+        job: &Job,
+        run: JobId,
+        (kind, label): (Kind, &str),
+        outcome: Result<Proved, Error>,
+    ) {
         match &outcome {
             Ok(proved) => {
-                tracing::info!(seconds = proved.times.total.as_secs_f64(), "proved and verified");
+                let seconds = proved.times.total.as_secs_f64();
+                let on = Vec::from_iter(proved.provers.iter().map(String::as_str)).join(", ");
+                tracing::info!(seconds, on, "proved and verified");
                 self.metrics.count_proof(kind, &proved.times);
             }
             Err(error) => {
                 tracing::warn!(%error, "ended without a proof");
-                self.metrics.count_failure(kind, error);
+                self.note_failure(kind, label, error);
             }
         }
         let mut state = job.state.lock();
@@ -221,6 +236,17 @@ impl Jobs {
         if state.run == Some(run) {
             self.end(job, &mut state, outcome);
         }
+    }
+
+    fn note_failure(&self, kind: Kind, label: &str, error: &Error) {
+        if self.metrics.count_failure(kind, error) {
+            self.failures.push(kind, label, error);
+        }
+    }
+
+    /// The latest jobs that have failed, newest first.
+    pub(crate) fn failures(&self) -> Vec<failures::Failure> {
+        self.failures.list()
     }
 
     fn end(&self, job: &Job, state: &mut State, outcome: Result<Proved, Error>) {

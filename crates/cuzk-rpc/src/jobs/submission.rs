@@ -11,18 +11,24 @@ use crate::refusal::Reason;
 pub(crate) struct Submission {
     pub(super) id: String,
     pub(crate) request: Request,
+    /// Who has sent it, for the log.
+    pub(super) caller: String,
     /// What goes into the journal, if the job is to survive a restart.
     pub(super) encoded: Option<Vec<u8>>,
 }
 
 impl Submission {
     /// It hashes the whole request.
-    pub(crate) fn new(wire: SubmitProofRequest, is_durable: bool) -> Result<Self, Error> {
+    pub(crate) fn new(
+        wire: SubmitProofRequest,
+        caller: String,
+        is_durable: bool,
+    ) -> Result<Self, Error> {
         let encoded = is_durable.then(|| wire.encode_to_vec());
         let mut request = Request::try_from(wire)?;
         let id = job_id(&request);
         request.label = label(&id, &request.label);
-        Ok(Self { id, request, encoded })
+        Ok(Self { id, request, caller, encoded })
     }
 }
 

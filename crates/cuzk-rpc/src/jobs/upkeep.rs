@@ -81,8 +81,9 @@ impl Jobs {
         let wire = self.journal.request(&job.id);
         let wire =
             wire.ok_or_else(|| Error::Internal("the job's file in the journal is damaged".into()));
-        let submission =
-            wire.and_then(|wire| Submission::new(wire, false)).map_err(Refusal::Invalid);
+        let submission = wire
+            .and_then(|wire| Submission::new(wire, "the journal".into(), false))
+            .map_err(Refusal::Invalid);
         match submission.and_then(|submission| self.start(job, &mut state, submission)) {
             Ok(()) => {}
             Err(Refusal::Invalid(error)) => self.end(job, &mut state, Err(error)),

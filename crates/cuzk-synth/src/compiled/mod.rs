@@ -84,7 +84,7 @@ impl CompiledCircuit {
     /// Writes the circuit to `path`, atomically. `identity` must change when the circuit does.
     pub fn save(&self, path: &Path, identity: &str) -> std::io::Result<()> {
         let payload = bincode::serialize(&self.layout).map_err(std::io::Error::other)?;
-        stored(path, identity).write(&payload)
+        stored(path, identity).write_shared(&payload)
     }
 
     /// The circuit's size.

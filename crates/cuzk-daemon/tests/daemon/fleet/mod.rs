@@ -1,5 +1,6 @@
 //! Fronts, workers and a NATS server, as real processes.
 
+mod doctor;
 mod faults;
 mod logins;
 mod nats;

@@ -1,0 +1,155 @@
+//! What a new operator meets: keys that are not there yet, `fetch`, and a daemon that has to say what is wrong.
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use cuzk_filecoin::internal::key_path;
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::doctor::{own_keys, without_privilege};
+use crate::harness::{Home, ON_CPU, eventually};
+use crate::keys::small;
+
+const WITH_HTTP: &[&str] = &["--device", "cpu", "--allow-dev-keys", "--http", "127.0.0.1:0"];
+
+#[test]
+fn a_daemon_is_ready_only_while_it_has_keys_and_once_their_slow_circuits_are_compiled() {
+    let mut home = Home::new("");
+    home.params = home.path("not-mounted");
+    let daemon = home.start(WITH_HTTP);
+    let await_reason = |reason: &str| {
+        daemon.await_log(reason);
+        let (code, text) = daemon.get("/readyz");
+        assert!(code == 503 && text.contains(reason), "{text}");
+        assert_eq!(daemon.metric("cuzk_ready"), 0.0);
+    };
+    await_reason("not-mounted: No such file or directory");
+    fs::create_dir(&home.params).unwrap();
+    await_reason("not-mounted: there is no key in it");
+
+    fs::write(key_path(&home.params, "snap-8m".parse().unwrap()).unwrap(), "a key").unwrap();
+    eventually(|| (daemon.metric("cuzk_ready") == 1.0).then_some(()));
+    assert!(home.path("circuits/snap-8m.r1cs").exists());
+    assert_eq!(
+        daemon.metric(&format!("cuzk_build_info{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"))),
+        1.0
+    );
+}
+
+#[test]
+fn a_job_leaves_its_caller_its_age_its_wait_and_its_failure_and_a_hangup_is_survived() {
+    let daemon = Home::new("gpus.gpu_workers_per_device = 1").hold().start(WITH_HTTP);
+    let status = || serde_json::from_str::<Value>(&daemon.get("/status").1).unwrap();
+    let ids = [1, 2].map(|seed| daemon.submit(&small(seed)).unwrap());
+    daemon.await_log("accepted caller=\"127.0.0.1:");
+    let oldest = r#"cuzk_oldest_job_age_seconds{proof_kind="window_post"}"#;
+    eventually(|| (daemon.metric(oldest) >= 1.0).then_some(()));
+    assert!(status()["jobs"][0]["age_seconds"].as_f64().unwrap() >= 1.0);
+    kill_process(Pid::from_child(&daemon.process), Signal::HUP).unwrap();
+    daemon.await_log("SIGHUP is ignored");
+
+    daemon.home.release();
+    // One of the two waits for the other's whole turn on the device.
+    for result in ids.map(|id| daemon.result(&id, 0)) {
+        let stages =
+            result.queue_wait_ms + result.srs_load_ms + result.synthesis_ms + result.gpu_compute_ms;
+        assert!(stages * 10 >= result.total_ms * 9, "{result:?}");
+    }
+    daemon.await_log("on=\"the CPU\"");
+
+    let mut unmasked = (3..).map(small).find(|request| request.randomness[31] < 0x30).unwrap();
+    unmasked.randomness[31] |= 0x40;
+    unmasked.label = "mine".into();
+    daemon.assert_fails(unmasked, "the randomness is not masked");
+    let status = status();
+    let failure = &status["failures"][0];
+    assert_eq!([&failure["request_id"], &failure["kind"]], ["mine", "window-post"]);
+    assert!(
+        failure["cause"].as_str().unwrap().contains("not masked")
+            && status["allows_dev_keys"] == true
+    );
+}
+
+#[test]
+fn a_lock_that_another_user_has_left_does_not_matter_or_is_named() {
+    let mut home = Home::new("");
+    home.listen = format!("unix://{}", home.path("socket").display());
+    let lock = File::create(home.path("socket.lock")).unwrap();
+    lock.set_permissions(Permissions::from_mode(0o000)).unwrap();
+    let (_, text) = crate::harness::outcome(&mut without_privilege(home.command(ON_CPU)));
+    assert!(text.contains("socket.lock: Permission denied"), "{text}");
+    lock.set_permissions(Permissions::from_mode(0o444)).unwrap();
+    home.run(&mut without_privilege(home.command(ON_CPU))).status();
+}
+
+#[test]
+fn fetch_follows_ipfs_gateway_and_waits_for_curios_lock() {
+    let mut home = Home::new("");
+    let source = own_keys(&mut home);
+    let mut manifest = json!({});
+    for cid in ["params", "vk"] {
+        let path = source.with_extension(cid);
+        let digest = blake2b_simd::blake2b(&fs::read(&path).unwrap()).to_hex()[..32].to_owned();
+        manifest[path.file_name().unwrap().to_str().unwrap()] =
+            json!({"cid": cid, "digest": digest, "sector_size": 2048});
+    }
+    fs::write(home.path("manifest"), manifest.to_string()).unwrap();
+    let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
+
+    home.params = home.path("fetched");
+    fs::create_dir(&home.params).unwrap();
+    let curios_lock = File::create(home.params.join("fetch.lock")).unwrap();
+    fcntl_lock(&curios_lock, FlockOperation::LockExclusive).unwrap();
+    let mut command = home.command(&["fetch", "--size", "2KiB", "window-post", "--manifest"]);
+    command
+        .arg(home.path("manifest"))
+        .env("IPFS_GATEWAY", format!("http://{}", gateway.local_addr().unwrap()));
+    let mut fetch = command.env("NO_PROXY", "*").stdout(Stdio::null()).spawn().unwrap();
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!(fs::read_dir(&home.params).unwrap().count(), 1);
+    fs::remove_file(home.params.join("fetch.lock")).unwrap();
+    drop(curios_lock);
+
+    for mut stream in gateway.incoming().flatten().take(2) {
+        let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let body =
+            fs::read(source.with_extension(&head[0].split(' ').nth(1).unwrap()[1..])).unwrap();
+        stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &body[..]].concat()).unwrap();
+    }
+    assert!(fetch.wait().unwrap().success());
+    assert_eq!(fs::read_dir(&home.params).unwrap().count(), 2);
+    assert!(
+        fs::read(home.params.join(source.file_name().unwrap())).unwrap()
+            == fs::read(source).unwrap()
+    );
+}
+
+#[test]
+fn the_alerts_and_the_dashboard_use_only_metrics_that_a_daemon_has() {
+    let daemon = Home::new("").start(ON_CPU);
+    daemon.prove(&small(1));
+    let exported = daemon.metrics();
+    // Only a card, or a front, has these.
+    let others = ["cuzk_device_free_bytes", "cuzk_device_link_bytes_total", "cuzk_fleet_workers"];
+    for file in ["alerts.yml", "dashboard.json"] {
+        let path = format!("{}/../../packaging/monitoring/{file}", env!("CARGO_MANIFEST_DIR"));
+        let text = fs::read_to_string(path).unwrap();
+        let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        for name in words.filter(|word| word.starts_with("cuzk_") && !others.contains(word)) {
+            let is_exported =
+                [' ', '{'].iter().any(|next| exported.contains(&format!("\n{name}{next}")));
+            assert!(is_exported, "{name}");
+        }
+    }
+    assert!(
+        exported
+            .contains(r#"cuzk_proof_duration_seconds_bucket{proof_kind="winning_post",le="8"}"#)
+    );
+}

@@ -1,0 +1,45 @@
+//! `doctor` and readiness, for fronts and workers.
+
+use super::nats::nats;
+use crate::doctor::own_keys;
+use crate::harness::{Home, eventually, outcome};
+use crate::keys::small;
+
+#[test]
+fn a_front_is_ready_and_proves_only_once_a_worker_takes_its_circuits() {
+    let (_keys, nats) = (small(1), nats!());
+    let home = nats.front_home("srs.preload = ['wpost-2k']");
+    let front = home.start(&["--allow-dev-keys", "--http", "127.0.0.1:0"]);
+    eventually(|| {
+        (front.get("/readyz") == (503, "no worker takes wpost-2k\n".into())).then_some(())
+    });
+    let doctor = |more: &[&str]| {
+        outcome(&mut home.command(&[&["doctor", "--allow-dev-keys"], more].concat()))
+    };
+    let (passed, text) = doctor(&[]);
+    assert!(passed && text.contains("checked as a fleet's front"), "{text}");
+    assert!(!doctor(&["--prove"]).0);
+
+    let mut workers_home = Home::new("");
+    own_keys(&mut workers_home);
+    let _worker = nats.worker_in(workers_home);
+    front.await_log("ready");
+    let (passed, text) = doctor(&["--prove"]);
+    assert!(passed && text.contains("proved on the fleet"), "{text}");
+    front.prove(&small(1));
+    front.await_log(&format!("on=\"{}:", rustix::system::uname().nodename().to_str().unwrap()));
+}
+
+#[test]
+fn doctor_fails_a_worker_whose_password_is_wrong() {
+    let nats = nats!("--user", "u", "--pass", "p");
+    let mut home =
+        Home::new(&format!("fleet = {{ url = '{}', user = 'u', password = 'q' }}", nats.url()));
+    own_keys(&mut home);
+    let (passed, text) =
+        outcome(&mut home.command(&["doctor", "--allow-dev-keys", "--device", "cpu"]));
+    assert!(
+        !passed && text.contains("fleet's worker") && text.contains("authorization violation"),
+        "{text}"
+    );
+}

@@ -1,0 +1,100 @@
+# Prometheus rules for daemons and fronts that are scraped under the job name `cuzk`, every 15 s or more often.
+groups:
+  - name: cuzk
+    rules:
+      - alert: CuzkDown
+        expr: up{job="cuzk"} == 0 or absent(up{job="cuzk"})
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "cuzk does not answer on {{ $labels.instance }}. See `journalctl -u cuzk-daemon`."
+
+      # An average, since a daemon that keeps restarting is never unready for long.
+      - alert: CuzkNotReady
+        expr: avg_over_time(cuzk_ready[10m]) < 0.5 and cuzk_ready == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "cuzk cannot prove on {{ $labels.instance }}. Its /readyz says why."
+
+      - alert: CuzkRestarting
+        expr: resets(cuzk_uptime_seconds[15m]) > 2
+        labels: { severity: critical }
+        annotations:
+          summary: "cuzk keeps restarting on {{ $labels.instance }}, and each crash fails the calls under way."
+
+      - alert: CuzkCardFault
+        expr: increase(cuzk_device_faults_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} has failed, hung or returned an invalid proof."
+
+      - alert: CuzkCardOutOfService
+        expr: cuzk_device_in_service == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} gets no work."
+
+      - alert: CuzkNoWorker
+        expr: cuzk_fleet_workers == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The front on {{ $labels.instance }} has no worker."
+
+      - alert: CuzkPostFailed
+        expr: increase(cuzk_proofs_failed{proof_kind=~"window_post|winning_post"}[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} has failed on {{ $labels.instance }}. Its status page has the cause."
+
+      # A call whose message never arrived whole has no kind, and may have been a PoSt.
+      - alert: CuzkPostRefused
+        expr: increase(cuzk_refusals_total{proof_kind=~"window_post|winning_post|unknown"}[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has refused a call of kind {{ $labels.proof_kind }}: {{ $labels.reason }}."
+
+      - alert: CuzkPostGivenUp
+        expr: increase(cuzk_calls_given_up_total{proof_kind=~"window_post|winning_post"}[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A caller of {{ $labels.instance }} has stopped waiting for a {{ $labels.proof_kind }}."
+
+      # A deadline is open for 30 minutes, and a block is due in 30 seconds.
+      - alert: CuzkPostLate
+        expr: >-
+          cuzk_oldest_job_age_seconds{proof_kind="window_post"} > 600
+          or cuzk_oldest_job_age_seconds{proof_kind="winning_post"} > 8
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} on {{ $labels.instance }} is still not proved."
+
+      # One that is slow but ends between two scrapes shows only here. Prometheus 3 writes the bound as 8.0.
+      - alert: CuzkWinningPostSlow
+        expr: >-
+          increase(cuzk_proof_duration_seconds_count{proof_kind="winning_post"}[15m])
+          > ignoring (le) increase(cuzk_proof_duration_seconds_bucket{proof_kind="winning_post", le=~"8|8.0"}[15m])
+        labels: { severity: critical }
+        annotations:
+          summary: "A WinningPoSt on {{ $labels.instance }} took more than 8 s."
+
+      - alert: CuzkPostCallsWait
+        expr: cuzk_waiting_calls{lane=~"deadline|express"} > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "PoSts are waiting to get into the queue of {{ $labels.instance }}."
+
+      - alert: CuzkSealingFailed
+        expr: increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} has failed on {{ $labels.instance }}. Its status page has the cause."
+
+      # Curio gives up after 30 minutes by default.
+      - alert: CuzkSealingLate
+        expr: cuzk_oldest_job_age_seconds{proof_kind=~"porep_c2|snap_update"} > 1200
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} on {{ $labels.instance }} has waited for 20 minutes."
