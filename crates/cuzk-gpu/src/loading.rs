@@ -96,7 +96,7 @@ impl Prover {
     #[doc(hidden)]
     pub fn traffic(&self) -> Traffic {
         self.on_card().map_or_else(Traffic::default, |card| Traffic {
-            link_bytes: card.context().link.bytes(),
+            link_bytes: card.context().link_bytes(),
             disk_bytes: card.keys.disk.bytes(),
         })
     }

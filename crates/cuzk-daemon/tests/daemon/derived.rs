@@ -122,6 +122,8 @@ fn a_derived_key_that_gives_invalid_proofs_never_counts_against_the_device() {
 fn derive_says_what_it_needs_and_why_it_cannot_go_on() {
     let mut home = Home::new("");
     home.params = home.path("nothing");
+    home.assert_start_fails(&[ON_CPU, &["derive"]].concat(), "nothing: No such file");
+    fs::create_dir(&home.params).unwrap();
     home.assert_start_fails(&[ON_CPU, &["derive"]].concat(), "no PoRep or SnapDeals key in");
     home.assert_start_fails(&[ON_CPU, &["derive", "porep-32g"]].concat(), "would take a CPU weeks");
     home.assert_start_fails(&[ON_CPU, &["derive", CIRCUIT]].concat(), "is missing");

@@ -25,8 +25,10 @@ pub(crate) struct Context {
     pub(super) pinning_refused: AtomicBool,
     /// What the limit leaves for further buffers.
     allowance: AtomicUsize,
-    /// Copies between the host and the card, in both directions.
-    pub(crate) link: Meter,
+    /// Copies from the host to the card. A link carries both directions at once, so each has its own meter.
+    pub(super) uploads: Meter,
+    /// Copies from the card to the host.
+    pub(super) downloads: Meter,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -35,11 +37,12 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// The context will take at most `vram_limit` bytes of the card, with CUDA's own. Its copies go over `link`.
+    /// The context will take at most `vram_limit` bytes of the card, with CUDA's own. Its copies are slowed to
+    /// `link_speed` bytes a second, if that is given.
     pub(crate) fn open(
         ordinal: usize,
         vram_limit: Option<usize>,
-        link: Meter,
+        link_speed: Option<u64>,
     ) -> Result<Self, Error> {
         let count = cards::card_count()?;
         if ordinal >= count {
@@ -60,7 +63,8 @@ impl Context {
             info,
             pinning_refused: AtomicBool::new(false),
             allowance: allowance.into(),
-            link,
+            uploads: Meter::new(link_speed),
+            downloads: Meter::new(link_speed),
         })
     }
 

@@ -166,7 +166,7 @@ impl Stream {
         pieces(values).try_for_each(|piece| {
             let to = to + piece.start as u64;
             let from = values.as_ptr().wrapping_byte_add(piece.start);
-            self.context.link.pass(piece.len(), || {
+            self.context.uploads.pass(piece.len(), || {
                 // SAFETY: `first` has checked the length, and `values` is borrowed until the copy is done.
                 unsafe { calls::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream) }
                     .doing("upload")?;
@@ -183,7 +183,7 @@ impl Stream {
         pieces(out).try_for_each(|piece| {
             let to = out.as_mut_ptr().wrapping_byte_add(piece.start);
             let from = from + piece.start as u64;
-            self.context.link.pass(piece.len(), || {
+            self.context.downloads.pass(piece.len(), || {
                 // SAFETY: `first` has checked the length, any bytes are a `T`, and `out` is borrowed until the
                 // copy is done.
                 unsafe { calls::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream) }

@@ -14,6 +14,11 @@ use crate::plain::Plain;
 const LINK_SAMPLE: usize = 32 << 20;
 
 impl Context {
+    /// The bytes that have crossed the link, in either direction.
+    pub(crate) fn link_bytes(&self) -> u64 {
+        self.uploads.bytes() + self.downloads.bytes()
+    }
+
     /// The bytes that the link moves to the card in a second, from pinned memory.
     pub(crate) fn measure_link(self: &Arc<Self>) -> Result<u64, Error> {
         let len = LINK_SAMPLE.min(self.available_bytes()? / 16);

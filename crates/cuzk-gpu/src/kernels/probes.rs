@@ -14,10 +14,10 @@ use super::launch::{CURVE_BLOCK, kernel};
 use super::source::{HEADERS, options};
 use crate::curve::Curve;
 use crate::domain::inverse_power_of_two;
-use crate::driver::{Buffer, Context, Grid, Meter, Nvrtc, Stream, arguments, driver_version};
+use crate::driver::{Buffer, Context, Grid, Nvrtc, Stream, arguments, driver_version};
 
 static CONTEXT: LazyLock<Arc<Context>> = LazyLock::new(|| {
-    let mut context = Context::open(0, None, Meter::new(None)).unwrap();
+    let mut context = Context::open(0, None, None).unwrap();
     let nvrtc = Nvrtc::load(&context.info.arch, driver_version().unwrap()).unwrap();
     let source = include_str!("../../kernels/probes.cu");
     let cubin = nvrtc.cubin(source, HEADERS, &options(&context.info.arch)).unwrap();
