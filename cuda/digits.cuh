@@ -37,19 +37,29 @@ INLINE void for_each_digit(const Fr& scalar, Windows windows, u32 end, Emit emit
     }
 }
 
-// Lists, for the sort, the digits of the windows from `first_window` to before `end_window`. Row w -
-// first_window of `keys` gets each digit's bucket, counted from the first of those windows, with the NEGATIVE
-// flag. It gets NONE for a digit of zero, and if `points` is given and points[i] is NONE.
+// The sort's input, for `msms` MSMs over the same points that are sorted and summed as one. Each window from
+// `first_window` to before `end_window` has a row of `row_len` keys for each MSM, and buckets in the same order.
+struct KeyRows {
+    u32* keys;
+    u32 row_len, first_window, end_window, msms;
+};
+
+// Fills the rows of MSM number `msm`. A key is a digit's bucket, counted from the first row's, with the NEGATIVE flag.
+// It is NONE for a digit of zero, past the `count` scalars, and if `points` is given and points[i] is NONE.
 //
 // Scalar i is scalars[i stride], or with a stride of 0, scalars[points[i]].
-KERNEL(BLOCK) msm_digits(const Fr* scalars, u32 stride, const u32* points, u32 count, Windows windows,
-                         u32 first_window, u32 end_window, u32* keys) {
+KERNEL(BLOCK) msm_digits(const Fr* scalars, u32 stride, const u32* points, u32 count, Windows windows, KeyRows rows,
+                         u32 msm) {
     u32 i = thread_index();
-    if (i >= count) return;
-    Fr scalar = points && points[i] == NONE ? Fr::zero() : scalars[stride ? u64(i) * stride : points[i]];
-    for_each_digit(scalar, windows, end_window, [&](u32 w, u32 digit) {
-        u32 key = digit - 1 + (windows.first_bucket(w) - windows.first_bucket(first_window));
-        if (w >= first_window) keys[u64(w - first_window) * count + i] = digit & ~NEGATIVE ? key : NONE;
+    if (i >= rows.row_len) return;
+    bool is_unused = i >= count || (points && points[i] == NONE);
+    Fr scalar = is_unused ? Fr::zero() : scalars[stride ? u64(i) * stride : points[i]];
+    for_each_digit(scalar, windows, rows.end_window, [&](u32 w, u32 digit) {
+        if (w < rows.first_window) return;
+        u32 row = (w - rows.first_window) * rows.msms + msm;
+        u32 earlier_windows = (windows.first_bucket(w) - windows.first_bucket(rows.first_window)) * rows.msms;
+        u32 key = earlier_windows + msm * windows.buckets(w) + digit - 1;
+        rows.keys[u64(row) * rows.row_len + i] = digit & ~NEGATIVE ? key : NONE;
     });
 }
 

@@ -13,7 +13,7 @@ constexpr u32 SORT_BLOCK = 1024, SORT_ITEMS = 8, SORT_TILE = SORT_BLOCK * SORT_I
 struct Sort {
     // At the first level: a row for each window, as `msm_digits` writes them.
     const u32* keys;
-    // At the first level: key i of a row belongs to points[i]; if null, see `reversed_bits`.
+    // At the first level: key i belongs to points[i % period]; if null, see `reversed_bits`.
     // At the second: the entry of each key.
     const u32* points;
     const u32* total;  // the number of keys at the second level; null at the first
@@ -21,6 +21,7 @@ struct Sort {
     u32 *sorted_keys, *sorted_entries;  // the former is null at the last level
     Windows windows;
     u32 count, rows, first_window;
+    u32 period;         // the keys of one window, in all MSMs that are sorted together
     u32 reversed_bits;  // if nonzero, key i belongs to the point at i with this many bits reversed
     u32 fine_bits;      // those of a key that the first level leaves to the second
 };
@@ -63,12 +64,13 @@ KERNEL(SORT_BLOCK) sort_scatter(Sort sort) {
     __shared__ u32 bins[SORT_BINS], ordered[SORT_TILE], near;
     SortTile tile(sort);
     u32 *cursors = sort.cursors + tile.first_bin, *own_bins = bins + threadIdx.x * OWN_BINS;
-    u32 entry[SORT_ITEMS], place[SORT_ITEMS], row_start = sort.total ? 0 : tile.first / sort.count * sort.count;
+    u32 entry[SORT_ITEMS], place[SORT_ITEMS];
+    u32 period_start = sort.total ? 0 : tile.first / sort.period * sort.period;
 #pragma unroll
     for (u32 k = 0; k < SORT_ITEMS; k++) {
         if (tile.key[k] == NONE) continue;
-        u32 i = tile.index(k) - row_start;
-        if (!sort.total && i >= sort.count) i %= sort.count;
+        u32 i = tile.index(k) - period_start;
+        if (!sort.total && i >= sort.period) i %= sort.period;
         u32 point = sort.points ? sort.points[i] : sort.reversed_bits ? reverse_bits(i, sort.reversed_bits) : i;
         entry[k] = point | (tile.key[k] & NEGATIVE);
     }

@@ -44,6 +44,11 @@ impl Windows {
         Self::cheapest(scalars, 16, 8)
     }
 
+    /// The windows of `msms` MSMs that are sorted and summed as one: each of these, that many times in a row.
+    pub(crate) fn interleaved(self, msms: u32) -> Self {
+        Self { count: self.count * msms, bits: self.bits, wide: self.wide * msms }
+    }
+
     pub(crate) fn width(&self, window: u32) -> u32 {
         self.bits + u32::from(window < self.wide)
     }
@@ -61,9 +66,19 @@ impl Windows {
 
     /// The value of an MSM, from what the `gather` kernel wrote.
     pub(crate) fn combine<P: Group>(&self, partial_sums: &[P]) -> P {
+        self.combine_interleaved(partial_sums, 0, 1)
+    }
+
+    /// The value of MSM number `msm`, from what the `gather` kernel wrote for `msms` interleaved ones.
+    pub(crate) fn combine_interleaved<P: Group>(
+        &self,
+        partial_sums: &[P],
+        msm: u32,
+        msms: u32,
+    ) -> P {
         let mut total = P::identity();
         for window in (0..self.count).rev() {
-            let sums = &partial_sums[(window * (self.bits + 1)) as usize..];
+            let sums = &partial_sums[((window * msms + msm) * (self.bits + 1)) as usize..];
             // No bucket's index has the window's top bit set.
             total = total.double();
             for bit_sum in sums[1..self.width(window) as usize].iter().rev() {

@@ -34,8 +34,7 @@ pub(crate) struct Card {
 
 impl Card {
     pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
-        let mut context =
-            Context::open(ordinal, options.vram_limit, options.tuning.link_speed)?;
+        let mut context = Context::open(ordinal, options.vram_limit, options.tuning.link_speed)?;
         load_kernels(&mut context, options)?;
         let context = context.enlist();
         let capacity = Capacity::of(&context)?;

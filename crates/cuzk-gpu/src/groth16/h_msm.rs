@@ -65,7 +65,7 @@ impl<'a> HMsm<'a> {
             let windows = msm.windows;
             let meaning = match self.nonzero {
                 Some(_) => PartialSums::Scaled { windows, proof, scale: slope_scale(values.len()) },
-                None => PartialSums::Windows { windows, proof },
+                None => PartialSums::Windows { windows, proofs: proof..proof + 1 },
             };
             // SAFETY: a list holds indices into the chunk. Among bit-reversed ones, the one index that a
             // chunk can lack is all ones, and only that reverses to itself.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use blstrs::Scalar;
 use group::Group;
@@ -16,21 +17,32 @@ use crate::windows::Windows;
 /// Room for the partial sums of one MSM, with any windows.
 const SUMS_PER_MSM: usize = 320;
 
-/// What the partial sums of one MSM mean.
-#[derive(Clone, Copy)]
+/// What some partial sums mean.
+#[derive(Clone)]
 pub(super) enum PartialSums {
-    /// They are the sums of these windows, for one proof of the batch.
-    Windows { windows: Windows, proof: usize },
+    /// They are the sums of these windows, interleaved for these proofs of the batch.
+    Windows { windows: Windows, proofs: Range<usize> },
     /// They are the sums of these windows for one proof, whose scalars lacked a factor of `scale`.
     Scaled { windows: Windows, proof: usize, scale: Scalar },
     /// After a total, there is each proof's sum of the points whose variable is one.
     Ones,
 }
 
+impl PartialSums {
+    /// The number of points that they have room for.
+    fn len(&self) -> usize {
+        match self {
+            Self::Windows { proofs, .. } => proofs.len() * SUMS_PER_MSM,
+            Self::Scaled { .. } | Self::Ones => SUMS_PER_MSM,
+        }
+    }
+}
+
 /// The partial sums of a batch's MSMs in one group.
 pub(super) struct Results<'a, G: Curve> {
     sums: Span<'a, G::Curve>,
-    msms: RefCell<Vec<(Query, PartialSums)>>,
+    /// Where each run of an MSM has its partial sums, and what they mean.
+    msms: RefCell<Vec<(Range<usize>, Query, PartialSums)>>,
 }
 
 impl<'a, G: Curve> Results<'a, G> {
@@ -46,12 +58,13 @@ impl<'a, G: Curve> Results<'a, G> {
         stream.fill(self.sums, 0)
     }
 
-    /// Room for one more MSM.
+    /// Room for one more run of an MSM.
     pub(super) fn next(&self, query: Query, meaning: PartialSums) -> Span<'a, G::Curve> {
         let mut msms = self.msms.borrow_mut();
-        let first = msms.len() * SUMS_PER_MSM;
-        msms.push((query, meaning));
-        self.sums.slice(first..first + SUMS_PER_MSM)
+        let first = msms.last().map_or(0, |(place, ..)| place.end);
+        let place = first..first + meaning.len();
+        msms.push((place.clone(), query, meaning));
+        self.sums.slice(place)
     }
 
     pub(super) fn fetch(&self, stream: &Stream) -> Result<FetchedResults<G>, Error> {
@@ -62,17 +75,21 @@ impl<'a, G: Curve> Results<'a, G> {
 /// [`Results`] on the host.
 pub(super) struct FetchedResults<G: Curve> {
     sums: Vec<G::Curve>,
-    msms: Vec<(Query, PartialSums)>,
+    msms: Vec<(Range<usize>, Query, PartialSums)>,
 }
 
 impl<G: Curve> FetchedResults<G> {
     /// One proof's sum of each query.
     pub(super) fn totals(&self, wanted: usize) -> BTreeMap<Query, G::Curve> {
         let mut totals = BTreeMap::new();
-        for (&(query, meaning), sums) in self.msms.iter().zip(self.sums.chunks(SUMS_PER_MSM)) {
-            *totals.entry(query).or_insert_with(G::Curve::identity) += match meaning {
-                PartialSums::Windows { windows, proof } if proof == wanted => windows.combine(sums),
-                PartialSums::Scaled { windows, proof, scale } if proof == wanted => {
+        for (place, query, meaning) in &self.msms {
+            let sums = &self.sums[place.clone()];
+            *totals.entry(*query).or_insert_with(G::Curve::identity) += match meaning {
+                PartialSums::Windows { windows, proofs } if proofs.contains(&wanted) => {
+                    let msm = wanted - proofs.start;
+                    windows.combine_interleaved(sums, msm as u32, proofs.len() as u32)
+                }
+                PartialSums::Scaled { windows, proof, scale } if *proof == wanted => {
                     windows.combine(sums) * scale
                 }
                 PartialSums::Windows { .. } | PartialSums::Scaled { .. } => continue,

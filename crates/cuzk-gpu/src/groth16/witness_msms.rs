@@ -1,6 +1,7 @@
 //! The MSMs over a batch's witnesses, which share one pass over L, A and B.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 
@@ -15,6 +16,10 @@ use crate::kernels::{CardWitness, Counts, Msm, Pairing, RankedMask, Scalars};
 use crate::key::{Columns, Query};
 use crate::timings::Stage;
 use crate::windows::Windows;
+
+/// A batch's MSMs over the wide variables of a chunk run as one if they have no more scalars than this in all. Apart,
+/// each is too small to fill a card, and pays for the latency of its last kernels.
+const MOST_SCALARS_TOGETHER: usize = 1 << 25;
 
 /// The working memory of the MSMs over the witnesses. The queries take turns with it.
 pub(super) struct WitnessMsms<'a> {
@@ -90,12 +95,15 @@ struct QueryMsms<'a, G> {
     mask_ranks: Counts<'a>,
     method: Method<'a, G>,
     msm: Msm<'a, G>,
+    /// How many proofs `msm` serves in one run.
+    proofs_per_run: usize,
     /// The work of the largest chunk, as [`Msm::products`] counts it.
     products: f64,
 }
 
 enum Method<'a, G> {
     /// Zeros are skipped, ones are summed, and only the wide variables go through Pippenger's method.
+    /// `wide_points` has a row for each proof of a run.
     Split { ones: Box<Msm<'a, G>>, wide_points: Span<'a, u32> },
     /// Every variable goes through Pippenger's method.
     Plain { scalars: Span<'a, Scalar> },
@@ -122,7 +130,7 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
             let method = Method::Plain { scalars: arena.take(points) };
             let msm = Msm::new(&plan.msm, arena, points, points);
             let products = plan.proofs.len() as f64 * msm.products;
-            return Self { query, columns, mask_ranks, method, msm, products };
+            return Self { query, columns, mask_ranks, method, msm, proofs_per_run: 1, products };
         }
 
         let proofs = 0..plan.proofs.len();
@@ -135,13 +143,19 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         // The ones are done with before the wide variables start, so the two share their memory.
         let mut for_ones = *arena;
         let patterns = Windows::for_patterns(proofs.len());
-        let ones = Msm::with_windows(&plan.msm, &mut for_ones, patterns, points, points.min(bits));
-        let wide_points = arena.take(elements);
-        let msm = Msm::new(&plan.msm, arena, elements, elements.min(points));
+        let ones =
+            Msm::with_windows(&plan.msm, &mut for_ones, patterns, 1, points, points.min(bits));
+        let proofs_per_run =
+            if proofs.len() * elements <= MOST_SCALARS_TOGETHER { proofs.len() } else { 1 };
+        let wide_points = arena.take(proofs_per_run * elements);
+        let used = elements.min(points);
+        let windows = Windows::for_msm(used);
+        let msm =
+            Msm::with_windows(&plan.msm, arena, windows, proofs_per_run as u32, elements, used);
         arena.cover(for_ones);
-        let products = ones.products + proofs.len() as f64 * msm.products;
+        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * msm.products;
         let method = Method::Split { ones: Box::new(ones), wide_points };
-        Self { query, columns, mask_ranks, method, msm, products }
+        Self { query, columns, mask_ranks, method, msm, proofs_per_run, products }
     }
 
     /// # Safety
@@ -163,8 +177,8 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         // vouches for the plan and the witnesses.
         unsafe {
             self.sum_ones(pass, &mask, points)?;
-            for proof in 0..pass.witnesses.len() {
-                self.sum_others(pass, &mask, points, chunk, proof)?;
+            for first in (0..pass.witnesses.len()).step_by(self.proofs_per_run) {
+                self.sum_others(pass, &mask, points, chunk, first..first + self.proofs_per_run)?;
             }
         }
         Ok(())
@@ -192,7 +206,7 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         }
     }
 
-    /// Takes one proof's MSM over the variables that [`Self::sum_ones`] leaves.
+    /// Takes the MSMs of one run's `proofs` over the variables that [`Self::sum_ones`] leaves.
     ///
     /// # Safety
     ///
@@ -204,30 +218,40 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         mask: &RankedMask<'_>,
         points: Span<'_, G>,
         chunk: ColumnChunk<'_>,
-        proof: usize,
+        proofs: Range<usize>,
     ) -> Result<(), Error> {
-        let witness = &pass.witnesses[proof];
-        pass.begin(Stage::MsmPreparation, Some(proof))?;
-        let scalars = match self.method {
+        let stream = pass.batch.stream;
+        let timed_proof = (proofs.len() == 1).then_some(proofs.start);
+        let meaning = PartialSums::Windows { windows: self.msm.windows, proofs: proofs.clone() };
+        let out = pass.results.next(self.query, meaning);
+        pass.begin(Stage::MsmPreparation, timed_proof)?;
+        match self.method {
             Method::Split { wide_points, .. } => {
-                // SAFETY: `new` has made room for the chunk's elements.
-                unsafe { mask.match_elements(witness, wide_points) }?;
-                Scalars::all(
-                    witness.elements.slice(chunk.elements(proof)),
-                    Pairing::Listed(wide_points),
-                )
+                let lens = proofs.clone().map(|proof| chunk.elements(proof).len());
+                let row_len = lens.max().unwrap_or(0);
+                let wide_points = wide_points.first(proofs.len() * row_len);
+                let mut scalars = Vec::new();
+                for (row, proof) in proofs.enumerate() {
+                    let witness = &pass.witnesses[proof];
+                    // SAFETY: the row is as long as any proof's elements in the chunk.
+                    unsafe { mask.match_elements(witness, wide_points.skip(row * row_len)) }?;
+                    scalars.push(witness.elements.slice(chunk.elements(proof)));
+                }
+                pass.begin(Stage::TailMsms, timed_proof)?;
+                // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have
+                // the same.
+                unsafe { self.msm.run_listed(stream, points, &scalars, wide_points, out) }
             }
             Method::Plain { scalars } => {
                 let scalars = scalars.first(points.len());
                 // SAFETY: `first` has checked that there is a scalar for each point.
-                unsafe { mask.expand(witness, scalars) }?;
-                Scalars::all(scalars, Pairing::InOrder)
+                unsafe { mask.expand(&pass.witnesses[proofs.start], scalars) }?;
+                pass.begin(Stage::TailMsms, timed_proof)?;
+                // SAFETY: there is a point for each scalar.
+                unsafe {
+                    self.msm.run(stream, points, Scalars::all(scalars, Pairing::InOrder), out)
+                }
             }
-        };
-        pass.begin(Stage::TailMsms, Some(proof))?;
-        let meaning = PartialSums::Windows { windows: self.msm.windows, proof };
-        let out = pass.results.next(self.query, meaning);
-        // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have the same.
-        unsafe { self.msm.run(pass.batch.stream, points, scalars, out) }
+        }
     }
 }

@@ -6,10 +6,34 @@ use blstrs::Scalar;
 
 use super::launch::{Agreement, BLOCK};
 use crate::Error;
-use crate::driver::{Arena, Grid, Span, Stream, arguments};
+use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 use crate::windows::Windows;
 
-pub(super) const AGREEMENTS: &[Agreement] = &[("sizeof(Windows)", size_of::<Windows>())];
+pub(super) const AGREEMENTS: &[Agreement] =
+    &[("sizeof(Windows)", size_of::<Windows>()), ("sizeof(KeyRows)", size_of::<KeyRows>())];
+
+/// The keys of a group of windows: for each window, a row for each of the MSMs that are sorted together.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct KeyRows {
+    keys: Address,
+    row_len: u32,
+    first_window: u32,
+    end_window: u32,
+    msms: u32,
+}
+
+impl KeyRows {
+    pub(super) fn new(keys: Span<'_, u32>, row_len: usize, group: Range<u32>, msms: u32) -> Self {
+        Self {
+            keys: keys.first(row_len * group.len() * msms as usize).address(),
+            row_len: row_len as u32,
+            first_window: group.start,
+            end_window: group.end,
+            msms,
+        }
+    }
+}
 
 /// Which point a scalar belongs to.
 #[derive(Clone, Copy)]
@@ -37,18 +61,20 @@ impl<'a> Scalars<'a> {
         Self { values, stride: 1, count: values.len(), pairing }
     }
 
-    /// Queues a row of `keys` for each window of `group`. A key is a digit's bucket, or all ones for none.
+    /// Queues the filling of those `rows` that belong to MSM number `msm`. A key is a digit's bucket, or all ones
+    /// for none.
     ///
     /// # Safety
     ///
-    /// With a stride of 0, the pairing must be a list of indices into `values`.
+    /// With a stride of 0, the pairing must be a list of indices into `values`. The rows' memory must be live.
     pub(super) unsafe fn write_keys(
         self,
         stream: &Stream,
         windows: Windows,
-        group: Range<u32>,
-        keys: Span<'_, u32>,
+        rows: KeyRows,
+        msm: u32,
     ) -> Result<(), Error> {
+        assert!(msm < rows.msms && self.count <= rows.row_len as usize);
         let Self { values, stride, count, pairing } = self;
         let values =
             values.first(count.checked_sub(1).map_or(0, |last| last * stride + 1)).address();
@@ -56,13 +82,11 @@ impl<'a> Scalars<'a> {
             Pairing::Listed(list) => list.first(count).address(),
             Pairing::InOrder | Pairing::Reversed(_) => 0,
         };
-        let keys = keys.first(count * group.len()).address();
-        let Range { start, end } = group;
-        let arguments =
-            arguments![values, stride as u32, list, count as u32, windows, start, end, keys];
-        // SAFETY: `first` has checked the lengths of the values, the list and the keys. The caller vouches for
+        let arguments = arguments![values, stride as u32, list, count as u32, windows, rows, msm];
+        let grid = Grid::covering(rows.row_len as usize, BLOCK);
+        // SAFETY: `first` has checked the lengths of the values, the list and the rows. The caller vouches for
         // what the list holds.
-        unsafe { stream.launch("msm_digits", Grid::covering(count, BLOCK), arguments) }
+        unsafe { stream.launch("msm_digits", grid, arguments) }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use blstrs::G1Affine;
+use blstrs::{G1Affine, Scalar};
 
 use super::capacity::Capacity;
-use super::digits::{Pairing, Scalars};
+use super::digits::{KeyRows, Pairing, Scalars};
 use super::msm::Buckets;
 use super::pairs::halving_levels;
 use super::scan::Counts;
@@ -29,11 +29,12 @@ pub(crate) struct MsmSettings {
     pub(crate) waits_for_each_group: bool,
 }
 
-/// The working memory of one MSM.
+/// The working memory of one MSM, or of several over the same points that are sorted and summed as one.
 pub(crate) struct Msm<'a, G> {
     pub(crate) windows: Windows,
-    /// About how many products in the base field take as long as the largest MSM that it has room for.
+    /// About how many products in the base field take as long as the largest run that it has room for.
     pub(crate) products: f64,
+    msms: u32,
     windows_per_group: u32,
     waits_for_each_group: bool,
     sort: Sort<'a>,
@@ -49,24 +50,29 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: usize,
         used: usize,
     ) -> Self {
-        Self::with_windows(settings, arena, Windows::for_msm(used), scalars, used)
+        Self::with_windows(settings, arena, Windows::for_msm(used), 1, scalars, used)
     }
 
+    /// For `msms` MSMs with these windows. Each has up to `scalars` scalars, of which at most `used` have a point.
     pub(crate) fn with_windows(
         settings: &MsmSettings,
         arena: &mut Arena<'a>,
         windows: Windows,
+        msms: u32,
         scalars: usize,
         used: usize,
     ) -> Self {
         let MsmSettings { capacity, affine_buckets, waits_for_each_group } = *settings;
-        let most_entries = (2 * scalars).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
+        let keys_per_window = (scalars * msms as usize).max(1);
+        let most_entries = (2 * keys_per_window).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
             * size_of::<G1Affine>()
             / size_of::<G>();
-        let groups = (windows.count as usize).div_ceil((most_entries / scalars.max(1)).max(1));
+        let groups = (windows.count as usize).div_ceil((most_entries / keys_per_window).max(1));
         let windows_per_group = windows.count.div_ceil(groups as u32);
-        let entries = used * windows_per_group as usize;
-        let buckets = windows.buckets(0..windows_per_group);
+        let interleaved = windows.interleaved(msms);
+        let rows = windows_per_group * msms;
+        let entries = used * rows as usize;
+        let buckets = interleaved.buckets(0..rows);
         let levels = halving_levels::<G>(&capacity, affine_buckets, entries, buckets);
         let padded = entries + buckets.min(entries) * ((1 << levels) - 1);
         let sorted = Sorted {
@@ -76,14 +82,23 @@ impl<'a, G: Curve> Msm<'a, G> {
         };
         // The sort is over before the buckets are summed, so the two share their memory.
         let mut for_sort = *arena;
-        let sort = Sort::new(&mut for_sort, windows, windows_per_group, scalars, used);
+        let sort = Sort::new(&mut for_sort, interleaved, rows, scalars, used);
         let buckets = Buckets::new(&capacity, arena, padded, buckets, levels);
         arena.cover(for_sort);
-        let products = products::<G>(&capacity, windows, used, levels);
-        Self { windows, products, windows_per_group, waits_for_each_group, sort, sorted, buckets }
+        let products = products::<G>(&capacity, interleaved, used, levels);
+        Self {
+            windows,
+            products,
+            msms,
+            windows_per_group,
+            waits_for_each_group,
+            sort,
+            sorted,
+            buckets,
+        }
     }
 
-    /// Queues the MSM. [`Windows::combine`] gives its value from `out`.
+    /// Queues a single MSM. [`Windows::combine`] gives its value from `out`.
     ///
     /// # Safety
     ///
@@ -96,13 +111,56 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: Scalars<'_>,
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the pairing.
+        unsafe { self.run_groups(stream, points, &[scalars], scalars.count, scalars.pairing, out) }
+    }
+
+    /// Queues an MSM for each of `scalars`. `lists` has a row for each of them, all of one length, with each
+    /// scalar's point or all ones for none. [`Windows::combine_interleaved`] gives the values from `out`.
+    ///
+    /// # Safety
+    ///
+    /// A row must give at most `used` of its scalars a point, and each such index must be in `points`.
+    pub(crate) unsafe fn run_listed(
+        &self,
+        stream: &Stream,
+        points: Span<'_, G>,
+        scalars: &[Span<'_, Scalar>],
+        lists: Span<'_, u32>,
+        out: Span<'_, G::Curve>,
+    ) -> Result<(), Error> {
+        let row_len = lists.len() / scalars.len();
+        let paired = scalars.iter().enumerate().map(|(msm, &values)| {
+            Scalars::all(values, Pairing::Listed(lists.skip(msm * row_len).first(values.len())))
+        });
+        let paired = Vec::from_iter(paired);
+        // SAFETY: the caller vouches for the lists.
+        unsafe { self.run_groups(stream, points, &paired, row_len, Pairing::Listed(lists), out) }
+    }
+
+    /// # Safety
+    ///
+    /// `pairing` must be that of each of `scalars` in turn, in rows of `row_len`, and be as [`Self::run`] requires.
+    unsafe fn run_groups(
+        &self,
+        stream: &Stream,
+        points: Span<'_, G>,
+        scalars: &[Scalars<'_>],
+        row_len: usize,
+        pairing: Pairing<'_>,
+        out: Span<'_, G::Curve>,
+    ) -> Result<(), Error> {
+        assert_eq!(scalars.len(), self.msms as usize);
         for first in (0..self.windows.count).step_by(self.windows_per_group as usize) {
             let group = first..self.windows.count.min(first + self.windows_per_group);
+            let rows = KeyRows::new(self.keys(), row_len, group.clone(), self.msms);
             // SAFETY: a digit's magnitude is at most its window's number of buckets. The caller vouches for
             // the pairing.
             unsafe {
-                scalars.write_keys(stream, self.windows, group.clone(), self.keys())?;
-                self.sum_keys(stream, group, points, scalars.count, scalars.pairing, out)?;
+                for (msm, own) in (0..).zip(scalars) {
+                    own.write_keys(stream, self.windows, rows, msm)?;
+                }
+                self.sum_keys(stream, group, points, row_len, pairing, out)?;
             }
         }
         Ok(())
@@ -128,12 +186,13 @@ impl<'a, G: Curve> Msm<'a, G> {
         pairing: Pairing<'_>,
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
+        let rows = group.start * self.msms..group.end * self.msms;
         // SAFETY: `with_windows` has made room for the entries and their padding.
         unsafe {
-            let ends = self.sort.run(stream, group.clone(), count, pairing, self.sorted)?;
+            let ends = self.sort.run(stream, rows.clone(), count, pairing, self.sorted)?;
             self.buckets.sum(stream, points, self.sorted.entries, ends)?;
         }
-        self.buckets.reduce(stream, self.windows, group, out)?;
+        self.buckets.reduce(stream, self.windows.interleaved(self.msms), rows, out)?;
         if self.waits_for_each_group { stream.wait() } else { Ok(()) }
     }
 }

@@ -34,6 +34,7 @@ struct SortArguments {
     count: u32,
     rows: u32,
     first_window: u32,
+    period: u32,
     reversed_bits: u32,
     fine_bits: u32,
 }
@@ -81,12 +82,13 @@ impl<'a> Sort<'a> {
         }
     }
 
-    /// Sorts a `group` of windows of `count` keys each, and returns the ends of its buckets.
+    /// Sorts a `group` of windows of `count` keys each, and returns the ends of its buckets. A pairing's list may
+    /// cover several rows, and starts again after those.
     ///
     /// # Safety
     ///
     /// Each key must be all ones or one of its window's buckets, and at most `used` in a row the latter.
-    /// `into` must have room for those and for each bucket's padding.
+    /// `into` must have room for those and for each bucket's padding. A list must be a whole number of rows long.
     pub(super) unsafe fn run<'b>(
         &self,
         stream: &Stream,
@@ -108,10 +110,10 @@ impl<'a> Sort<'a> {
         };
         let buckets = self.windows.buckets(group.clone());
         let mut keys = count * group.len();
-        let (points, reversed_bits) = match pairing {
-            Pairing::InOrder => (0, 0),
-            Pairing::Reversed(bits) => (0, bits),
-            Pairing::Listed(list) => (list.first(count).address(), 0),
+        let (points, period, reversed_bits) = match pairing {
+            Pairing::InOrder => (0, count, 0),
+            Pairing::Reversed(bits) => (0, count, bits),
+            Pairing::Listed(list) => (list.address(), list.len(), 0),
         };
         let mut sort = SortArguments {
             keys: self.keys.first(keys).address(),
@@ -124,6 +126,7 @@ impl<'a> Sort<'a> {
             count: count as u32,
             rows: group.len() as u32,
             first_window: group.start,
+            period: period as u32,
             reversed_bits,
             fine_bits: self.fine_bits,
         };
