@@ -1,7 +1,10 @@
+use std::fmt;
+
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
 use ff::Field;
 
+use crate::shape::is_allocated;
 use crate::witness::as_bit;
 use crate::{Bits, Densities, Error, Shape, Witness};
 
@@ -9,14 +12,21 @@ use crate::{Bits, Densities, Error, Shape, Witness};
 pub struct Buffers<'a> {
     /// Receives the value of each row of A. Elements past the last row are left alone.
     pub a: &'a mut [Scalar],
-    /// The same for B.
+    /// Receives the value of each row of B.
     pub b: &'a mut [Scalar],
-    /// The same for C. The prover does not need it, and leaving it out saves time.
+    /// Receives the value of each row of C. The prover does not need it, and leaving it out saves time.
     pub c: Option<&'a mut [Scalar]>,
     /// Receives the variables' values.
     pub witness: &'a mut Witness,
     /// Receives which variables A and B use.
     pub densities: &'a mut Densities,
+}
+
+/// Shows sizes only: the values are secret.
+impl fmt::Debug for Buffers<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffers").field("rows", &self.a.len()).finish_non_exhaustive()
+    }
 }
 
 /// Runs `circuit` and evaluates its constraints, followed by the row that Groth16 adds for each
@@ -29,8 +39,11 @@ pub fn synthesize<C: Circuit<Scalar>>(circuit: C, out: Buffers<'_>) -> Result<Sh
     let c_len = out.c.as_ref().map_or(usize::MAX, |c| c.len());
     let capacity = out.a.len().min(out.b.len()).min(c_len);
 
-    let mut system = Evaluator { out, capacity, rows: 0, ranks: Vec::new() };
+    let mut system = Evaluator { out, capacity, rows: 0, ranks: Vec::new(), error: None };
     circuit.synthesize(&mut system)?;
+    if let Some(error) = system.error {
+        return Err(error);
+    }
     let inputs = system.out.witness.inputs().len();
     for input in (0..inputs).map(|index| Variable(Index::Input(index))) {
         system.enforce(|| "", |lc| lc + input, |lc| lc, |lc| lc);
@@ -49,19 +62,25 @@ struct Evaluator<'a> {
     rows: usize,
     /// [`Witness::ranks`], kept up to date as variables arrive.
     ranks: Vec<u32>,
+    /// The first fault of a constraint, which `enforce` cannot return.
+    error: Option<Error>,
 }
 
-/// Evaluates `lc`, and reports each variable with a nonzero coefficient to `used`.
+/// Evaluates `lc`, and reports each variable with a nonzero coefficient to `used`. The error is a variable that
+/// `witness` lacks.
 fn evaluate(
     lc: &LinearCombination<Scalar>,
     witness: &Witness,
     ranks: &[u32],
     mut used: impl FnMut(Index),
-) -> Scalar {
+) -> Result<Scalar, Index> {
     let mut sum = Scalar::ZERO;
     for (Variable(variable), coefficient) in lc.iter() {
         if as_bit(coefficient) == Some(false) {
             continue;
+        }
+        if !is_allocated(variable, witness.inputs().len(), witness.aux_len()) {
+            return Err(variable);
         }
         used(variable);
         match variable {
@@ -70,7 +89,33 @@ fn evaluate(
             Index::Aux(index) => witness.add_aux(ranks, index, coefficient, &mut sum),
         }
     }
-    sum
+    Ok(sum)
+}
+
+impl Evaluator<'_> {
+    /// Writes a row's values. `c` is only asked for if there is a buffer for it.
+    fn write_row(
+        &mut self,
+        row: usize,
+        a: &LinearCombination<Scalar>,
+        b: &LinearCombination<Scalar>,
+        c: impl FnOnce() -> LinearCombination<Scalar>,
+    ) -> Result<(), Index> {
+        let Buffers { a: a_rows, b: b_rows, c: c_rows, witness, densities } = &mut self.out;
+        a_rows[row] = evaluate(a, witness, &self.ranks, |variable| {
+            if let Index::Aux(index) = variable {
+                densities.a_aux.set(index);
+            }
+        })?;
+        b_rows[row] = evaluate(b, witness, &self.ranks, |variable| match variable {
+            Index::Input(index) => densities.b_inputs.set(index),
+            Index::Aux(index) => densities.b_aux.set(index),
+        })?;
+        if let Some(c_rows) = c_rows {
+            c_rows[row] = evaluate(&c(), witness, &self.ranks, |_| ())?;
+        }
+        Ok(())
+    }
 }
 
 impl ConstraintSystem<Scalar> for Evaluator<'_> {
@@ -111,19 +156,9 @@ impl ConstraintSystem<Scalar> for Evaluator<'_> {
             // Keep counting, so that the error can say how much room is needed.
             return;
         }
-        let (witness, densities) = (&*self.out.witness, &mut *self.out.densities);
         let zero = LinearCombination::zero;
-        self.out.a[row] = evaluate(&a(zero()), witness, &self.ranks, |variable| {
-            if let Index::Aux(index) = variable {
-                densities.a_aux.set(index);
-            }
-        });
-        self.out.b[row] = evaluate(&b(zero()), witness, &self.ranks, |variable| match variable {
-            Index::Input(index) => densities.b_inputs.set(index),
-            Index::Aux(index) => densities.b_aux.set(index),
-        });
-        if let Some(values) = &mut self.out.c {
-            values[row] = evaluate(&c(zero()), witness, &self.ranks, |_| ());
+        if let Err(variable) = self.write_row(row, &a(zero()), &b(zero()), || c(zero())) {
+            self.error.get_or_insert(Error::Unallocated { row, variable });
         }
     }
 

@@ -1,4 +1,4 @@
-use bellperson::SynthesisError;
+use bellperson::{Index, SynthesisError};
 
 use crate::Shape;
 
@@ -9,6 +9,14 @@ pub enum Error {
     /// The circuit itself reported an error.
     #[error("the circuit failed to synthesise: {0}")]
     Synthesis(#[from] SynthesisError),
+    /// A constraint uses a variable that the circuit has not allocated.
+    #[error("constraint {row} uses the variable {variable:?}, which the circuit has not allocated")]
+    Unallocated {
+        /// The constraint.
+        row: usize,
+        /// The variable.
+        variable: Index,
+    },
     /// A buffer cannot hold one value for each row.
     #[error("the circuit has {rows} rows, but a buffer holds only {capacity}")]
     BufferTooSmall {

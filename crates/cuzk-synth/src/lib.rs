@@ -5,6 +5,7 @@
 //! after that each proof needs only a [`Witness`]:
 //!
 #![doc = concat!("```\n", include_str!("../examples/rows.rs"), "```")]
+#![warn(missing_debug_implementations)]
 
 mod assignment;
 mod bits;
@@ -22,6 +23,8 @@ pub use compiled::{CompiledCircuit, Matrix};
 pub use error::Error;
 pub use shape::{Densities, Shape};
 pub use witness::Witness;
+// The crates whose types and traits a caller needs, at the versions that this one uses.
+pub use {bellperson, blstrs, ff};
 
 /// What the other cuzk crates need of this one. It can change in any release.
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use blstrs::Scalar;
 use ff::Field;
 
 /// The powers of a scalar below some bound, at one product each.
+#[derive(Debug)]
 pub struct Powers {
     low: Vec<Scalar>,
     high: Vec<Scalar>,

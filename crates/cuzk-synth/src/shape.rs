@@ -1,5 +1,6 @@
 use std::fmt;
 
+use bellperson::Index;
 use serde::{Deserialize, Serialize};
 
 use crate::Bits;
@@ -40,4 +41,12 @@ pub struct Densities {
     pub b_inputs: Bits,
     /// The aux variables used in B.
     pub b_aux: Bits,
+}
+
+/// Whether `variable` is among the first `inputs` inputs or the first `aux` aux variables.
+pub(crate) fn is_allocated(variable: Index, inputs: usize, aux: usize) -> bool {
+    match variable {
+        Index::Input(index) => index < inputs,
+        Index::Aux(index) => index < aux,
+    }
 }

@@ -11,6 +11,7 @@ use ff::Field;
 use rustc_hash::FxHashMap;
 
 use super::layout::{Import, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
+use crate::shape::is_allocated;
 use crate::witness::limbs;
 use crate::{Error, Shape};
 
@@ -40,6 +41,8 @@ pub(super) struct Recorder {
     templates: FxHashMap<Template, usize>,
     section_depth: Option<usize>,
     sections: Vec<Section>,
+    /// Each variable that was used before it was allocated, with the first such row.
+    early_uses: FxHashMap<Index, usize>,
 }
 
 impl Recorder {
@@ -67,8 +70,17 @@ impl Recorder {
             templates: FxHashMap::default(),
             section_depth,
             sections: Vec::new(),
+            early_uses: FxHashMap::default(),
         };
         circuit.synthesize(&mut recorder)?;
+        let Shape { inputs, aux, .. } = recorder.position;
+        let unallocated = recorder
+            .early_uses
+            .drain()
+            .filter(|&(variable, _)| !is_allocated(variable, inputs, aux));
+        if let Some((variable, row)) = unallocated.min_by_key(|&(_, row)| row) {
+            return Err(Error::Unallocated { row, variable });
+        }
         recorder.cut(recorder.position);
         recorder.layout.shape.inputs = recorder.position.inputs;
         Ok((recorder.layout, recorder.sections))
@@ -79,6 +91,9 @@ impl Recorder {
             let key = limbs(value);
             if key == [0; 4] {
                 continue;
+            }
+            if !is_allocated(variable, self.position.inputs, self.position.aux) {
+                self.early_uses.entry(variable).or_insert(self.position.rows);
             }
             let coefficient = *self.coefficients.entry(key).or_insert_with(|| {
                 self.layout.coefficients.push(*value);

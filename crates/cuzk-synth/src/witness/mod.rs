@@ -109,9 +109,17 @@ impl Witness {
 
     /// Appends variables as wide ones, whatever their values.
     pub fn push_elements(&mut self, values: &[Scalar]) {
-        self.ones.push_run(false, values.len());
-        self.wide.push_run(true, values.len());
-        self.elements.grow(values.len()).copy_from_slice(values);
+        self.grow(values.len(), 0).0.copy_from_slice(values);
+    }
+
+    /// Appends `aux` wide variables and `inputs` inputs, and returns their values for the caller to overwrite.
+    #[inline]
+    fn grow(&mut self, aux: usize, inputs: usize) -> (&mut [Scalar], &mut [Scalar]) {
+        self.ones.push_run(false, aux);
+        self.wide.push_run(true, aux);
+        let first_input = self.inputs.len();
+        self.inputs.resize(first_input + inputs, Scalar::ZERO);
+        (self.elements.grow(aux), &mut self.inputs[first_input..])
     }
 
     /// Appends one variable in the smallest form that holds its value.
