@@ -37,9 +37,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         multipack::compute_multipacking(&multipack::bytes_to_bits(&Sha256::digest(&message)));
     let circuit = Preimage(&message);
 
-    let mut options = Options::default();
-    options.cache_dir = std::env::var_os("KERNEL_CACHE").map(Into::into);
-    let prover = Prover::open(options)?;
+    let prover = Prover::open(Options::default())?;
     let compiled = Arc::new(CompiledCircuit::record(circuit)?);
     println!("{}, on {}", compiled.shape(), prover.card().map_or("the CPU", |card| &card.name));
 

@@ -1,7 +1,8 @@
 //! Proves with bellperson's parameters, and verifies with bellperson.
 
-use bellperson::{Circuit, ConstraintSystem, SynthesisError, gadgets::num::AllocatedNum, groth16};
-use blstrs::{Bls12, Scalar};
+use cuzk_gpu::bellperson::gadgets::num::AllocatedNum;
+use cuzk_gpu::bellperson::{Circuit, ConstraintSystem, SynthesisError, groth16};
+use cuzk_gpu::blstrs::{Bls12, Scalar};
 use cuzk_gpu::{Options, Prover};
 
 struct Square(Option<u64>);
@@ -15,7 +16,7 @@ impl Circuit<Scalar> for Square {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let rng = &mut rand::rngs::OsRng;
+    let rng = &mut cuzk_gpu::rand::rngs::OsRng;
     let parameters = groth16::generate_random_parameters::<Bls12, _, _>(Square(None), rng)?;
 
     let prover = Prover::open(Options::default())?; // The first card, or else the CPU.

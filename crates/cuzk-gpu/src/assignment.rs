@@ -6,6 +6,7 @@ use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
 use rayon::prelude::*;
 
 use crate::Error;
+use crate::cpu::ComputeThreads;
 use crate::driver::HostBuffer;
 use crate::pool::{Pool, PooledBuffer};
 
@@ -30,10 +31,12 @@ impl Assignment {
     pub(crate) fn checked<C: Circuit<Scalar>>(
         rows: PooledBuffer,
         circuit: C,
+        threads: &ComputeThreads,
     ) -> Result<Self, Error> {
         let mut c = HostBuffer::new(None, rows.len() / 2)?;
         let this = Self::new(rows, Some(&mut c), circuit)?;
-        match (this.a(), this.b(), &c[..]).into_par_iter().position_first(|(a, b, c)| a * b != *c) {
+        let rows = (this.a(), this.b(), &c[..]);
+        match threads.run(|| rows.into_par_iter().position_first(|(a, b, c)| a * b != *c))? {
             Some(row) => Err(cuzk_synth::Error::Unsatisfied { row }.into()),
             None => Ok(this),
         }

@@ -84,6 +84,18 @@ pub enum Error {
         /// [`Options::pool_limit`](crate::Options::pool_limit).
         limit: usize,
     },
+    /// A proof would wait for ever for a buffer, since its own caller holds too much of the pool.
+    #[error(
+        "a buffer of {needed} bytes does not fit the pool's limit of {limit}, since the callers that wait hold {held}"
+    )]
+    PoolHeld {
+        /// The size of the buffer.
+        needed: usize,
+        /// The bytes that the calling thread has taken and not dropped, with those of threads that wait as it does.
+        held: usize,
+        /// [`Options::pool_limit`](crate::Options::pool_limit).
+        limit: usize,
+    },
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
@@ -129,4 +141,10 @@ pub enum KeyProblem {
     /// The system could not read it.
     #[error("cannot be read: {0}")]
     Unreadable(io::Error),
+}
+
+impl KeyProblem {
+    pub(crate) fn invalid_verifying_key(cause: io::Error) -> Self {
+        Self::Damaged(format!("its verifying key is not valid ({cause})"))
+    }
 }

@@ -1,5 +1,6 @@
 //! What a proof is computed from, on either route.
 
+use std::fmt;
 use std::sync::Arc;
 
 use cuzk_synth::{CompiledCircuit, Densities, Witness};
@@ -69,12 +70,21 @@ impl LoadedCircuit {
     }
 }
 
-/// What a proof is computed from.
-#[derive(Clone, Copy)]
+impl fmt::Debug for LoadedCircuit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoadedCircuit")
+            .field("shape", &self.compiled.shape())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What one proof of a [batch](crate::Prover::prove_batch) is computed from.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum ProofInput<'a> {
-    /// The assignment route.
+    /// The assignment route: what [`Prover::assign`](crate::Prover::assign) has returned.
     Assigned(&'a Assignment),
-    /// The compiled route.
+    /// The compiled route: a circuit, and a witness for it.
     Compiled(&'a LoadedCircuit, &'a Witness),
 }
 

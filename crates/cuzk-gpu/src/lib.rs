@@ -6,6 +6,8 @@
 //! Building needs no CUDA. The driver is loaded at run time, and NVRTC compiles the kernels for the
 //! card that it finds.
 
+#![warn(missing_debug_implementations)]
+
 mod arithmetic;
 mod assembly;
 mod assignment;
@@ -30,19 +32,23 @@ mod steps;
 mod threads;
 mod timings;
 mod tuning;
+mod verified;
 mod windows;
 
+pub use arithmetic::Bases;
 pub use assembly::Blinding;
 pub use assignment::Assignment;
 pub use driver::{CardInfo, cards};
 pub use error::{Error, KeyProblem};
-pub use inputs::LoadedCircuit;
+pub use inputs::{LoadedCircuit, ProofInput};
 pub use kernels::compile_kernels;
 pub use key::Key;
 pub use options::{Backend, Options, Progress};
 pub use pool::{Pool, PooledBuffer};
 pub use prover::Prover;
 pub use timings::Timings;
+// The crates whose types and traits a caller needs, at the versions that this one uses.
+pub use {bellperson, blstrs, cuzk_synth, ff, group, rand};
 
 /// What the other cuzk crates need of this one, and single steps for tests and benchmarks. It can change in any
 /// release.
@@ -55,7 +61,6 @@ pub mod internal {
         CONTEXT_BYTES, CudaVersion, card_count, describe_card, driver_version, nvrtc_version,
     };
     pub use crate::groth16::CardStep;
-    pub use crate::inputs::ProofInput;
     pub use crate::kernels::{LARGEST_BATCH, compile_kernels_for};
     pub use crate::key::{
         DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,

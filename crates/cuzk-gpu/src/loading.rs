@@ -1,6 +1,6 @@
 //! The prover's calls that put keys on its device.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -34,6 +34,12 @@ impl Prover {
     /// from the file, which stays open.
     pub fn load_key(&self, path: &Path) -> Result<Key, Error> {
         self.load_source(&KeySource::open(path)?)
+    }
+
+    /// Reads a key in bellperson's format from a stream, up to the key's last byte, and checks it as
+    /// [`load_key`](Self::load_key) does. All of it is in host memory while it loads. Errors name the file `(reader)`.
+    pub fn read_key(&self, reader: impl Read) -> Result<Key, Error> {
+        self.load_source(&KeySource::read(reader)?)
     }
 
     /// Copies bellperson's parameters onto the device.

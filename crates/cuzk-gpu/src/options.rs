@@ -11,19 +11,20 @@ pub enum Backend {
     /// The first card, or the CPU if the machine has none. A card that does not work is an error.
     #[default]
     Auto,
-    /// The CPU, on rayon's threads.
+    /// The CPU, on as many threads as rayon has.
     Cpu,
     /// The card with this CUDA ordinal.
     Gpu(usize),
 }
 
 /// How to open a [`Prover`](crate::Prover). Start from the default and set fields.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// Where proofs are computed.
     pub backend: Backend,
-    /// Where compiled kernels are kept. Without it they are compiled at every start.
+    /// Where compiled kernels are kept: by default `cuzk/kernels` in `$XDG_CACHE_HOME` or `~/.cache`. With `None` they
+    /// are compiled at every start, which takes up to a minute.
     pub cache_dir: Option<PathBuf>,
     /// The most bytes that the [`Pool`](crate::Pool) may hold. There is no limit by default.
     pub pool_limit: Option<usize>,
@@ -38,6 +39,20 @@ pub struct Options {
     /// For benchmarks.
     #[doc(hidden)]
     pub tuning: Tuning,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            backend: Backend::default(),
+            cache_dir: dirs::cache_dir().map(|dir| dir.join("cuzk/kernels")),
+            pool_limit: None,
+            progress: Progress::default(),
+            vram_limit: None,
+            shipped_kernels: None,
+            tuning: Tuning::default(),
+        }
+    }
 }
 
 type Listener = dyn Fn(&str, f64) + Send + Sync;

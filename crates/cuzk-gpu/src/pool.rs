@@ -1,7 +1,8 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, ThreadId};
 
 use blstrs::Scalar;
 use parking_lot::{Condvar, Mutex};
@@ -42,9 +43,44 @@ struct State {
     idle: Vec<HostBuffer<Scalar>>,
     /// Idle or lent.
     bytes: usize,
+    /// The bytes that each thread has taken, and that have not come back.
+    loans: HashMap<ThreadId, usize>,
+    /// The bytes that each thread in [`Pool::take_for_proof`] waits for.
+    waiting: HashMap<ThreadId, usize>,
+}
+
+/// What to do if the pool has no room for a buffer.
+#[derive(Clone, Copy)]
+enum WhenFull {
+    GiveUp,
+    Wait,
+    /// Wait, unless only the threads that wait could make room.
+    WaitForOthers,
 }
 
 impl State {
+    /// Fails if this thread's wait for `needed` bytes could never end.
+    fn check_wait(&self, needed: usize, limit: usize) -> Result<(), Error> {
+        let loan = |thread: &ThreadId| self.loans.get(thread).copied().unwrap_or(0);
+        let own = loan(&thread::current().id());
+        if needed > limit - own {
+            return Err(Error::PoolHeld { needed, held: own, limit });
+        }
+        let held = own + self.waiting.keys().map(loan).sum::<usize>();
+        let least_needed = self.waiting.values().fold(needed, |least, &other| least.min(other));
+        if least_needed > limit - held {
+            return Err(Error::PoolHeld { needed, held, limit });
+        }
+        Ok(())
+    }
+
+    fn end_loan(&mut self, taker: ThreadId, bytes: usize) {
+        let left = self.loans.remove(&taker).unwrap_or(0).saturating_sub(bytes);
+        if left > 0 {
+            self.loans.insert(taker, left);
+        }
+    }
+
     fn idle_bytes(&self) -> usize {
         self.idle.iter().map(|memory| size_of_val(&memory[..])).sum()
     }
@@ -84,20 +120,30 @@ impl Pool {
     /// A buffer of `len` scalars, holding whatever its last user left. At the pool's limit this frees
     /// idle buffers of other sizes, and then waits for a buffer to be dropped.
     pub fn take(&self, len: usize) -> Result<PooledBuffer, Error> {
+        self.take_waiting(len, WhenFull::Wait)
+    }
+
+    /// A buffer of `len` scalars, for a call that drops it before it returns. Where [`Self::take`] would wait for a
+    /// buffer that this thread has taken, this fails.
+    pub(crate) fn take_for_proof(&self, len: usize) -> Result<PooledBuffer, Error> {
+        self.take_waiting(len, WhenFull::WaitForOthers)
+    }
+
+    /// A buffer of `len` scalars, or `None` if that would take waiting.
+    pub(crate) fn try_take(&self, len: usize) -> Result<Option<PooledBuffer>, Error> {
+        self.take_once(len, WhenFull::GiveUp)
+    }
+
+    fn take_waiting(&self, len: usize, when_full: WhenFull) -> Result<PooledBuffer, Error> {
         loop {
-            if let Some(buffer) = self.take_or_wait(len, true)? {
+            if let Some(buffer) = self.take_once(len, when_full)? {
                 return Ok(buffer);
             }
         }
     }
 
-    /// A buffer of `len` scalars, or `None` if that would take waiting.
-    pub(crate) fn try_take(&self, len: usize) -> Result<Option<PooledBuffer>, Error> {
-        self.take_or_wait(len, false)
-    }
-
-    /// If there is no room this returns `None`, and with `waits` only once a buffer has come back.
-    fn take_or_wait(&self, len: usize, waits: bool) -> Result<Option<PooledBuffer>, Error> {
+    /// If there is no room this returns `None`, after any wait for one buffer to come back.
+    fn take_once(&self, len: usize, when_full: WhenFull) -> Result<Option<PooledBuffer>, Error> {
         let (needed, limit) = (len.saturating_mul(size_of::<Scalar>()), self.0.limit);
         if needed > limit {
             return Err(Error::PoolLimit { needed, limit });
@@ -105,12 +151,20 @@ impl Pool {
         let mut state = self.0.state.lock();
         loop {
             if let Some(memory) = state.reuse(len) {
-                return Ok(Some(self.lend(memory)));
+                return Ok(Some(self.lend(&mut state, memory)));
             } else if needed <= limit - state.bytes {
                 break;
             } else if state.idle.is_empty() {
-                if waits {
-                    self.0.returned.wait(&mut state);
+                match when_full {
+                    WhenFull::GiveUp => {}
+                    WhenFull::Wait => self.0.returned.wait(&mut state),
+                    WhenFull::WaitForOthers => {
+                        state.check_wait(needed, limit)?;
+                        let thread = thread::current().id();
+                        state.waiting.insert(thread, needed);
+                        self.0.returned.wait(&mut state);
+                        state.waiting.remove(&thread);
+                    }
                 }
                 return Ok(None);
             } else {
@@ -123,17 +177,21 @@ impl Pool {
             self.0.state.lock().bytes -= needed;
             self.0.returned.notify_all();
         })?;
-        Ok(Some(self.lend(memory)))
+        Ok(Some(self.lend(&mut self.0.state.lock(), memory)))
     }
 
     /// A buffer of `len` scalars, if one is idle.
     #[doc(hidden)]
     pub fn take_idle(&self, len: usize) -> Option<PooledBuffer> {
-        self.0.state.lock().reuse(len).map(|memory| self.lend(memory))
+        let mut state = self.0.state.lock();
+        let memory = state.reuse(len)?;
+        Some(self.lend(&mut state, memory))
     }
 
-    fn lend(&self, memory: HostBuffer<Scalar>) -> PooledBuffer {
-        PooledBuffer { memory: Some(memory), pool: self.clone() }
+    fn lend(&self, state: &mut State, memory: HostBuffer<Scalar>) -> PooledBuffer {
+        let taker = thread::current().id();
+        *state.loans.entry(taker).or_default() += size_of_val(&memory[..]);
+        PooledBuffer { memory: Some(memory), pool: self.clone(), taker }
     }
 
     /// Frees idle buffers, the longest idle first, until they hold at most `bytes`.
@@ -164,6 +222,14 @@ pub struct PooledBuffer {
     /// There until the drop.
     memory: Option<HostBuffer<Scalar>>,
     pool: Pool,
+    taker: ThreadId,
+}
+
+/// Shows the length only: the values may be secret.
+impl fmt::Debug for PooledBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PooledBuffer").field("len", &self.len()).finish_non_exhaustive()
+    }
 }
 
 impl Deref for PooledBuffer {
@@ -183,10 +249,11 @@ impl DerefMut for PooledBuffer {
 impl Drop for PooledBuffer {
     fn drop(&mut self) {
         let (pool, Some(memory)) = (&self.pool.0, self.memory.take()) else { return };
+        let bytes = size_of_val(&memory[..]);
+        pool.state.lock().end_loan(self.taker, bytes);
         if pool.reuses {
             pool.state.lock().idle.push(memory);
         } else {
-            let bytes = size_of_val(&memory[..]);
             match &pool.reaper {
                 Some((buffers, _)) => drop(buffers.send(memory)),
                 None => drop(memory),
@@ -241,6 +308,22 @@ mod tests {
     fn a_buffer_above_the_limit_is_refused_with_both_sizes() {
         let error = pool(Some(3199)).take(100).err().unwrap();
         assert!(matches!(error, Error::PoolLimit { needed: 3200, limit: 3199 }));
+    }
+
+    #[test]
+    fn of_two_proofs_that_would_wait_for_each_other_one_fails_and_the_other_goes_on() {
+        let pool = pool(Some(2 * 32));
+        let both_hold = std::sync::Barrier::new(2);
+        let prove = || {
+            let _held = pool.take(1).unwrap();
+            both_hold.wait();
+            pool.take_for_proof(1).map(drop)
+        };
+        let outcomes = thread::scope(|scope| {
+            [scope.spawn(prove), scope.spawn(prove)].map(|thread| thread.join().unwrap())
+        });
+        let errors = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
+        assert!(matches!(errors[..], [Error::PoolHeld { needed: 32, held: 64, limit: 64 }]));
     }
 
     #[test]

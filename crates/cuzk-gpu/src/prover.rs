@@ -12,7 +12,7 @@ use cuzk_synth::{CompiledCircuit, Witness};
 use crate::Error;
 use crate::assembly::{Blinding, Sums, assemble};
 use crate::assignment::Assignment;
-use crate::cpu::{Cpu, SideMsm};
+use crate::cpu::{ComputeThreads, Cpu, SideMsm};
 use crate::driver::{CardInfo, cards};
 use crate::groth16::{Card, CardStep};
 use crate::inputs::{LoadedCircuit, ProofInput};
@@ -26,12 +26,14 @@ use crate::tuning::Tuning;
 /// One device, with its kernels and working memory.
 ///
 /// Share it between two threads to keep a card busy: a lock covers the kernels only, so one thread
-/// uploads, or assembles its proof, while the other computes. Further threads wait.
+/// uploads, or assembles its proof, while the other computes. Further threads wait. Its calls block, and may
+/// be made from rayon's threads too: it computes on threads of its own.
 pub struct Prover {
     device: Device,
     pub(crate) progress: Progress,
     pub(crate) tuning: Tuning,
     pool: Pool,
+    pub(crate) threads: ComputeThreads,
 }
 
 enum Device {
@@ -65,7 +67,7 @@ impl Prover {
             Some(card) => Device::card(card, &tuning)?,
             None => Device::Cpu(Cpu::default()),
         };
-        Ok(Self { device, progress, tuning, pool })
+        Ok(Self { device, progress, tuning, pool, threads: ComputeThreads::default() })
     }
 
     /// A second prover on the same device, for small proofs that cannot wait. It shares this one's keys,
@@ -73,7 +75,7 @@ impl Prover {
     /// proofs. On the CPU it has its own threads.
     pub fn express(&self) -> Result<Self, Error> {
         let device = match &self.device {
-            Device::Cpu(_) => Device::Cpu(Cpu::with_own_threads()),
+            Device::Cpu(_) => Device::Cpu(Cpu::default()),
             Device::Card { card, .. } => Device::card(card.express()?, &self.tuning)?,
         };
         Ok(Self {
@@ -81,6 +83,7 @@ impl Prover {
             progress: self.progress.clone(),
             tuning: self.tuning.clone(),
             pool: self.pool.clone(),
+            threads: ComputeThreads::default(),
         })
     }
 
@@ -133,6 +136,13 @@ impl Prover {
         }
     }
 
+    /// Gives back the card's working memory and the pool's idle buffers, which otherwise stay at the size of the
+    /// largest proof so far. It waits for the proofs under way. Keys, circuits and bases stay until they are dropped.
+    pub fn free_memory(&self) {
+        self.free_working_memory();
+        self.pool.shrink_idle_to(0);
+    }
+
     /// Frees the card's working memory, which otherwise stays at the size of the largest proof so far.
     /// It waits for the proofs under way.
     #[doc(hidden)]
@@ -181,7 +191,7 @@ impl Prover {
         assignment: &Assignment,
         blinding: &Blinding,
     ) -> Result<(Proof<Bls12>, Timings), Error> {
-        Ok(self.prove_batch(key, &[(ProofInput::Assigned(assignment), blinding)])?.remove(0))
+        Ok(self.prove_unverified(key, &[(ProofInput::Assigned(assignment), blinding)])?.remove(0))
     }
 
     /// The first half of the compiled route: puts the matrices on the device, once for all proofs.
@@ -198,12 +208,15 @@ impl Prover {
         witness: &Witness,
         blinding: &Blinding,
     ) -> Result<(Proof<Bls12>, Timings), Error> {
-        Ok(self.prove_batch(key, &[(ProofInput::Compiled(circuit, witness), blinding)])?.remove(0))
+        Ok(self
+            .prove_unverified(key, &[(ProofInput::Compiled(circuit, witness), blinding)])?
+            .remove(0))
     }
 
-    /// Proofs of one circuit. On a card they share their passes over the key, as far as its memory allows.
+    /// Proofs of one circuit, which nothing verifies. On a card they share their passes over the key, as far as its
+    /// memory allows.
     #[doc(hidden)]
-    pub fn prove_batch(
+    pub fn prove_unverified(
         &self,
         key: &Key,
         batch: &[(ProofInput<'_>, &Blinding)],
@@ -220,7 +233,7 @@ impl Prover {
         stop: &AtomicBool,
     ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
         let inputs = Vec::from_iter(batch.iter().map(|(input, _)| *input));
-        inputs.iter().try_for_each(|input| input.check(key))?;
+        inputs.iter().try_for_each(|input| self.check_input(key, *input))?;
         let is_needed = |&query: &Query| {
             self.tuning.always_b_g1 || batch.iter().any(|(_, blinding)| blinding.needs(query))
         };
@@ -238,6 +251,15 @@ impl Prover {
         Ok(proofs)
     }
 
+    /// Checks that an input fits `key`, and that its circuit is on this prover's card if it has one.
+    pub(crate) fn check_input(&self, key: &Key, input: ProofInput<'_>) -> Result<(), Error> {
+        input.check(key)?;
+        if let (ProofInput::Compiled(circuit, _), Some(card)) = (input, self.on_card()) {
+            circuit.on(card.context())?;
+        }
+        Ok(())
+    }
+
     /// Each input's MSMs over `queries`. The caller has checked that the key has those and fits the inputs.
     fn sums(
         &self,
@@ -250,8 +272,10 @@ impl Prover {
         match &self.device {
             Device::Cpu(cpu) => {
                 let each = inputs.iter().zip(timings);
-                each.map(|(&input, timings)| cpu.sums(key, queries, input, &self.progress, timings))
-                    .collect()
+                each.map(|(&input, timings)| {
+                    cpu.sums(&self.threads, key, queries, input, &self.progress, timings)
+                })
+                .collect()
             }
             Device::Card { card, side: None } => card.sums(key, queries, inputs, timings, stop),
             Device::Card { card, side: Some(side) } => {

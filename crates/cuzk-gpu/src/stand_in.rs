@@ -1,11 +1,11 @@
 //! The calls that stand in for bellperson's.
 
 use bellperson::Circuit;
-use bellperson::groth16::{Proof, prepare_verifying_key, verify_proof};
+use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
 use rayon::prelude::*;
 
-use crate::{Assignment, Blinding, Error, Key, Prover};
+use crate::{Assignment, Blinding, Error, Key, PooledBuffer, ProofInput, Prover};
 
 impl Prover {
     /// Stands in for [`bellperson::groth16::create_random_proof`], with blinding factors from the operating system.
@@ -29,54 +29,47 @@ impl Prover {
         key: &Key,
         blinding: &Blinding,
     ) -> Result<Proof<Bls12>, Error> {
-        let assignment = Assignment::checked(self.pool().take(2 * key.domain())?, circuit)?;
-        self.prove_and_verify(key, &assignment, blinding)
+        let rows = self.pool().take_for_proof(2 * key.domain())?;
+        let assignment = Assignment::checked(rows, circuit, &self.threads)?;
+        self.prove_batch(key, &[(ProofInput::Assigned(&assignment), blinding)])?.remove(0)
     }
 
-    /// Stands in for [`bellperson::groth16::create_random_proof_batch`]. The circuits are synthesised on rayon's
-    /// threads, as many at a time as there are threads and as the pool's limit allows.
+    /// Stands in for [`bellperson::groth16::create_random_proof_batch`], and so fails if any proof does. It
+    /// synthesises as many circuits at a time as there are cores and as the pool's limit allows, and proves those as
+    /// one [batch](Self::prove_batch).
     pub fn create_random_proof_batch<C: Circuit<Scalar> + Send>(
         &self,
         circuits: Vec<C>,
         key: &Key,
     ) -> Result<Vec<Proof<Bls12>>, Error> {
-        let (mut circuits, mut proofs) = (circuits.into_iter().peekable(), Vec::new());
-        // Buffers are taken here: one of rayon's threads must not wait for one, or for the device.
-        while circuits.peek().is_some() {
-            let first = self.pool().take(2 * key.domain())?;
-            let more = std::iter::from_fn(|| self.pool().try_take(2 * key.domain()).transpose());
-            let mut buffers =
-                std::iter::once(Ok(first)).chain(more).take(rayon::current_num_threads());
-            let mut wave = Vec::new();
-            while circuits.peek().is_some()
-                && let Some(buffer) = buffers.next()
-            {
-                wave.extend(Some(buffer?).zip(circuits.next()));
-            }
-            let assignments =
-                wave.into_par_iter().map(|(buffer, circuit)| Assignment::checked(buffer, circuit));
-            for assignment in assignments.collect::<Result<Vec<_>, _>>()? {
-                proofs.push(self.prove_and_verify(key, &assignment, &Blinding::random())?);
+        let mut circuits = circuits.into_iter();
+        let mut proofs = Vec::new();
+        while circuits.len() > 0 {
+            let buffers = self.take_rows(key, circuits.len().min(self.threads.count()))?;
+            let wave = Vec::from_iter(buffers.into_iter().zip(&mut circuits));
+            let synthesize = |(rows, circuit)| Assignment::checked(rows, circuit, &self.threads);
+            let assignments: Vec<_> = self
+                .threads
+                .run(|| wave.into_par_iter().map(synthesize).collect::<Result<_, _>>())??;
+            let blindings = Vec::from_iter(assignments.iter().map(|_| Blinding::random()));
+            let batch =
+                Vec::from_iter(assignments.iter().map(ProofInput::Assigned).zip(&blindings));
+            for outcome in self.prove_batch(key, &batch)? {
+                proofs.push(outcome?);
             }
         }
         Ok(proofs)
     }
 
-    fn prove_and_verify(
-        &self,
-        key: &Key,
-        assignment: &Assignment,
-        blinding: &Blinding,
-    ) -> Result<Proof<Bls12>, Error> {
-        let (proof, _) = self.prove(key, assignment, blinding)?;
-        // Preparing runs on rayon's threads, so it must not be done inside the cell's lock.
-        let verifier = key.verifier.get().unwrap_or_else(|| {
-            let prepared = prepare_verifying_key(key.verifying_key());
-            key.verifier.get_or_init(|| prepared)
-        });
-        match verify_proof(verifier, &proof, &assignment.witness().inputs()[1..]) {
-            Ok(true) => Ok(proof),
-            Ok(false) | Err(_) => Err(Error::Unverified),
+    /// Buffers for the rows of up to `most` circuits. It waits for the first only.
+    fn take_rows(&self, key: &Key, most: usize) -> Result<Vec<PooledBuffer>, Error> {
+        let len = 2 * key.domain();
+        let mut buffers = vec![self.pool().take_for_proof(len)?];
+        while buffers.len() < most
+            && let Some(buffer) = self.pool().try_take(len)?
+        {
+            buffers.push(buffer);
         }
+        Ok(buffers)
     }
 }

@@ -7,10 +7,10 @@ use cuzk_synth::Matrix;
 use ff::Field;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::msm::{msm, witness_msm};
 use super::ntt::{quotient, slope};
+use super::threads::ComputeThreads;
 use crate::Error;
 use crate::assembly::Sums;
 use crate::curve::Curve;
@@ -24,19 +24,13 @@ use crate::timings::{Timings, timed};
 pub(crate) struct Cpu {
     /// One proof already uses every core, so a second at once would only double the memory.
     lock: Mutex<()>,
-    /// In place of rayon's global threads.
-    threads: Option<ThreadPool>,
 }
 
 impl Cpu {
-    /// If the system refuses the threads, the global ones have to do.
-    pub(crate) fn with_own_threads() -> Self {
-        Self { lock: Mutex::default(), threads: ThreadPoolBuilder::new().build().ok() }
-    }
-
     /// One proof's sums of `queries`. The caller has checked that `input` fits `key`.
     pub(crate) fn sums(
         &self,
+        threads: &ComputeThreads,
         key: &Key,
         queries: &[Query],
         input: ProofInput<'_>,
@@ -44,10 +38,7 @@ impl Cpu {
         timings: &mut Timings,
     ) -> Result<Sums, Error> {
         let _lock = timed(&mut timings.lock_wait, || self.lock.lock());
-        match &self.threads {
-            Some(threads) => threads.install(|| prove(key, queries, input, progress, timings)),
-            None => prove(key, queries, input, progress, timings),
-        }
+        threads.run(|| prove(key, queries, input, progress, timings))?
     }
 }
 

@@ -92,7 +92,7 @@ fn hand_to_helper(mut call: Call) -> io::Result<SyncSender<Call>> {
 }
 
 /// An open file, with a limit on how long a read may take. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct DiskFile {
     pub(super) file: Arc<File>,
     /// The same file, opened for reads that go past the page cache, if its file system has those.

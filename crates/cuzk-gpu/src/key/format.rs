@@ -19,7 +19,7 @@ use super::section::{Emit, Section, Storage};
 use crate::curve::GroupId;
 use crate::{Error, KeyProblem};
 
-const HEADER_LEN: u64 = 864;
+pub(super) const HEADER_LEN: u64 = 864;
 
 /// An open file that is not empty.
 pub(super) struct KeyFile {
@@ -88,9 +88,8 @@ impl KeyFile {
             offset = bytes.end;
         }
         let bytes = self.read(0, ic.end as usize)?;
-        let vk = VerifyingKey::read(&bytes[..]).map_err(|error| {
-            self.error(KeyProblem::Damaged(format!("its verifying key is not valid ({error})")))
-        })?;
+        let vk = VerifyingKey::read(&bytes[..]);
+        let vk = vk.map_err(|cause| self.error(KeyProblem::invalid_verifying_key(cause)))?;
         Ok((vk, sections))
     }
 }

@@ -13,6 +13,7 @@ mod masks;
 mod placement;
 mod points;
 mod query;
+mod reader;
 mod section;
 mod shift;
 mod source;

@@ -9,6 +9,7 @@ use crate::curve::Curve;
 use crate::driver::{Buffer, Context, Span};
 
 /// Affine points on the host, on a card, or partly on a card.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Points<G>(Location<G>);
 
 enum Location<G> {

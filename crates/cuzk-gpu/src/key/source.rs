@@ -72,15 +72,24 @@ impl KeySource {
     /// Opens a file in bellperson's format. With `patience`, any read of it fails once it has taken that long, also
     /// while the key streams.
     pub fn open_within(path: &Path, patience: Option<Duration>) -> Result<Self, Error> {
-        let file = KeyFile::open(path, patience)?;
-        let (vk, sections) = file.parse()?;
+        let (vk, sections) = KeyFile::open(path, patience)?.parse()?;
+        Ok(Self { patience, ..Self::from_sections(path, vk, sections)? })
+    }
+
+    /// A key in bellperson's format, which has a section for every query.
+    pub(super) fn from_sections(
+        path: &Path,
+        vk: VerifyingKey<Bls12>,
+        sections: BTreeMap<Query, Section>,
+    ) -> Result<Self, Error> {
         let counts = sections.iter().map(|(&query, section)| (query, section.count));
         let layout = KeyLayout::with_counts(vk.ic.len(), counts.collect()).ok_or_else(|| {
-            file.error(KeyProblem::Damaged("its sections' lengths do not agree".into()))
+            let problem = KeyProblem::Damaged("its sections' lengths do not agree".into());
+            Error::KeyFile { path: path.into(), problem }
         })?;
         let origins =
             sections.into_iter().map(|(query, section)| (query, Origin::Encoded(section)));
-        Ok(Self { patience, ..Self::new(path, vk, layout, origins.collect())? })
+        Self::new(path, vk, layout, origins.collect())
     }
 
     pub(crate) fn from_parameters(parameters: &Parameters<Bls12>) -> Result<Self, Error> {

@@ -2,6 +2,7 @@
 
 mod circuits;
 mod derived;
+mod embedding;
 mod keys;
 mod plans;
 mod proofs;
@@ -70,6 +71,11 @@ on_both_backends!(
     proofs::a_key_for_another_circuit_is_refused,
     stand_in::proofs_equal_bellpersons_and_mistakes_are_named,
     stand_in::msms_and_transforms_take_natural_order_and_check_their_lengths,
+    embedding::each_input_of_a_batch_has_its_own_result,
+    embedding::a_key_from_a_reader_gives_bellpersons_proof,
+    embedding::bases_serve_many_msms,
+    embedding::freed_memory_comes_back_for_the_next_proof,
+    embedding::proofs_from_rayons_threads_finish,
     keys::development_key_equals_the_stock_generators,
     keys::each_kind_of_bad_file_has_its_own_error,
     keys::a_key_loads_from_host_memory_unless_it_is_stopped,

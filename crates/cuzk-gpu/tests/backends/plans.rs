@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_gpu::internal::{
-    CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, PlanChoices, ProofInput, ThirdVector, Tuning,
-    WitnessPass,
+    CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, PlanChoices, ThirdVector, Tuning, WitnessPass,
 };
-use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, Prover};
+use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, ProofInput, Prover};
 use cuzk_synth::CompiledCircuit;
 
 use crate::circuits::{Mixed, Squarings};
@@ -51,7 +50,7 @@ fn assert_same_batch_with(
         },
         ProofInput::Compiled(&circuit, third.witness()),
     ];
-    let proofs = card.prove_batch(&key, &sources.map(|source| (source, &blinding))).unwrap();
+    let proofs = card.prove_unverified(&key, &sources.map(|source| (source, &blinding))).unwrap();
     for (assignment, (proof, timings)) in [&first, &second, &third].into_iter().zip(proofs) {
         assert_eq!(proof, twin.prove(&twins_key, assignment, &blinding).unwrap().0, "{name}");
         assert!(!timings.b_g2.is_zero() && !timings.h_msm.is_zero(), "{name}");
@@ -180,7 +179,7 @@ fn a_proof_names_a_bad_point_that_streams_and_can_be_stopped() {
     assert_eq!(card.traffic().disk_bytes, 0);
     let assignment = card.assign(&key, circuit).unwrap();
     let batch = [(ProofInput::Assigned(&assignment), &Blinding::random())];
-    let error = card.prove_batch(&key, &batch).unwrap_err().to_string();
+    let error = card.prove_unverified(&key, &batch).unwrap_err().to_string();
     assert!(error.contains("point 20 of its b_g2 section is not on the curve"), "{error}");
     assert!(matches!(card.prove_batch_unless(&key, &batch, &true.into()), Err(Error::Stopped)));
 }

@@ -8,9 +8,9 @@ use group::{Curve, Group};
 
 /// `factor` times the square of 3 is the input.
 #[derive(Clone, Copy)]
-struct Claim {
-    factor: u64,
-    input: u64,
+pub struct Claim {
+    pub factor: u64,
+    pub input: u64,
 }
 
 impl Circuit<Scalar> for Claim {
