@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -65,7 +66,70 @@ pub enum Error {
     Internal(String),
 }
 
+/// The class of an [`Error`], for a program to act on. An error keeps its code in every release, whatever becomes of its
+/// text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// The request or a name is wrong. Do not send it again.
+    InvalidRequest,
+    /// A key or another file is missing, damaged or cannot be written.
+    File,
+    /// A device or the host's memory is too small for the job, or a device has failed at it.
+    Device,
+    /// The queue is full. Send the request again later.
+    Overloaded,
+    /// No device is in service, or the service is stopping. Send the request to another.
+    Unavailable,
+    /// The job was cancelled.
+    Cancelled,
+    /// Jobs need the key that was to be evicted.
+    InUse,
+    /// A fault in cuzk, or in a crate that it uses.
+    Internal,
+}
+
+/// Stands between the faults in the text of an [`Error::Input`].
+pub(crate) const FAULT_SEPARATOR: &str = "; ";
+
 impl Error {
+    /// The class of this error.
+    pub fn code(&self) -> ErrorCode {
+        use cuzk_gpu::Error as Prover;
+        match self {
+            Self::Input(_) | Self::UnknownName { .. } => ErrorCode::InvalidRequest,
+            Self::Key { .. } | Self::File { .. } => ErrorCode::File,
+            Self::Prover(Prover::KeyFile { .. } | Prover::KeyMismatch { .. }) => ErrorCode::File,
+            Self::Prover(_) | Self::Engine(_) => ErrorCode::Device,
+            Self::Overloaded(_) => ErrorCode::Overloaded,
+            Self::Unavailable(_) => ErrorCode::Unavailable,
+            Self::Cancelled => ErrorCode::Cancelled,
+            Self::InUse { .. } => ErrorCode::InUse,
+            Self::Internal(_) => ErrorCode::Internal,
+        }
+    }
+
+    /// The sectors whose vanilla proofs made a PoSt fail, in ascending order. A WindowPoSt's error has all of them, so
+    /// the caller can leave those out and try again. Any other error has none.
+    pub fn faulty_sectors(&self) -> Vec<u64> {
+        // `Input` can hold only a text, so this reads back what `Self::from_faults` has written.
+        let Self::Input(text) = self else { return Vec::new() };
+        let places = text.split(FAULT_SEPARATOR).filter_map(|fault| fault.split_once(": "));
+        let places = places.flat_map(|(places, _cause)| places.split(", "));
+        let sectors = places.filter_map(|place| place.strip_prefix("sector ")?.parse().ok());
+        Vec::from_iter(BTreeSet::from_iter(sectors))
+    }
+
+    /// An input error for pairs of a place and a cause, such as `sector 3, sector 7: one cause; sector 5: another`.
+    pub(crate) fn from_faults(mut faults: Vec<(String, String)>) -> Self {
+        faults.sort_by(|a, b| a.1.cmp(&b.1));
+        let by_cause = faults.chunk_by(|a, b| a.1 == b.1).map(|group| {
+            let places = Vec::from_iter(group.iter().map(|(place, _)| place.as_str()));
+            format!("{}: {}", places.join(", "), group[0].1)
+        });
+        Self::Input(Vec::from_iter(by_cause).join(FAULT_SEPARATOR))
+    }
+
     pub(crate) fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::File { path: path.into(), cause }
     }

@@ -4,8 +4,10 @@
 //!
 #![doc = concat!("```no_run\n", include_str!("../examples/commit.rs"), "```")]
 //!
-//! For any kind, [`Service::prove`] takes a [`Request`] as Curio sends it. Every request is checked, and every
+//! It has such a call for each of the other kinds too. For any kind, [`Service::prove`] takes a [`Request`] as Curio sends it. Every request is checked, and every
 //! partition verified.
+
+#![warn(missing_debug_implementations)]
 
 mod aggregate;
 mod circuit;
@@ -31,9 +33,11 @@ pub mod fixtures;
 
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use cuzk_core::Priority;
-pub use error::Error;
+pub use error::{Error, ErrorCode};
 pub use request::Request;
 pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status, Ticket, Times};
+// The crates whose types a caller needs, at the versions that this one uses.
+pub use {cuzk_core, cuzk_gpu, filecoin_proofs_api};
 
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]

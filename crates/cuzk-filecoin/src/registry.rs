@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use filecoin_proofs_api::RegisteredPoStProof::{self, *};
 use filecoin_proofs_api::RegisteredSealProof::{self, *};
-#[cfg(any(test, feature = "verifier"))]
 use filecoin_proofs_api::RegisteredUpdateProof as Update;
 
 use crate::error::require;
@@ -51,8 +50,6 @@ pub(crate) const POST: [RegisteredPoStProof; 15] = [
     StackedDrgWindow64GiBV1_2,
 ];
 
-/// Only the stock prover and verifier take a Snap proof type.
-#[cfg(any(test, feature = "verifier"))]
 pub(crate) const UPDATE: [Update; 5] = [
     Update::StackedDrg2KiBV1,
     Update::StackedDrg8MiBV1,
@@ -60,6 +57,11 @@ pub(crate) const UPDATE: [Update; 5] = [
     Update::StackedDrg32GiBV1,
     Update::StackedDrg64GiBV1,
 ];
+
+/// The chain's number for a proof type in one of the tables above. One that is not there gets a number that no kind has.
+pub(crate) fn number_of<T: PartialEq>(table: &[T], proof_type: T) -> u64 {
+    table.iter().position(|known| *known == proof_type).map_or(u64::MAX, |number| number as u64)
+}
 
 fn numbers(kind: Kind) -> Range<u64> {
     match kind {

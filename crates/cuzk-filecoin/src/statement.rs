@@ -1,4 +1,4 @@
-//! The door: a request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
+//! A request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +13,7 @@ use crate::stock::StockCircuit;
 use crate::{CircuitId, Error, Kind, Request};
 
 /// A request that has passed every check.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Statement {
     circuit: CircuitId,
     kind: Box<dyn Partitions>,
@@ -29,13 +30,13 @@ impl Statement {
         Self::of(request, None)
     }
 
-    /// The same for `only` one partition, if that is given. The others may then be empty.
+    /// Parses and checks `request`, or `only` one of its partitions. The others may then be empty.
     pub fn of(request: &Request, only: Option<usize>) -> Result<Self, Error> {
         Self::sampled(request, only, usize::MAX)
     }
 
-    /// The same, but it may stop after `blocks` good blocks of each partition. [`Self::checked_witness`] then
-    /// finds any other fault, in the run of the generators that a proof needs anyway.
+    /// Checks as [`Self::of`] does, but may stop after `blocks` good blocks of each partition.
+    /// [`Self::checked_witness`] then finds any other fault, in the run of the generators that a proof needs anyway.
     pub(crate) fn sampled(
         request: &Request,
         only: Option<usize>,
@@ -148,12 +149,7 @@ impl Statement {
         if self.circuit.kind != Kind::WindowPost {
             faults.truncate(1);
         }
-        faults.sort_by(|a, b| a.1.cmp(&b.1));
-        let by_cause = faults.chunk_by(|a, b| a.1 == b.1).map(|group| {
-            let names: Vec<&str> = group.iter().map(|(name, _)| name.as_str()).collect();
-            format!("{}: {}", names.join(", "), group[0].1)
-        });
-        Error::Input(by_cause.collect::<Vec<_>>().join("; "))
+        Error::from_faults(faults)
     }
 
     /// The circuit that proves it.
@@ -187,7 +183,7 @@ impl Statement {
         self.generate(partition, witness);
     }
 
-    /// The same for a statement that was only sampled.
+    /// Makes a partition's [witness](Self::witness), and reports any fault that sampling has missed.
     pub(crate) fn checked_witness(
         &self,
         partition: usize,

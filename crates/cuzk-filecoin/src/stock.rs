@@ -61,6 +61,7 @@ macro_rules! stock_circuits {
 }
 
 /// Any of Filecoin's circuits, with the stock gadgets.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct StockCircuit(Variants);
 
 stock_circuits!(

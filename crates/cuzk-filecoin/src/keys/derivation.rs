@@ -25,6 +25,7 @@ pub fn derivation_advice(circuit: CircuitId) -> Option<String> {
 }
 
 /// A circuit whose key file is there and trusted, with the place for its derived key.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Derivation {
     circuit: CircuitId,
     compiled: CompiledCircuit,

@@ -21,6 +21,7 @@ use development::DevelopmentKeys;
 pub use development::{write_development_keys, write_trapdoor_derivation};
 pub use digest::{check_key_file, file_digest, remember_digest};
 use files::FileKeys;
+#[cfg(feature = "verifier")]
 pub(crate) use files::KeyFiles;
 pub use files::{derived_path, key_path};
 pub(crate) use provider::KeyProvider;

@@ -89,6 +89,26 @@ impl Challenger {
     }
 }
 
+/// The sector that each vanilla proof is for. The verifier takes sectors in ascending order, so any other is an error.
+pub(crate) fn ascending_sector_ids(vanilla_proofs: &[Vec<u8>]) -> Result<Vec<u64>, Error> {
+    let mut ids = Vec::with_capacity(vanilla_proofs.len());
+    for (index, bytes) in vanilla_proofs.iter().enumerate() {
+        let id = bytes.first_chunk().map(|id| u64::from_le_bytes(*id));
+        ids.push(id.ok_or_else(|| {
+            Error::Input(format!("vanilla proof {index} has only {} bytes", bytes.len()))
+        })?);
+    }
+    for pair in ids.windows(2) {
+        require!(
+            pair[0] < pair[1],
+            "sectors must ascend, but sector {} follows sector {}",
+            pair[1],
+            pair[0]
+        );
+    }
+    Ok(ids)
+}
+
 impl Post {
     pub(super) fn parse(request: &Request, size: SectorSize) -> Result<Self, Error> {
         let (challenger, found) = (Challenger::new(request)?, request.vanilla_proofs.len());
@@ -101,22 +121,7 @@ impl Post {
             request.kind
         );
 
-        let mut ids = Vec::with_capacity(found);
-        for (index, bytes) in request.vanilla_proofs.iter().enumerate() {
-            let id = bytes.first_chunk().map(|id| u64::from_le_bytes(*id));
-            ids.push(id.ok_or_else(|| {
-                Error::Input(format!("vanilla proof {index} has only {} bytes", bytes.len()))
-            })?);
-        }
-        for pair in ids.windows(2) {
-            require!(
-                pair[0] < pair[1],
-                "sectors must ascend, but sector {} follows sector {}",
-                pair[1],
-                pair[0]
-            );
-        }
-
+        let ids = ascending_sector_ids(&request.vanilla_proofs)?;
         let paths = challenger.params.challenge_count * if winning { blocks } else { 1 };
         let entries = request.vanilla_proofs.par_iter().zip(ids);
         let sectors = entries

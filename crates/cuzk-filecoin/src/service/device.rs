@@ -8,8 +8,8 @@ use std::time::Duration;
 use bellperson::groth16::PreparedVerifyingKey;
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault};
-use cuzk_gpu::internal::{CardStep, ProofInput};
-use cuzk_gpu::{Blinding, Key, LoadedCircuit, Prover};
+use cuzk_gpu::internal::CardStep;
+use cuzk_gpu::{Blinding, Key, LoadedCircuit, ProofInput, Prover};
 use parking_lot::Mutex;
 
 use super::card_room::{CardRoom, RESERVED_BYTES};
@@ -19,6 +19,7 @@ use super::job::{Input, ProofJob, Work};
 use super::report::{Card, PartitionTimes};
 use super::sizing::Streaming;
 use super::store::{LoadedKey, Store, Target};
+use super::threads::on_own_threads;
 use super::upkeep::{self, Activity};
 use crate::keys::derivation_advice;
 use crate::{CircuitId, Error, Kind};
@@ -194,7 +195,8 @@ impl ProverDevice {
         batch: &[(&ProofJob, &Work)],
         stop: &AtomicBool,
     ) -> Result<Vec<ProvedPartition>, Fault<Error>> {
-        let (terms, fixed) = (&batch[0].0.terms, &self.store.config.tuning.blinding);
+        let terms = &batch[0].0.terms;
+        let fixed = &self.store.config.tuning.blinding;
         let _call = (!terms.express).then(|| self.activity.begin());
         let loaded = self.loaded.lock().get(&terms.key).cloned().ok_or(Fault::StaleKey)?;
         let is_derived = loaded.key.layout().is_derived();
@@ -263,7 +265,8 @@ impl Device<ProofJob> for ProverDevice {
 
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
         let _call = self.activity.begin();
-        let loaded = self.try_load(circuit, stop).map_err(|error| fault(&self.prover, error))?;
+        let loaded = on_own_threads(|| self.try_load(circuit, stop));
+        let loaded = loaded.map_err(|error| fault(&self.prover, error))?;
         self.loaded.lock().insert(circuit, Arc::new(loaded));
         Ok(())
     }

@@ -15,8 +15,8 @@ use super::Proving;
 use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::verifier_bytes;
+use super::submission::{self, Refused, Reply, RequestJob};
 use super::threads::Threads;
-use super::ticket::{self, Refused, Reply, RequestJob};
 use crate::keys::{self, KeyPart, KeyProvider, read_verifying_key};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
@@ -44,6 +44,7 @@ pub trait Order: Send + 'static {
 }
 
 /// Like a [`Service`](crate::Service), but it needs only `.vk` files.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Front {
     engine: Engine<FrontJob>,
     shared: Arc<Shared>,
@@ -98,7 +99,7 @@ impl Front {
             is_over.store(true, Ordering::Relaxed);
             reply(proved)
         });
-        ticket::submit(&self.engine, job, reply)
+        submission::submit(&self.engine, job, reply)
     }
 }
 

@@ -14,8 +14,8 @@ use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::PartitionSize;
 use super::store::Store;
+use super::submission::RequestJob;
 use super::threads::Threads;
-use super::ticket::RequestJob;
 use crate::statement::Statement;
 use crate::{CircuitId, Error, Kind, Request, Route};
 

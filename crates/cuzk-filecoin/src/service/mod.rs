@@ -10,14 +10,16 @@ mod front;
 mod intake;
 mod job;
 mod report;
-mod sealing;
 mod sizing;
+mod stand_ins;
 mod store;
+mod submission;
 mod threads;
 mod ticket;
 mod upkeep;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use cuzk_core::{Device, Engine, JobId, Lane, Span};
@@ -37,8 +39,9 @@ use job::ProofJob;
 pub use report::{Card, PartitionTimes, Proved, Status, Times};
 pub use sizing::Streaming;
 use store::Store;
+pub use submission::{Refused, Reply};
 use threads::Threads;
-pub use ticket::{Refused, Reply, Ticket};
+pub use ticket::Ticket;
 
 /// A prover for all four kinds, on one or more devices. Share it between threads.
 pub struct Service {
@@ -51,10 +54,17 @@ pub struct Service {
     prepared: Mutex<BTreeSet<CircuitId>>,
 }
 
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service").field("devices", &self.devices.len()).finish_non_exhaustive()
+    }
+}
+
 impl Service {
     /// Opens the devices and starts the engine. Keys are loaded when they are first needed.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let (budget, threads) = (Budget::of(&config), Arc::new(Threads::start(config.threads)?));
+        let budget = Budget::of(&config);
+        let threads = Arc::new(Threads::start(config.threads)?);
         let mut scheduler = budget.apply(config.scheduler.clone());
         scheduler.tuning = config.tuning.scheduler;
         scheduler.synthesis_threads = match config.route {
@@ -82,7 +92,7 @@ impl Service {
     }
 
     /// Checks `request`, proves it and verifies the proof. It blocks until then; call it from several
-    /// threads, other than rayon's, to keep the devices busy.
+    /// threads to keep the devices busy.
     pub fn prove(&self, request: Request) -> Result<Proved, Error> {
         self.submit(request)?.wait()
     }
@@ -97,7 +107,7 @@ impl Service {
     }
 
     fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
-        Ticket::of(|reply| ticket::submit(&self.engine, job, reply))
+        Ticket::of(|reply| submission::submit(&self.engine, job, reply))
     }
 
     /// Queues a job of the service's own, which a full queue does not refuse.
@@ -141,7 +151,8 @@ impl Service {
     #[doc(hidden)]
     pub fn rehearse(&self, circuit: CircuitId) -> Result<Option<Streaming>, Error> {
         let mut job = self.job(circuit, Some(trial(circuit)?));
-        (job.only, job.is_rehearsal) = (Some(0), true);
+        job.only = Some(0);
+        job.is_rehearsal = true;
         self.queue_own(job)?.wait()?;
         Ok(self.store.get(circuit)?.forecast.streaming)
     }
@@ -176,7 +187,8 @@ impl Service {
         let request = trial(circuit)?;
         let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
             let mut job = self.job(circuit, Some(request.clone()));
-            (job.only, job.terms.device) = (Some(0), Some(device));
+            job.only = Some(0);
+            job.terms.device = Some(device);
             self.queue_own(job)
         }));
         let outcomes = tickets.into_iter().map(|ticket| ticket?.wait().map(drop));
@@ -198,8 +210,8 @@ impl Service {
         // The scheduler is told that WinningPoSt's key takes nothing, since its memory is set aside.
         for key in &mut engine.keys {
             let Ok(open) = self.store.get(key.key) else { continue };
-            (key.sizes, key.on_host) =
-                (open.forecast.sizes, key.on_host || (key.devices.is_empty() && open.is_on_host()));
+            key.sizes = open.forecast.sizes;
+            key.on_host |= key.devices.is_empty() && open.is_on_host();
         }
         Status {
             engine,
@@ -229,7 +241,7 @@ fn trial(circuit: CircuitId) -> Result<Request, Error> {
     Ok(Request { label: "preload".into(), ..Recipe::smallest(circuit).synthetic_request()? })
 }
 
-/// What a server needs of a [`Service`] or a [`Front`]. The methods are those of the former.
+/// What a server needs of a [`Service`] or a [`Front`]. A method without a comment does what [`Service`]'s does.
 #[allow(missing_docs)]
 pub trait Proving: Send + Sync + 'static {
     /// Queues a request for which no thread waits.
@@ -251,7 +263,7 @@ pub trait Proving: Send + Sync + 'static {
 impl Proving for Service {
     fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
         let job = self.job(request.circuit()?, Some(request));
-        ticket::submit(&self.engine, job, reply)
+        submission::submit(&self.engine, job, reply)
     }
 
     fn cancel(&self, job: JobId) -> Option<bool> {

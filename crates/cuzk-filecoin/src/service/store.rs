@@ -18,6 +18,7 @@ use super::budget::{Budget, Ledger, Spare, Use};
 use super::card_room::CardRoom;
 use super::job::ProofJob;
 use super::sizing::{Forecast, Sizing, Streaming};
+use super::threads::on_own_threads;
 use crate::keys::{self, CircuitCache, KeyProvider, derived_path, key_path};
 use crate::{CircuitId, Config, Error, Kind};
 
@@ -354,9 +355,9 @@ impl Store {
     }
 }
 
-impl KeyStore<ProofJob> for Store {
+impl Store {
     /// The quick checks come first, so that a missing key does not wait for a circuit to compile.
-    fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
+    fn open_key(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
         let offer = self.keys.check(&self.prover, circuit)?;
         let compiled = Arc::new(CircuitCache::new(&self.config.state_dir, circuit)?.get()?);
         let mut layout = KeyLayout::of(&compiled);
@@ -395,12 +396,22 @@ impl KeyStore<ProofJob> for Store {
         Ok(sizes)
     }
 
-    fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
+    fn pin_copy(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
         let in_use = self.ledger.begin_use(open.forecast.sizes.copy);
         let source = self.falling_back(circuit, || self.pin(&self.prover, circuit, &open, None))?;
         *open.copy.lock() = Some(HostCopy { source, _use: in_use });
         Ok(())
+    }
+}
+
+impl KeyStore<ProofJob> for Store {
+    fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
+        on_own_threads(|| self.open_key(circuit))
+    }
+
+    fn fetch(&self, circuit: CircuitId) -> Result<(), Error> {
+        on_own_threads(|| self.pin_copy(circuit))
     }
 
     fn discard(&self, circuit: CircuitId) {

@@ -33,3 +33,14 @@ impl Threads {
         &self.0[lane as usize]
     }
 }
+
+/// Runs a slow step, such as a key's load, on rayon threads that it has to itself. The global ones may all be callers
+/// that wait for this step, and a lane's threads could take up other work while the step holds a lock.
+pub(super) fn on_own_threads<T: Send>(
+    step: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
+    let builder = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
+    let pool = builder.thread_name(|_| "cuzk-load".into()).build().map_err(Error::internal)?;
+    let span = tracing::Span::current();
+    pool.install(|| span.in_scope(step))
+}

@@ -1,99 +1,79 @@
-//! From a job's verified partitions to its proof, and from there to its caller.
+//! How a job's outcome reaches a caller that blocks, polls or awaits.
 
-use std::sync::mpsc;
-use std::time::Instant;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
-use cuzk_core::{Engine, Finished, Job, JobId};
+use cuzk_core::JobId;
 
-use super::intake::{Checked, ProvedPartition};
-use crate::{Error, Proved, Request, Times};
+use super::submission::{Refused, Reply};
+use crate::{Error, Proved};
 
-/// Hears how a job has ended, on one of the service's threads. It must not drop the service.
-pub type Reply = Box<dyn FnOnce(Result<Proved, Error>) + Send>;
-
-/// Why a request has not become a job.
-#[derive(Debug)]
-pub struct Refused {
-    /// The cause.
-    pub error: Error,
-    /// The request, if the cause will pass.
-    pub request: Option<Box<Request>>,
+/// The right to a request's proof. Block for it with [`wait`](Self::wait), or `.await` it on any executor. The job
+/// runs whether or not this is kept: to end it, [cancel](crate::Service::cancel) it.
+pub struct Ticket {
+    id: JobId,
+    slot: Arc<Slot>,
 }
 
-impl From<Error> for Refused {
-    fn from(error: Error) -> Self {
-        Self { error, request: None }
+#[derive(Default)]
+struct Slot {
+    state: Mutex<State>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    has_ended: bool,
+    outcome: Option<Result<Proved, Error>>,
+    waker: Option<Waker>,
+}
+
+impl Slot {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A job that makes a request's proof.
-pub(super) trait RequestJob: Job<Output = ProvedPartition, Error = Error> {
-    fn checked(&self) -> Checked;
-    /// The request of a job that has not begun.
-    fn into_request(self) -> Option<Request>;
+impl State {
+    fn take_outcome(&mut self) -> Result<Proved, Error> {
+        self.outcome
+            .take()
+            .unwrap_or_else(|| Err(Error::internal("the job has ended, and no outcome is left")))
+    }
 }
 
-/// Queues `job`, or hands its request back if the queue is full.
-pub(super) fn submit<J: RequestJob>(
-    engine: &Engine<J>,
-    job: J,
-    reply: Reply,
-) -> Result<JobId, Refused> {
-    let submitted = Instant::now();
-    let checked = job.checked();
-    let submission = engine.submit_then(job, move |outcome| {
-        let finish = |finished| finish(&checked, finished, submitted);
-        let proved = outcome.map_err(Error::from_failure).and_then(finish);
-        // The statement's memory is free before the caller hears.
-        drop(checked);
-        reply(proved)
-    });
-    submission.map_err(|(failure, job)| {
-        let error = Error::from_failure(failure);
-        let request = job.into_request().filter(|_| matches!(error, Error::Overloaded(_)));
-        Refused { error, request: request.map(Box::new) }
-    })
+/// The job's end of a [`Slot`]. Dropping it wakes the caller, so a reply that is lost leaves nobody waiting.
+struct Sender(Arc<Slot>);
+
+impl Sender {
+    fn send(self, outcome: Result<Proved, Error>) {
+        self.0.state().outcome = Some(outcome);
+    }
 }
 
-fn finish(
-    checked: &Checked,
-    finished: Finished<ProvedPartition>,
-    submitted: Instant,
-) -> Result<Proved, Error> {
-    let Finished { outputs, times: outside, .. } = finished;
-    let mut times = Times {
-        validation: outside.check,
-        key_load: outside.key_wait,
-        queue_wait: outside.queue_wait,
-        synthesis: outside.synthesis,
-        verification: outside.verification,
-        ..Times::default()
-    };
-    let proof = checked.proof(&outputs)?;
-    let provers = outputs.iter().map(|partition| partition.prover.clone()).collect();
-    let partitions =
-        Vec::from_iter(outputs.into_iter().map(|partition| partition.times.into_inner()));
-    partitions.iter().for_each(|partition| times.device += partition.device);
-    times.total = submitted.elapsed();
-    // No stage times the wait for a device, which can come before or between any two of them.
-    let staged = times.stages().into_iter().map(|(_, time)| time).sum();
-    times.queue_wait += times.total.saturating_sub(staged);
-    Ok(Proved { proof, times, partitions, provers })
-}
-
-/// The right to a request's proof. The job runs whether or not this is kept.
-pub struct Ticket {
-    id: JobId,
-    outcome: mpsc::Receiver<Result<Proved, Error>>,
+impl Drop for Sender {
+    fn drop(&mut self) {
+        let mut state = self.0.state();
+        state.has_ended = true;
+        let waker = state.waker.take();
+        drop(state);
+        self.0.ended.notify_all();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
 }
 
 impl Ticket {
     /// The ticket for the job that `submit` queues.
     pub(super) fn of(submit: impl FnOnce(Reply) -> Result<JobId, Refused>) -> Result<Self, Error> {
-        let (reply, outcome) = mpsc::channel();
-        // A caller that has dropped its ticket needs no reply.
-        let id = submit(Box::new(move |proved| drop(reply.send(proved))));
-        Ok(Self { id: id.map_err(|refused| refused.error)?, outcome })
+        let slot = Arc::<Slot>::default();
+        let sender = Sender(slot.clone());
+        let id = submit(Box::new(move |outcome| sender.send(outcome)));
+        Ok(Self { id: id.map_err(|refused| refused.error)?, slot })
     }
 
     /// The job's name in a [`Status`](crate::Status), and for [`Service::cancel`](crate::Service::cancel).
@@ -101,10 +81,44 @@ impl Ticket {
         self.id
     }
 
-    /// Blocks until the job ends. Do not call it on one of rayon's threads.
+    /// Blocks until the job ends.
     pub fn wait(self) -> Result<Proved, Error> {
-        self.outcome
-            .recv()
-            .unwrap_or_else(|_| Err(Error::internal("the job ended without a reply")))
+        let state = self.slot.ended.wait_while(self.slot.state(), |state| !state.has_ended);
+        state.unwrap_or_else(PoisonError::into_inner).take_outcome()
+    }
+
+    /// Whether the job has ended, so that [`wait`](Self::wait) returns at once. It never blocks.
+    pub fn has_ended(&self) -> bool {
+        self.slot.state().has_ended
+    }
+
+    /// Blocks until the job ends, but for no longer than `timeout`. Returns whether it [has ended](Self::has_ended).
+    #[must_use]
+    pub fn ends_within(&self, timeout: Duration) -> bool {
+        let is_running = |state: &mut State| !state.has_ended;
+        let waited = self.slot.ended.wait_timeout_while(self.slot.state(), timeout, is_running);
+        waited.unwrap_or_else(PoisonError::into_inner).0.has_ended
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<Proved, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.slot.state();
+        if state.has_ended {
+            return Poll::Ready(state.take_outcome());
+        }
+        state.waker = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket")
+            .field("id", &self.id)
+            .field("has_ended", &self.has_ended())
+            .finish()
     }
 }

@@ -1,22 +1,18 @@
 //! Partitions that a service gives to its device together. The witnesses are Snap's own, and the matrices and the key
-//! are the [`StandIn`] circuit's.
+//! are the stand-in circuit's.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cuzk_core::Stage;
 use cuzk_filecoin::fixtures::{Fixture, stock_verify};
-use cuzk_filecoin::internal::{Statement, key_path};
+use cuzk_filecoin::internal::Statement;
 use cuzk_filecoin::{Config, Devices, Service};
-use cuzk_synth::CompiledCircuit;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::stand_in::{StandIn, install_verifying_key};
+use crate::stand_in::write_stand_in;
 use crate::{SERVICE_TURN, fixture};
 
 const BATCH_SIZE: usize = 3;
@@ -36,22 +32,6 @@ impl<S: Subscriber> Layer<S> for WarningCounter {
             WARNINGS.fetch_add(1, Ordering::Relaxed);
         }
     }
-}
-
-/// Writes the key and the cached matrices of a stand-in for the circuit of `statement`, where a service finds them if
-/// `dir` is both its parameter directory and its state directory.
-fn write_stand_in(statement: &Statement, dir: &Path) {
-    let circuit = StandIn { inputs: statement.public_inputs(0), aux: statement.aux() };
-    let parameters = circuit.parameters();
-    install_verifying_key(statement.circuit(), &parameters.vk);
-    let key_path = key_path(dir, statement.circuit()).unwrap();
-    let mut key_file = BufWriter::new(File::create(&key_path).unwrap());
-    parameters.write(&mut key_file).unwrap();
-    key_file.flush().unwrap();
-
-    let cache_path = dir.join(format!("circuits/{}.r1cs", statement.circuit()));
-    let key_name = key_path.file_name().unwrap().to_str().unwrap();
-    CompiledCircuit::record(circuit).unwrap().save(&cache_path, key_name).unwrap();
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! Services as parts of another program.
 
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use cuzk_filecoin::{Config, Devices, Service};
+use cuzk_filecoin::{Config, Devices, ErrorCode, Service};
+use rayon::prelude::*;
 use tempfile::TempDir;
 
 use crate::{SERVICE_TURN, state_dir, unsealed};
@@ -49,6 +53,50 @@ fn two_services_prove_and_go(devices: &Devices, circuit: &str) {
 #[test]
 fn two_services_leave_each_other_alone_and_no_thread_behind() {
     two_services_prove_and_go(&Devices::Cpu, "wpost-2k");
+}
+
+/// All of rayon's global threads wait in the service while it compiles the circuit and makes the key.
+#[test]
+fn proofs_from_rayons_threads_finish() {
+    let _turn = SERVICE_TURN.lock();
+    let dir = TempDir::new().unwrap();
+    let mut config = config(Devices::Cpu, &dir, 0);
+    config.state_dir = dir.path().into();
+    let service = Service::start(config).unwrap();
+    let request = unsealed("wpost-2k");
+    let proves = |_| service.prove(request.clone()).is_ok();
+    assert!((0..2 * rayon::current_num_threads().min(16)).into_par_iter().all(proves));
+}
+
+struct Signal(mpsc::Sender<()>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.0.send(()).unwrap();
+    }
+}
+
+#[test]
+fn a_ticket_can_be_polled_timed_out_and_awaited() {
+    let _turn = SERVICE_TURN.lock();
+    let keys = TempDir::new().unwrap();
+    let service = Service::start(config(Devices::Cpu, &keys, 0)).unwrap();
+    let [timed, awaited, cancelled] =
+        [(); 3].map(|()| service.submit(unsealed("wpost-2k")).unwrap());
+    // Making the key takes seconds.
+    assert!(!timed.has_ended() && !timed.ends_within(Duration::from_millis(1)));
+    let (signal, woken) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Signal(signal)));
+    let context = &mut Context::from_waker(&waker);
+    let mut awaited = pin!(awaited);
+    assert!(awaited.as_mut().poll(context).is_pending());
+
+    service.cancel(cancelled.id());
+    assert_eq!(cancelled.wait().unwrap_err().code(), ErrorCode::Cancelled);
+    assert!(timed.ends_within(Duration::MAX) && timed.has_ended());
+    assert_eq!(timed.wait().unwrap().proof.len(), 192);
+    woken.recv().unwrap();
+    assert!(matches!(awaited.poll(context), Poll::Ready(Ok(_))));
 }
 
 #[test]

@@ -10,8 +10,8 @@ use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Kind};
-use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout, ProofInput};
-use cuzk_gpu::{Backend, Blinding, LoadedCircuit, Options, Prover};
+use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout};
+use cuzk_gpu::{Backend, Blinding, LoadedCircuit, Options, ProofInput, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
 use group::prime::PrimeCurveAffine;
 
@@ -78,7 +78,7 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
         let count = if matches!(id.kind, Kind::PoRep | Kind::Snap) { 10 } else { 1 };
         let batch = vec![(ProofInput::Compiled(&circuit, &witness), &blinding); count];
         let proofs = prover
-            .prove_batch(&key, &batch)
+            .prove_unverified(&key, &batch)
             .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));
         assert_eq!((proofs.len(), key.streamed_bytes() > 0), (count, id.kind != Kind::WinningPost));
     }

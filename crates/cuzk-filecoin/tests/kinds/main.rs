@@ -9,6 +9,7 @@ mod files;
 mod limits;
 mod mutations;
 mod stand_in;
+mod stock_signatures;
 mod witnesses;
 
 use std::path::PathBuf;

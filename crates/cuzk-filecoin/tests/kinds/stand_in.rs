@@ -3,13 +3,16 @@
 //! the partition that it was made for.
 
 use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, VerifyingKey, generate_random_parameters};
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError};
 use blstrs::{Bls12, Scalar};
 use cuzk_filecoin::CircuitId;
-use cuzk_filecoin::internal::key_path;
+use cuzk_filecoin::internal::{Statement, key_path};
+use cuzk_synth::CompiledCircuit;
 use ff::Field;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -63,4 +66,20 @@ pub fn install_verifying_key(circuit: CircuitId, key: &VerifyingKey<Bls12>) {
     fs::create_dir_all(&dir).unwrap();
     let path = key_path(&dir, circuit).unwrap().with_extension("vk");
     key.write(File::create(path).unwrap()).unwrap();
+}
+
+/// Writes the key and the cached matrices of a stand-in for the circuit of `statement`, where a service finds them if
+/// `dir` is both its parameter directory and its state directory.
+pub fn write_stand_in(statement: &Statement, dir: &Path) {
+    let circuit = StandIn { inputs: statement.public_inputs(0), aux: statement.aux() };
+    let parameters = circuit.parameters();
+    install_verifying_key(statement.circuit(), &parameters.vk);
+    let key_path = key_path(dir, statement.circuit()).unwrap();
+    let mut key_file = BufWriter::new(File::create(&key_path).unwrap());
+    parameters.write(&mut key_file).unwrap();
+    key_file.flush().unwrap();
+
+    let cache_path = dir.join(format!("circuits/{}.r1cs", statement.circuit()));
+    let key_name = key_path.file_name().unwrap().to_str().unwrap();
+    CompiledCircuit::record(circuit).unwrap().save(&cache_path, key_name).unwrap();
 }
