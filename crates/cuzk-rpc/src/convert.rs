@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use cuzk_filecoin::{Error, Kind, Priority, Proved, Request};
+use tonic::Status;
 
+use crate::error_status;
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::{self, AwaitProofResponse, ProofKind, SubmitProofRequest};
 
@@ -90,11 +92,14 @@ pub(crate) fn bare_result(job_id: &str, status: Outcome) -> AwaitProofResponse {
     AwaitProofResponse { job_id: job_id.into(), status: status.into(), ..Default::default() }
 }
 
-/// An error is a FAILED result and not a gRPC status: that is the one whose message Curio shows.
-pub(crate) fn result(job_id: String, outcome: Result<Proved, Error>) -> AwaitProofResponse {
+/// What the calls that wait for a job get when it ends.
+pub(crate) fn result(
+    job_id: String,
+    outcome: Result<Proved, Error>,
+) -> Result<AwaitProofResponse, Status> {
     let milliseconds = |time: Duration| time.as_millis() as u64;
     match outcome {
-        Ok(Proved { proof, times, .. }) => AwaitProofResponse {
+        Ok(Proved { proof, times, .. }) => Ok(AwaitProofResponse {
             job_id,
             status: Outcome::Completed.into(),
             proof,
@@ -104,13 +109,14 @@ pub(crate) fn result(job_id: String, outcome: Result<Proved, Error>) -> AwaitPro
             synthesis_ms: milliseconds(times.synthesis),
             gpu_compute_ms: milliseconds(times.device.compute()),
             total_ms: milliseconds(times.total),
-        },
-        Err(Error::Cancelled) => bare_result(&job_id, Outcome::Cancelled),
-        Err(error) => AwaitProofResponse {
-            job_id,
-            status: Outcome::Failed.into(),
-            error_message: error.to_string(),
-            ..Default::default()
+        }),
+        Err(error) => match error_status::of_job(&error) {
+            Some(Outcome::Failed) => Ok(AwaitProofResponse {
+                error_message: error.to_string(),
+                ..bare_result(&job_id, Outcome::Failed)
+            }),
+            Some(status) => Ok(bare_result(&job_id, status)),
+            None => Err(error_status::of_error(error)),
         },
     }
 }
@@ -140,7 +146,7 @@ mod tests {
         assert_eq!(request, expected);
         assert_eq!(SubmitProofRequest::from(request).encode_to_vec(), bytes);
 
-        let failed = result("j".into(), Err(Error::Engine("e".into())));
+        let failed = result("j".into(), Err(Error::Engine("e".into()))).unwrap();
         assert_eq!(failed.encode_to_vec(), b"\x0a\x01j\x10\x02\x22\x01e");
     }
 

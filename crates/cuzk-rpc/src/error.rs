@@ -29,6 +29,7 @@ pub enum Error {
     #[error("cannot use the TLS certificates and key")]
     Tls(#[source] tonic::transport::Error),
     /// A key in [`ServerConfig::preload`](crate::ServerConfig::preload) cannot be used.
+    #[cfg(feature = "server")]
     #[error("cannot preload")]
     Preload(#[source] cuzk_filecoin::Error),
     /// Every device has hung or failed for good. Only a new process can use them again.

@@ -15,7 +15,7 @@ use crate::proto::proving_engine_server::ProvingEngine;
 use crate::proto::*;
 use crate::refusal::Reason;
 use crate::state::ServerState;
-use crate::{convert, metrics, status};
+use crate::{convert, error_status, metrics, status};
 
 type Reply<T> = Result<Response<T>, Status>;
 /// A job's id with a hold on it, or why the request is at fault.
@@ -123,24 +123,12 @@ impl Handler {
         };
         let answer = match self.submit(submission, permit, true).await {
             Ok(Ok((job_id, caller))) => jobs::ending(&job_id, caller).await,
-            Ok(Err(error)) => Ok(convert::result(String::new(), Err(error))),
+            Ok(Err(error)) => convert::result(String::new(), Err(error)),
             Err(status) => Err(status),
         };
         call.is_answered = true;
         answer
     }
-}
-
-/// For the methods whose reply has no place for an error.
-fn to_status(error: Error) -> Status {
-    let status = match error {
-        Error::Input(_) | Error::UnknownName { .. } => Status::invalid_argument,
-        Error::Overloaded(_) => Status::resource_exhausted,
-        Error::Unavailable(_) => Status::unavailable,
-        Error::Internal(_) => Status::internal,
-        _ => Status::failed_precondition,
-    };
-    status(error.to_string())
 }
 
 /// Who has made a call, for the log.
@@ -163,14 +151,18 @@ impl ProvingEngine for Handler {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
         let (_, mut extensions, wire) = call.into_parts();
         let caller = caller_of(&extensions);
-        let submission =
-            blocking(|| Submission::new(wire, caller, true)).await?.map_err(to_status)?;
-        let (job_id, _) =
-            self.submit(submission, extensions.remove(), false).await?.map_err(to_status)?;
+        let submission = blocking(|| Submission::new(wire, caller, true))
+            .await?
+            .map_err(error_status::of_error)?;
+        let (job_id, _) = self
+            .submit(submission, extensions.remove(), false)
+            .await?
+            .map_err(error_status::of_error)?;
         let queue = self.jobs().await.service.status().engine.jobs;
         let position = queue.iter().position(|job| jobs::split_label(&job.terms.label).0 == job_id);
         // A proof's partitions go to whichever cards are free, so none is assigned.
-        let (queue_position, assigned_gpu) = (position.unwrap_or(0) as u32, String::new());
+        let assigned_gpu = String::new();
+        let queue_position = position.unwrap_or(0) as u32;
         Ok(Response::new(SubmitProofResponse { job_id, queue_position, assigned_gpu }))
     }
 
@@ -197,7 +189,7 @@ impl ProvingEngine for Handler {
         let result =
             match blocking(|| Submission::new(submit.unwrap_or_default(), caller, false)).await? {
                 Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
-                Err(error) => convert::result(String::new(), Err(error)),
+                Err(error) => convert::result(String::new(), Err(error))?,
             };
         Ok(Response::new(ProveResponse { result: Some(result) }))
     }
@@ -221,21 +213,28 @@ impl ProvingEngine for Handler {
     }
 
     async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
-        let circuit: CircuitId = call.into_inner().circuit_id.parse().map_err(to_status)?;
-        let (keys, start) = (self.jobs().await.service.status().engine.keys, Instant::now());
+        let circuit: CircuitId =
+            call.into_inner().circuit_id.parse().map_err(error_status::of_error)?;
+        let keys = self.jobs().await.service.status().engine.keys;
+        let start = Instant::now();
         let already_loaded = keys.iter().any(|key| key.key == circuit && !key.devices.is_empty());
         if !already_loaded {
-            self.call(move |jobs| jobs.service.preload(&[circuit])).await?.map_err(to_status)?;
+            self.call(move |jobs| jobs.service.preload(&[circuit]))
+                .await?
+                .map_err(error_status::of_error)?;
         }
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms }))
     }
 
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
-        let circuit: CircuitId = call.into_inner().circuit_id.parse().map_err(to_status)?;
+        let circuit: CircuitId =
+            call.into_inner().circuit_id.parse().map_err(error_status::of_error)?;
         let keys = self.jobs().await.service.status().engine.keys;
         let freed_bytes = keys.iter().find(|key| key.key == circuit).map_or(0, status::held_bytes);
-        self.call(move |jobs| jobs.service.evict(circuit)).await?.map_err(to_status)?;
+        self.call(move |jobs| jobs.service.evict(circuit))
+            .await?
+            .map_err(error_status::of_error)?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))
     }
 }

@@ -1,7 +1,5 @@
 //! Why a call is turned away, for the caller and for the metrics.
 
-use tonic::Code;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reason {
     /// The lane or the memory for requests is full.
@@ -44,16 +42,6 @@ impl Reason {
             Self::TooLarge => "too_large",
             Self::Stalled => "stalled",
             Self::Interrupted => "interrupted",
-        }
-    }
-
-    pub(crate) fn code(self) -> Code {
-        match self {
-            Self::QueueFull | Self::TooManyCalls | Self::DiskFull => Code::ResourceExhausted,
-            Self::Stopping | Self::Unreachable => Code::Unavailable,
-            Self::TooLarge => Code::OutOfRange,
-            Self::Stalled => Code::DeadlineExceeded,
-            Self::Interrupted => Code::Cancelled,
         }
     }
 }

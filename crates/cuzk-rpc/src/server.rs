@@ -49,6 +49,12 @@ pub struct Server {
     dropped_log_lines: Option<DroppedLines>,
 }
 
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("address", &self.address()).finish_non_exhaustive()
+    }
+}
+
 /// What a server's jobs go to. A front's comes with its fleet.
 type Backend = (Box<dyn Proving>, Option<Arc<Dispatcher>>);
 

@@ -7,6 +7,7 @@ use tokio::sync::SetOnce;
 use tonic::Status;
 
 use crate::admission::Admission;
+use crate::error_status;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::refusal::Reason;
@@ -24,6 +25,6 @@ impl ServerState {
         let name = kind.map(tracing::field::display);
         tracing::warn!(kind = name, reason = reason.label(), "refused a call: {message}");
         self.metrics.count_refusal(kind, reason);
-        Status::new(reason.code(), message)
+        error_status::of_refusal(reason, message)
     }
 }

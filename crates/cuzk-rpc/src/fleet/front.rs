@@ -25,6 +25,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Has a fleet prove partitions. Its orders block, and are not for tokio's workers.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Dispatcher {
     shared: Arc<Shared>,
     _listeners: JoinSet<()>,

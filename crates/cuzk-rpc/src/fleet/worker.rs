@@ -44,6 +44,7 @@ enum Verdict {
 }
 
 /// A worker that is connected.
+#[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Worker<P> {
     name: WorkerName,
     broker: Broker,

@@ -255,10 +255,9 @@ impl Jobs {
         state.is_proved = outcome.is_ok();
         let kept_proof = state.kept.clone().filter(|kept| kept.status() == Outcome::Completed);
         let ending = match (outcome, kept_proof) {
-            (Err(Error::Unavailable(message)), _) => Err(Status::unavailable(message)),
             // Cancelling a second run takes nothing from those who have the first one's proof coming.
             (Err(Error::Cancelled), Some(proof)) => Ok(proof),
-            (other, _) => Ok(convert::result(job.id.clone(), other)),
+            (other, _) => convert::result(job.id.clone(), other),
         };
         let claim = state.claim.take();
         if let Ok(result) = &ending
@@ -277,7 +276,10 @@ impl Jobs {
             None => state.claim.as_ref().map(|_| false),
         };
         // With `None` the job has ended, though that may not be recorded yet.
-        had_begun.inspect(|_| self.end(job, state, Err(Error::Cancelled))).unwrap_or(false)
+        if had_begun.is_some() {
+            self.end(job, state, Err(Error::Cancelled));
+        }
+        had_begun.unwrap_or(false)
     }
 
     /// Whether the job's proving had begun, or `None` if there is no such job.

@@ -6,14 +6,19 @@ use std::{hash::Hash, io, num::NonZeroUsize, str::FromStr, time::Duration};
 
 use cuzk_core::{JobId, Span};
 use cuzk_filecoin::{
-    Budget, Card, CircuitId, Config, Devices, Error, Kind, Priority, Proved, Request, Route,
-    SectorSize, Service, Status, Ticket, Times,
+    Budget, Card, CircuitId, Config, Devices, Error, ErrorCode, Kind, Priority, Proved, Request,
+    Route, SectorSize, Service, Status, Ticket, Times,
 };
 use cuzk_gpu::{CardInfo, Progress, Timings};
+use filecoin_proofs::types::EmptySectorUpdateProof;
 use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
-use filecoin_proofs_api::{ProverId, SectorId};
+use filecoin_proofs_api::{
+    ChallengeSeed, Commitment, PartitionProofBytes, PartitionSnarkProof, ProverId,
+    RegisteredPoStProof, RegisteredUpdateProof, SectorId,
+};
 
 type Result<T> = std::result::Result<T, Error>;
+type Posts = Vec<(RegisteredPoStProof, Vec<u8>)>;
 
 functions! {
     Service::start => fn(Config) -> Result<Service>;
@@ -26,6 +31,19 @@ functions! {
     Service::timeline => fn(&Service) -> Vec<Span<CircuitId>>;
     Service::seal_commit_phase2
         => fn(&Service, SealCommitPhase1Output, ProverId, SectorId) -> Result<SealCommitPhase2Output>;
+    Service::generate_empty_sector_update_proof_with_vanilla
+        => fn(&Service, RegisteredUpdateProof, Vec<PartitionProofBytes>, Commitment, Commitment, Commitment)
+            -> Result<EmptySectorUpdateProof>;
+    Service::generate_winning_post_with_vanilla
+        => fn(&Service, RegisteredPoStProof, &ChallengeSeed, ProverId, &[Vec<u8>]) -> Result<Posts>;
+    Service::generate_window_post_with_vanilla
+        => fn(&Service, RegisteredPoStProof, &ChallengeSeed, ProverId, &[Vec<u8>]) -> Result<Posts>;
+    Service::generate_single_window_post_with_vanilla
+        => fn(&Service, RegisteredPoStProof, &ChallengeSeed, ProverId, &[Vec<u8>], usize) -> Result<PartitionSnarkProof>;
+    Error::code => fn(&Error) -> ErrorCode;
+    Error::faulty_sectors => fn(&Error) -> Vec<u64>;
+    Ticket::has_ended => fn(&Ticket) -> bool;
+    Ticket::ends_within => fn(&Ticket, Duration) -> bool;
     Ticket::id => fn(&Ticket) -> JobId;
     Ticket::wait => fn(Ticket) -> Result<Proved>;
     Request::new => fn(Kind, u64) -> Request;
@@ -65,6 +83,7 @@ fields!(Card { info: CardInfo, free_bytes: u64, .. });
 fields!(Budget { bytes: u64, source: String, .. });
 variants!(Kind { PoRep, Snap, WindowPost, WinningPost; _ });
 variants!(SectorSize { KiB2, MiB8, MiB512, GiB32, GiB64; _ });
+variants!(ErrorCode { InvalidRequest, File, Device, Overloaded, Unavailable, Cancelled, InUse, Internal; _ });
 variants!(Route { Compiled, Assignment; _ });
 variants!(Devices { Auto, Cpu, Cards(Vec<String>); _ });
 variants!(Error {
@@ -84,6 +103,9 @@ traits! {
     [Times]: [Copy];
     [Service]: [Send + Sync + 'static];
     [Ticket]: [Send + 'static];
+    [Ticket]: [Future<Output = Result<Proved>> + Unpin + Sync];
+    [Service, Ticket]: [Debug];
+    [ErrorCode]: [Copy + Debug + Eq + Hash];
     [Error]: [std::error::Error + Send + Sync + 'static + From<cuzk_gpu::Error>];
 }
 

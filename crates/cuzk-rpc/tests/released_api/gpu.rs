@@ -8,8 +8,8 @@ use std::{fs::File, io, sync::Arc, time::Duration};
 use bellperson::groth16::{self, Parameters, Proof, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_gpu::{
-    Assignment, Backend, Blinding, CardInfo, Error, Key, KeyProblem, LoadedCircuit, Options, Pool,
-    PooledBuffer, Progress, Prover, Timings, cards, compile_kernels,
+    Assignment, Backend, Bases, Blinding, CardInfo, Error, Key, KeyProblem, LoadedCircuit, Options,
+    Pool, PooledBuffer, Progress, ProofInput, Prover, Timings, cards, compile_kernels,
 };
 use cuzk_synth::{CompiledCircuit, Witness};
 use ff::{Field, PrimeField};
@@ -40,6 +40,11 @@ functions! {
     Prover::create_proof::<Chain> => fn(&Prover, Chain, &Key, &Blinding) -> Result<Proof<Bls12>>;
     Prover::create_random_proof::<Chain> => fn(&Prover, Chain, &Key) -> Result<Proof<Bls12>>;
     Prover::create_random_proof_batch::<Chain> => fn(&Prover, Vec<Chain>, &Key) -> Result<Vec<Proof<Bls12>>>;
+    Prover::prove_batch => fn(&Prover, &Key, &[(ProofInput<'_>, &Blinding)]) -> Result<Vec<Result<Proof<Bls12>>>>;
+    Prover::read_key => fn(&Prover, File) -> Result<Key>;
+    Prover::load_bases => fn(&Prover, &[G1Affine]) -> Result<Bases<G1Affine>>;
+    Prover::msm => fn(&Prover, &Bases<G2Affine>, &[Scalar]) -> Result<G2Projective>;
+    Prover::free_memory => fn(&Prover);
     Prover::msm_g1 => fn(&Prover, &[G1Affine], &[Scalar]) -> Result<G1Projective>;
     Prover::msm_g2 => fn(&Prover, &[G2Affine], &[Scalar]) -> Result<G2Projective>;
     Prover::ntt => fn(&Prover, &mut [Scalar]) -> Result<()>;
