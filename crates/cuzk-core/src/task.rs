@@ -15,13 +15,13 @@ pub(crate) type Failed<J> = Failure<<J as Job>::Error>;
 pub(crate) type Outcome<J> = Result<Finished<<J as Job>::Output>, Failed<J>>;
 pub(crate) type OnDevice<J, T> = Result<T, Fault<Failed<J>>>;
 /// What a device has made of a partition.
-pub(crate) type Attempt<J> = (FlightId, <J as Job>::Work, OnDevice<J, <J as Job>::Output>);
+pub(crate) type Attempt<J> = (InFlightId, <J as Job>::Work, OnDevice<J, <J as Job>::Output>);
 
 /// Names a partition for as long as it holds memory.
-pub(crate) type FlightId = u64;
+pub(crate) type InFlightId = u64;
 
 /// A job, with its share of the request budget.
-pub(crate) struct Admitted<J: Job> {
+pub(crate) struct AdmittedJob<J: Job> {
     pub(crate) job: J,
     pub(crate) id: JobId,
     pub(crate) terms: Terms<J::Key>,
@@ -58,27 +58,27 @@ impl Drop for Charge {
 }
 
 /// One partition of a job.
-pub(crate) struct Part<J: Job> {
-    pub(crate) of: Arc<Admitted<J>>,
+pub(crate) struct PartitionRef<J: Job> {
+    pub(crate) of: Arc<AdmittedJob<J>>,
     pub(crate) partition: usize,
-    pub(crate) flight: FlightId,
+    pub(crate) flight: InFlightId,
 }
 
 pub(crate) enum Task<J: Job> {
-    Check(Arc<Admitted<J>>),
+    Check(Arc<AdmittedJob<J>>),
     /// This and the next two are for the key of the job that wants it first.
-    Open(Arc<Admitted<J>>),
-    Fetch(Arc<Admitted<J>>),
-    Load(Arc<Admitted<J>>, usize, Arc<AtomicBool>),
+    Open(Arc<AdmittedJob<J>>),
+    Fetch(Arc<AdmittedJob<J>>),
+    Load(Arc<AdmittedJob<J>>, usize, Arc<AtomicBool>),
     Unload(J::Key, usize),
     Discard(J::Key),
     Close(J::Key),
-    Synthesize(Part<J>),
-    Prove(Vec<(Part<J>, J::Work)>, usize, Arc<AtomicBool>),
-    Verify(Part<J>, J::Work, J::Output),
-    Free(FlightId, J::Work),
-    Combine(Arc<Admitted<J>>, Vec<J::Output>),
-    Reply(Arc<Admitted<J>>, Reply<J>, Outcome<J>),
+    Synthesize(PartitionRef<J>),
+    Prove(Vec<(PartitionRef<J>, J::Work)>, usize, Arc<AtomicBool>),
+    Verify(PartitionRef<J>, J::Work, J::Output),
+    Free(InFlightId, J::Work),
+    Combine(Arc<AdmittedJob<J>>, Vec<J::Output>),
+    Reply(Arc<AdmittedJob<J>>, Reply<J>, Outcome<J>),
 }
 
 pub(crate) enum Event<J: Job> {
@@ -90,10 +90,10 @@ pub(crate) enum Event<J: Job> {
     Unloaded(J::Key, usize),
     Discarded(J::Key),
     Closed(J::Key),
-    Synthesized(FlightId, Result<J::Work, Failed<J>>),
+    Synthesized(InFlightId, Result<J::Work, Failed<J>>),
     Proved(Vec<Attempt<J>>, usize),
-    Verified(FlightId, J::Work, Result<Verdict<J::Output>, Failed<J>>),
-    Freed(FlightId),
+    Verified(InFlightId, J::Work, Result<Verdict<J::Output>, Failed<J>>),
+    Freed(InFlightId),
     Combined(JobId, Lane, Result<Vec<J::Output>, Failed<J>>),
     Replied,
 }
@@ -172,12 +172,13 @@ impl<J: Job> Task<J> {
 
     /// The task on a timeline: a span for each partition of a batch, and none if it has no [`Stage`].
     pub(crate) fn spans(&self, start: Instant) -> Vec<Span<J::Key>> {
-        let span = |stage, of: &Admitted<J>, partition, device| {
+        let span = |stage, of: &AdmittedJob<J>, partition, device| {
             let (label, key) = (of.terms.label.clone(), of.terms.key);
             Span { stage, job: of.id, label, key, partition, device, start, end: None }
         };
-        let of_part =
-            |stage, part: &Part<J>, device| span(stage, &part.of, Some(part.partition), device);
+        let of_part = |stage, part: &PartitionRef<J>, device| {
+            span(stage, &part.of, Some(part.partition), device)
+        };
         match self {
             Self::Check(of) => vec![span(Stage::Check, of, None, None)],
             Self::Open(of) => vec![span(Stage::Open, of, None, None)],
@@ -195,12 +196,12 @@ impl<J: Job> Task<J> {
 
 fn prove<J: Job>(
     device: &dyn Device<J>,
-    batch: Vec<(Part<J>, J::Work)>,
+    batch: Vec<(PartitionRef<J>, J::Work)>,
     stop: &AtomicBool,
 ) -> Vec<Attempt<J>> {
     let all = Vec::from_iter(batch.iter().map(|(part, work)| (&part.of.job, work)));
     let mut outputs = prove_together(device, &all, stop).into_iter().flatten();
-    let attempt = |(part, work): (Part<J>, J::Work)| {
+    let attempt = |(part, work): (PartitionRef<J>, J::Work)| {
         let alone = || match stop.load(Ordering::Relaxed) {
             true => Err(Fault::Recalled),
             false => on_device(|| device.prove(&part.of.job, &work)),

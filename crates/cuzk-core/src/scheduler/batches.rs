@@ -5,20 +5,21 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{Entry, Flight, Step};
-use crate::task::{FlightId, Task};
+use super::state::{InFlightPartition, JobState, Step};
+use crate::task::{InFlightId, Task};
 use crate::{Job, JobId, Lane};
 
 impl<J: Job> Scheduler<J> {
     /// Fills the devices' free slots with the most urgent of the ready partitions. A job is offered every slot again
     /// after each batch: a busy device that left it to an idle one may have to take the rest.
     pub(super) fn start_proofs(&mut self, order: &[JobId], now: Instant) {
-        let is_synthesizing = |flight: &Flight<J>| matches!(flight.step, Step::Synthesizing);
-        if self.config.tuning.no_overlap && self.flights.values().any(is_synthesizing) {
+        let is_synthesizing =
+            |flight: &InFlightPartition<J>| matches!(flight.step, Step::Synthesizing);
+        if self.config.tuning.no_overlap && self.in_flight.values().any(is_synthesizing) {
             return;
         }
         for rank in 0..order.len() {
-            while let Some((device, batch)) = (0..self.stations.len())
+            while let Some((device, batch)) = (0..self.devices.len())
                 .find_map(|device| Some((device, self.next_batch(device, &order[rank..], now)?)))
             {
                 self.start_batch(device, &batch, now);
@@ -27,7 +28,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// The batch to start now with a partition of the first of `jobs`. Those behind it fill it up.
-    fn next_batch(&self, device: usize, jobs: &[JobId], now: Instant) -> Option<Vec<FlightId>> {
+    fn next_batch(&self, device: usize, jobs: &[JobId], now: Instant) -> Option<Vec<InFlightId>> {
         let first =
             self.jobs.get(&jobs[0]).filter(|first| self.has_free_slot(device, first.lane()))?;
         self.ready(first).next().filter(|_| self.may_call(first, device, now))?;
@@ -45,7 +46,7 @@ impl<J: Job> Scheduler<J> {
         let awaits_jobs = mates.iter().all(|entry| entry.waiting.is_empty())
             && batch
                 .iter()
-                .all(|flight| now - self.flights[flight].begun < self.config.max_batch_wait);
+                .all(|flight| now - self.in_flight[flight].begun < self.config.max_batch_wait);
         let may_fill = batch.len() < size && (is_growing || awaits_jobs);
         let waits =
             first.lane() == Lane::Background && (may_fill || self.is_early_for(device, now));
@@ -55,25 +56,25 @@ impl<J: Job> Scheduler<J> {
     /// Whether a device should start on the partitions that are ready, and not wait for the synthesis of more. An
     /// idle card should, unless the key streams: a short batch then costs a whole pass over it.
     fn should_start_short(&self, device: usize, key: J::Key) -> bool {
-        let station = &self.stations[device];
+        let station = &self.devices[device];
         let sizes = self.keys[&key].sizes();
         station.takes_turns
             && self.config.max_batch_wait.is_zero()
             && sizes.device.saturating_add(sizes.working) <= station.room
-            && !self.flights.values().any(|flight| flight.is_on(device))
+            && !self.in_flight.values().any(|flight| flight.is_on(device))
     }
 
     /// The size of a full batch of these jobs for a device, or `None` if it is not to take one. Idle devices
     /// get batches first, and divide what there is.
-    fn share(&self, device: usize, jobs: &[&Entry<J>], now: Instant) -> Option<usize> {
-        let (key, size) = (jobs[0].key(), self.stations[device].batch_size(&jobs[0].key())?);
+    fn share(&self, device: usize, jobs: &[&JobState<J>], now: Instant) -> Option<usize> {
+        let (key, size) = (jobs[0].key(), self.devices[device].batch_size(&jobs[0].key())?);
         let is_idle = |&other: &usize| {
-            self.stations[other].has_loaded(key)
+            self.devices[other].has_loaded(key)
                 && self.may_call(jobs[0], other, now)
-                && !self.flights.values().any(|flight| flight.is_on(other))
+                && !self.in_flight.values().any(|flight| flight.is_on(other))
         };
         let partitions = || jobs.iter().map(|entry| self.unplaced_partitions(entry)).sum::<usize>();
-        match (0..self.stations.len()).filter(is_idle).count() {
+        match (0..self.devices.len()).filter(is_idle).count() {
             idle if size == 1 || idle == 0 => Some(size),
             1 => is_idle(&device).then_some(size),
             idle => is_idle(&device).then(|| size.min(partitions().div_ceil(idle))),
@@ -82,32 +83,33 @@ impl<J: Job> Scheduler<J> {
 
     fn has_free_slot(&self, device: usize, lane: Lane) -> bool {
         let is_express = lane == Lane::Express;
-        let calls = self.flights.values().filter(|flight| {
+        let calls = self.in_flight.values().filter(|flight| {
             matches!(flight.step, Step::Proving { device: on, leads: Some(_), .. } if on == device)
                 && (flight.lane == Lane::Express) == is_express
         });
-        calls.count() < self.stations[device].workers[usize::from(is_express)]
+        calls.count() < self.devices[device].workers[usize::from(is_express)]
     }
 
-    fn is_synthesizing(&self, entry: &Entry<J>) -> bool {
-        let mut flights = self.flights.values();
-        flights.any(|flight| flight.job == entry.of.id && matches!(flight.step, Step::Synthesizing))
+    fn is_synthesizing(&self, entry: &JobState<J>) -> bool {
+        let mut in_flight = self.in_flight.values();
+        in_flight
+            .any(|flight| flight.job == entry.of.id && matches!(flight.step, Step::Synthesizing))
     }
 
     /// A job's partitions that may go to a device.
-    fn ready(&self, entry: &Entry<J>) -> impl Iterator<Item = FlightId> {
+    fn ready(&self, entry: &JobState<J>) -> impl Iterator<Item = InFlightId> {
         let is_held = self.config.tuning.whole_proofs && self.is_synthesizing(entry);
-        self.flights.iter().filter_map(move |(&id, flight)| {
+        self.in_flight.iter().filter_map(move |(&id, flight)| {
             (!is_held && flight.job == entry.of.id && matches!(flight.step, Step::Ready(_)))
                 .then_some(id)
         })
     }
 
-    fn start_batch(&mut self, device: usize, flights: &[FlightId], now: Instant) {
-        let batch = Vec::from_iter(flights.iter().filter_map(|&flight| {
+    fn start_batch(&mut self, device: usize, in_flight: &[InFlightId], now: Instant) {
+        let batch = Vec::from_iter(in_flight.iter().filter_map(|&flight| {
             let (part, leads) =
-                (self.part(flight)?, (flight == flights[0]).then_some(flights.len()));
-            let work = self.flights.get_mut(&flight)?.take_work(Step::Proving {
+                (self.part(flight)?, (flight == in_flight[0]).then_some(in_flight.len()));
+            let work = self.in_flight.get_mut(&flight)?.take_work(Step::Proving {
                 device,
                 since: now,
                 leads,
@@ -117,10 +119,10 @@ impl<J: Job> Scheduler<J> {
         if let Some(state) = self.keys.get_mut(&batch[0].0.of.terms.key) {
             (state.priority, state.last_used) = (batch[0].0.of.terms.priority, now);
         }
-        self.stations[device].calls += 1;
+        self.devices[device].calls += 1;
         let stop = Arc::<AtomicBool>::default();
         let is_background = batch[0].0.of.terms.lane() == Lane::Background;
-        if is_background && batch.len() > 1 && self.stations[device].takes_turns {
+        if is_background && batch.len() > 1 && self.devices[device].takes_turns {
             self.recallable.insert(batch[0].0.flight, stop.clone());
         }
         self.start(Task::Prove(batch, device, stop));

@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{Fate, HostCopy, KeyState};
+use super::state::{HostCopy, KeyLifecycle, KeyState};
 use crate::Job;
 use crate::task::Task;
 
@@ -19,11 +19,8 @@ impl<J: Job> Scheduler<J> {
         state.copy == HostCopy::None
             && state.sizes().copy > 0
             && !self.is_placed(key)
-            && self.stations.iter().all(|station| !station.keep.contains(&key))
-            && self
-                .stations
-                .iter()
-                .any(|station| station.in_service() && !self.fit(station, open()))
+            && self.devices.iter().all(|station| !station.planned_keys.contains(&key))
+            && self.devices.iter().any(|station| station.in_service() && !self.fit(station, open()))
             && self.excess(key)
                 <= self.displaceable(key, now).map(|(_, rival)| rival.copy_bytes()).sum()
     }
@@ -34,7 +31,7 @@ impl<J: Job> Scheduler<J> {
             return true;
         }
         if self.displaceable(key, now).all(|(_, rival)| rival.copy == HostCopy::Present) {
-            let least = self.displaceable(key, now).min_by_key(|(_, rival)| rival.worth());
+            let least = self.displaceable(key, now).min_by_key(|(_, rival)| rival.eviction_rank());
             if let Some(rival) = least.map(|(rival, _)| rival) {
                 self.discard_copy(rival, true);
             }
@@ -44,7 +41,7 @@ impl<J: Job> Scheduler<J> {
 
     /// Does nothing while a device is reading the copy. `again` says whether another may be made.
     pub(super) fn discard_copy(&mut self, key: J::Key, again: bool) {
-        if self.stations.iter().all(|station| !station.holds(key) || station.has_loaded(key)) {
+        if self.devices.iter().all(|station| !station.holds(key) || station.has_loaded(key)) {
             self.keys.entry(key).and_modify(|state| state.copy = HostCopy::Discarding { again });
             self.start(Task::Discard(key));
         }
@@ -63,7 +60,7 @@ impl<J: Job> Scheduler<J> {
                 && now - state.last_used >= self.config.eviction_min_idle;
             match state.copy {
                 HostCopy::Discarding { .. } => true,
-                HostCopy::Present if state.fate == Fate::Stays => {
+                HostCopy::Present if state.lifecycle == KeyLifecycle::Active => {
                     state.priority < priority || (state.priority == priority && is_idle)
                 }
                 _ => false,

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::state::{Check, Flight, HostCopy, KeyState, Placement, Step};
-use crate::task::{Attempt, Event, Failed, FlightId, OnDevice, Task, Verdict};
+use super::state::{Check, HostCopy, InFlightPartition, KeyState, Placement, Step};
+use crate::task::{Attempt, Event, Failed, InFlightId, OnDevice, Task, Verdict};
 use crate::{Failure, Fault, Job, JobId, Plan};
 
 impl<J: Job> Scheduler<J> {
@@ -41,18 +41,18 @@ impl<J: Job> Scheduler<J> {
             Event::Closed(key) => drop(self.keys.remove(&key)),
             Event::Loaded(id, key, device, result) => self.loaded(id, key, device, result, now),
             Event::Unloaded(key, device) => {
-                self.stations[device].calls -= 1;
-                self.stations[device].keys.remove(&key);
+                self.devices[device].calls -= 1;
+                self.devices[device].keys.remove(&key);
             }
             Event::Synthesized(flight, result) => self.synthesized(flight, result, took),
             Event::Proved(attempts, device) => {
-                self.stations[device].calls -= 1;
+                self.devices[device].calls -= 1;
                 attempts.iter().for_each(|(flight, ..)| self.end_turn(*flight, device, now));
                 self.recallable.remove(&attempts[0].0);
                 attempts.into_iter().for_each(|attempt| self.proved(attempt, now));
             }
             Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),
-            Event::Freed(flight) => drop(self.flights.remove(&flight)),
+            Event::Freed(flight) => drop(self.in_flight.remove(&flight)),
             Event::Combined(id, lane, result) => {
                 self.checks[lane as usize] -= 1;
                 match (result, self.jobs.get_mut(&id)) {
@@ -72,11 +72,11 @@ impl<J: Job> Scheduler<J> {
         self.keys.entry(key).and_modify(change);
     }
 
-    fn set_step(&mut self, flight: FlightId, step: Step<J::Work>) {
-        self.flights.entry(flight).and_modify(|flight| flight.step = step);
+    fn set_step(&mut self, flight: InFlightId, step: Step<J::Work>) {
+        self.in_flight.entry(flight).and_modify(|flight| flight.step = step);
     }
 
-    fn free(&mut self, flight: FlightId, work: J::Work) {
+    fn free(&mut self, flight: InFlightId, work: J::Work) {
         self.set_step(flight, Step::Freeing);
         self.start(Task::Free(flight, work));
     }
@@ -86,7 +86,7 @@ impl<J: Job> Scheduler<J> {
         entry.of.charge.release(plan.released_bytes);
         (entry.check, entry.times.check) = (Check::Passed(plan), took);
         entry.waiting = (0..plan.partitions).collect();
-        let is_loaded = self.stations.iter().any(|station| station.has_loaded(entry.key()));
+        let is_loaded = self.devices.iter().any(|station| station.has_loaded(entry.key()));
         entry.keyless = (!is_loaded).then_some(now);
     }
 
@@ -98,7 +98,7 @@ impl<J: Job> Scheduler<J> {
         result: OnDevice<J, usize>,
         now: Instant,
     ) {
-        let station = &mut self.stations[device];
+        let station = &mut self.devices[device];
         station.calls -= 1;
         // A lost device has no placements.
         let Some(Placement::Loading { stop, .. }) = station.keys.remove(&key) else { return };
@@ -114,7 +114,7 @@ impl<J: Job> Scheduler<J> {
             Err(fault) => {
                 if matches!(fault, Fault::Job(_)) {
                     // The next job starts again from the file, which may have been replaced by then.
-                    self.update_key(key, KeyState::doom);
+                    self.update_key(key, KeyState::request_close);
                 }
                 self.handle_fault((id, None), device, fault, now);
             }
@@ -123,31 +123,31 @@ impl<J: Job> Scheduler<J> {
 
     fn synthesized(
         &mut self,
-        flight: FlightId,
+        flight: InFlightId,
         result: Result<J::Work, Failed<J>>,
         took: Duration,
     ) {
-        let id = self.flights[&flight].job;
+        let id = self.in_flight[&flight].job;
         self.jobs.entry(id).and_modify(|entry| entry.times.synthesis += took);
         match result {
             Ok(work) => self.set_step(flight, Step::Ready(work)),
             Err(failure) => {
-                self.flights.remove(&flight);
+                self.in_flight.remove(&flight);
                 self.fail(id, failure);
             }
         }
     }
 
     fn proved(&mut self, (flight, work, result): Attempt<J>, now: Instant) {
-        let Flight { job, partition, step: Step::Proving { device, .. }, .. } =
-            self.flights[&flight]
+        let InFlightPartition { job, partition, step: Step::Proving { device, .. }, .. } =
+            self.in_flight[&flight]
         else {
             return self.free(flight, work);
         };
         match (result, self.part(flight)) {
             (Ok(output), Some(part)) => {
                 if let Some(entry) = self.jobs.get_mut(&job) {
-                    entry.trouble.short_on.remove(&device);
+                    entry.fault_history.short_on.remove(&device);
                 }
                 self.set_step(flight, Step::Verifying { device });
                 self.start(Task::Verify(part, work, output));
@@ -162,13 +162,14 @@ impl<J: Job> Scheduler<J> {
 
     fn verified(
         &mut self,
-        flight: FlightId,
+        flight: InFlightId,
         work: J::Work,
         result: Result<Verdict<J::Output>, Failed<J>>,
         took: Duration,
         now: Instant,
     ) {
-        let Flight { job, partition, step: Step::Verifying { device }, .. } = self.flights[&flight]
+        let InFlightPartition { job, partition, step: Step::Verifying { device }, .. } =
+            self.in_flight[&flight]
         else {
             return self.free(flight, work);
         };
@@ -176,8 +177,8 @@ impl<J: Job> Scheduler<J> {
         match result {
             Ok(Verdict::Valid(output)) => {
                 self.free(flight, work);
-                let station = &mut self.stations[device];
-                (station.strikes, station.proved) = (0, station.proved + 1);
+                let station = &mut self.devices[device];
+                (station.consecutive_faults, station.proved) = (0, station.proved + 1);
                 let Some(entry) = self.jobs.get_mut(&job) else { return };
                 entry.outputs.insert(partition, output);
                 if entry

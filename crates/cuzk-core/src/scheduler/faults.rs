@@ -3,14 +3,16 @@
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::state::{Entry, KeyState, Placement, Service, Shortage, Station, Step};
+use super::state::{
+    Availability, DeviceState, JobState, KeyState, MemoryShortage, Placement, Step,
+};
 use crate::task::Failed;
 use crate::{Failure, Fault, Job, JobId};
 
 /// How often a step is tried before faults end its job.
 const ATTEMPTS: usize = 3;
 /// The faults in a row that take a device out of service.
-const STRIKES: usize = 3;
+const FAULTS_BEFORE_REST: usize = 3;
 /// A key's load may take this many times a device's patience.
 const LOAD_PATIENCE: u32 = 15;
 /// How many times a job tries a device that is short of memory.
@@ -18,45 +20,50 @@ const SHORTAGE_TRIES: u32 = 60;
 
 impl<J: Job> Scheduler<J> {
     /// The room that a job's key needs, or 0 until that is known.
-    fn room_needed(&self, entry: &Entry<J>) -> u64 {
+    fn room_needed(&self, entry: &JobState<J>) -> u64 {
         let sizes = self.keys.get(&entry.key()).map(KeyState::sizes).unwrap_or_default();
         let whole = sizes.device.saturating_add(sizes.working);
         if sizes.least > 0 { whole.min(sizes.least) } else { whole }
     }
 
     /// Whether a device is at a job's disposal, whatever its size.
-    fn is_open_to(&self, entry: &Entry<J>, device: usize) -> bool {
-        self.stations[device].in_service()
+    fn is_open_to(&self, entry: &JobState<J>, device: usize) -> bool {
+        self.devices[device].in_service()
             && entry.of.terms.device.is_none_or(|only| only == device)
-            && entry.trouble.short_on.get(&device).is_none_or(|shortage| shortage.retry.is_some())
+            && entry
+                .fault_history
+                .short_on
+                .get(&device)
+                .is_none_or(|shortage| shortage.retry.is_some())
     }
 
-    fn is_candidate(&self, entry: &Entry<J>, device: usize) -> bool {
-        self.is_open_to(entry, device) && self.room_needed(entry) <= self.stations[device].room
+    fn is_usable_for(&self, entry: &JobState<J>, device: usize) -> bool {
+        self.is_open_to(entry, device) && self.room_needed(entry) <= self.devices[device].room
     }
 
-    fn has_failed_everywhere(&self, entry: &Entry<J>) -> bool {
-        (0..self.stations.len()).all(|device| {
-            entry.trouble.failed_on.contains(&device) || !self.is_candidate(entry, device)
+    fn has_failed_everywhere(&self, entry: &JobState<J>) -> bool {
+        (0..self.devices.len()).all(|device| {
+            entry.fault_history.failed_on.contains(&device) || !self.is_usable_for(entry, device)
         })
     }
 
     /// A job avoids the devices that have failed it, while there are others.
-    pub(super) fn is_eligible(&self, entry: &Entry<J>, device: usize) -> bool {
-        self.is_candidate(entry, device)
-            && (!entry.trouble.failed_on.contains(&device) || self.has_failed_everywhere(entry))
+    pub(super) fn is_eligible(&self, entry: &JobState<J>, device: usize) -> bool {
+        self.is_usable_for(entry, device)
+            && (!entry.fault_history.failed_on.contains(&device)
+                || self.has_failed_everywhere(entry))
     }
 
-    fn check_devices(&self, entry: &Entry<J>) -> Result<(), Failed<J>> {
-        let open = (0..self.stations.len()).filter(|&device| self.is_open_to(entry, device));
-        match (self.room_needed(entry), open.map(|device| self.stations[device].room).max()) {
+    fn check_devices(&self, entry: &JobState<J>) -> Result<(), Failed<J>> {
+        let open = (0..self.devices.len()).filter(|&device| self.is_open_to(entry, device));
+        match (self.room_needed(entry), open.map(|device| self.devices[device].room).max()) {
             (_, None) => Err(Failure::NoDevice),
             (needed, Some(room)) if needed > room => Err(Failure::KeyTooLarge { needed, room }),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn fail_hopeless_jobs(&mut self) {
+    pub(super) fn fail_infeasible_jobs(&mut self) {
         let hopeless = self.jobs.iter().filter_map(|(&id, entry)| {
             let plan = entry.plan().filter(|plan| !entry.has_only_to_combine(*plan))?;
             Some((id, self.check_devices(entry).and(self.check_budget(entry, plan)).err()?))
@@ -68,7 +75,7 @@ impl<J: Job> Scheduler<J> {
 
     /// Takes a device's [`progress`](crate::Device::progress).
     pub(crate) fn note_progress(&mut self, device: usize, count: u64, now: Instant) {
-        let progress = &mut self.stations[device].progress;
+        let progress = &mut self.devices[device].progress;
         if progress.is_none_or(|(earlier, _)| earlier != count) {
             *progress = Some((count, now));
         }
@@ -76,27 +83,29 @@ impl<J: Job> Scheduler<J> {
 
     /// Gives up on hung devices, and ends rests.
     pub(super) fn watch_devices(&mut self, now: Instant) {
-        for device in 0..self.stations.len() {
+        for device in 0..self.devices.len() {
             if let Some(patience) = self.exceeded_patience(device, now) {
                 self.lose(device, format!("a call has made no progress in {patience:?}"));
             }
         }
-        let none_left = !self.stations.iter().any(Station::in_service);
-        for (device, station) in self.stations.iter_mut().enumerate() {
-            if matches!(station.service, Service::RestingUntil(end) if none_left || end <= now) {
+        let none_left = !self.devices.iter().any(DeviceState::in_service);
+        for (device, station) in self.devices.iter_mut().enumerate() {
+            if matches!(station.service, Availability::RestingUntil(end) if none_left || end <= now)
+            {
                 tracing::info!(device, "the device is back in service, until its next fault");
-                (station.service, station.strikes) = (Service::In, STRIKES - 1);
+                (station.service, station.consecutive_faults) =
+                    (Availability::InService, FAULTS_BEFORE_REST - 1);
             }
         }
     }
 
     fn exceeded_patience(&self, index: usize, now: Instant) -> Option<Duration> {
-        let (station, patience) = (&self.stations[index], self.stations[index].patience?);
+        let (station, patience) = (&self.devices[index], self.devices[index].patience?);
         // Any call may have to wait for another worker's batch.
         let largest =
             station.keys.keys().filter_map(|key| station.batch_size(key)).max().unwrap_or(1);
         let for_batch = patience.saturating_mul(largest.try_into().unwrap_or(u32::MAX));
-        let proofs = self.flights.values().filter_map(|flight| match flight.step {
+        let proofs = self.in_flight.values().filter_map(|flight| match flight.step {
             Step::Proving { device, since, .. } if device == index => Some((since, for_batch)),
             _ => None,
         });
@@ -116,12 +125,12 @@ impl<J: Job> Scheduler<J> {
     /// Takes a device out of service for good. Its partitions are synthesised again for the others.
     fn lose(&mut self, device: usize, reason: String) {
         tracing::error!(device, reason, "the device is out of service");
-        let station = &mut self.stations[device];
-        (station.service, station.faults) = (Service::Lost(reason), station.faults + 1);
+        let station = &mut self.devices[device];
+        (station.service, station.faults) = (Availability::Lost(reason), station.faults + 1);
         station.keys.clear();
-        station.keep.clear();
+        station.planned_keys.clear();
         self.newly_lost.push(device);
-        for flight in self.flights.values_mut().filter(|flight| flight.is_on(device)) {
+        for flight in self.in_flight.values_mut().filter(|flight| flight.is_on(device)) {
             flight.step = Step::Stranded;
             if let Some(entry) = self.jobs.get_mut(&flight.job) {
                 entry.waiting.insert(flight.partition);
@@ -148,8 +157,8 @@ impl<J: Job> Scheduler<J> {
             Fault::Fatal(failure) => self.lose(device, failure.to_string()),
             Fault::Recalled => {}
             Fault::StaleKey => {
-                let key = self.jobs.get(&id).map(Entry::key);
-                let placement = key.and_then(|key| self.stations[device].keys.get_mut(&key));
+                let key = self.jobs.get(&id).map(JobState::key);
+                let placement = key.and_then(|key| self.devices[device].keys.get_mut(&key));
                 if let Some(placement @ Placement::Loaded { .. }) = placement {
                     *placement = Placement::Stale;
                 }
@@ -170,27 +179,31 @@ impl<J: Job> Scheduler<J> {
         device: usize,
         now: Instant,
     ) -> Option<usize> {
-        let in_service = self.stations.iter().filter(|station| station.in_service()).count();
-        let station = &mut self.stations[device];
-        (station.faults, station.strikes) = (station.faults + 1, station.strikes + 1);
-        if station.strikes >= STRIKES && station.in_service() && in_service > 1 {
+        let in_service = self.devices.iter().filter(|station| station.in_service()).count();
+        let station = &mut self.devices[device];
+        (station.faults, station.consecutive_faults) =
+            (station.faults + 1, station.consecutive_faults + 1);
+        if station.consecutive_faults >= FAULTS_BEFORE_REST
+            && station.in_service()
+            && in_service > 1
+        {
             tracing::error!(device, rest = ?self.config.rest, "the device keeps failing, and leaves service");
-            station.service = Service::RestingUntil(now + self.config.rest);
+            station.service = Availability::RestingUntil(now + self.config.rest);
         }
 
-        let trouble = &mut self.jobs.get_mut(&id)?.trouble;
-        trouble.failed_on.insert(device);
+        let fault_history = &mut self.jobs.get_mut(&id)?.fault_history;
+        fault_history.failed_on.insert(device);
         let attempts =
-            *trouble.faults.entry(partition).and_modify(|count| *count += 1).or_insert(1);
+            *fault_history.faults.entry(partition).and_modify(|count| *count += 1).or_insert(1);
         (attempts >= ATTEMPTS && self.has_failed_everywhere(&self.jobs[&id])).then_some(attempts)
     }
 
     fn wait_for_memory(&mut self, id: JobId, device: usize, failure: Failed<J>, now: Instant) {
         let (wait, Some(entry)) = (self.config.memory_wait, self.jobs.get_mut(&id)) else { return };
-        self.stations[device].crowded = true;
-        let shortage = entry.trouble.short_on.entry(device).or_insert_with(|| {
+        self.devices[device].low_memory = true;
+        let shortage = entry.fault_history.short_on.entry(device).or_insert_with(|| {
             tracing::warn!(device, error = %failure, "waiting for the device's memory");
-            Shortage { since: now, retry: None }
+            MemoryShortage { since: now, retry: None }
         });
         shortage.retry = (now - shortage.since < wait).then(|| now + wait / SHORTAGE_TRIES);
         if self.check_devices(&self.jobs[&id]).is_err() {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{Check, Fate, Flight, HostCopy, KeyState, Step};
+use super::state::{Check, HostCopy, InFlightPartition, KeyLifecycle, KeyState, Step};
 use crate::task::Task;
 use crate::{Job, JobId, Plan};
 
@@ -14,7 +14,7 @@ impl<J: Job> Scheduler<J> {
         let mut memory_is_open = true;
         for (rank, id) in order.iter().enumerate() {
             // A decision can give an earlier job's key a device in the next round, and that job then needs memory.
-            memory_is_open &= !self.unsettled;
+            memory_is_open &= !self.needs_another_pass;
             let Some(entry) = self.jobs.get_mut(id) else { continue };
             let checks = &mut self.checks[entry.lane() as usize];
             match entry.check {
@@ -46,13 +46,13 @@ impl<J: Job> Scheduler<J> {
     fn open_key(&mut self, id: JobId, now: Instant) -> bool {
         let of = self.jobs[&id].of.clone();
         if let Some(state) = self.keys.get(&of.terms.key) {
-            return state.sizes.is_some() && state.fate == Fate::Stays;
+            return state.sizes.is_some() && state.lifecycle == KeyLifecycle::Active;
         }
         let state = KeyState {
             sizes: None,
             charged: false,
             copy: HostCopy::None,
-            fate: Fate::Stays,
+            lifecycle: KeyLifecycle::Active,
             priority: of.terms.priority,
             last_used: now,
             turns: Default::default(),
@@ -69,7 +69,8 @@ impl<J: Job> Scheduler<J> {
         let id = front[front.len() - 1];
         let key = self.jobs[&id].key();
         let mut reserve = |this: &mut Self, bytes| {
-            *memory_is_open &= bytes == 0 || (*memory_is_open && this.make_room(bytes, front));
+            *memory_is_open &=
+                bytes == 0 || (*memory_is_open && this.reclaim_host_memory(bytes, front));
             bytes == 0 || *memory_is_open
         };
         if !self.keys[&key].charged {
@@ -77,7 +78,7 @@ impl<J: Job> Scheduler<J> {
                 return;
             }
             self.keys.entry(key).and_modify(|state| state.charged = true);
-            self.unsettled = true;
+            self.needs_another_pass = true;
         }
         if self.wants_copy(key, now) {
             if self.clear_way_for_copy(key, now) && reserve(self, self.keys[&key].sizes().copy) {
@@ -87,7 +88,7 @@ impl<J: Job> Scheduler<J> {
             return;
         }
 
-        let reserved = self.is_reserved(&self.jobs[&id], plan);
+        let reserved = self.uses_express_budget(&self.jobs[&id], plan);
         while self.may_synthesize(front)
             && match reserved {
                 true => self.express_bytes() + plan.partition_bytes <= self.config.express_budget,
@@ -107,26 +108,26 @@ impl<J: Job> Scheduler<J> {
         }
         let (tuning, threads) = (self.config.tuning, self.config.synthesis_threads);
         let in_lane = || {
-            let flights = self.flights.values().filter(|flight| flight.lane == entry.lane());
-            flights.filter(|flight| !matches!(flight.step, Step::Stranded))
+            let in_flight = self.in_flight.values().filter(|flight| flight.lane == entry.lane());
+            in_flight.filter(|flight| !matches!(flight.step, Step::Stranded))
         };
         let running = in_lane().filter(|flight| matches!(flight.step, Step::Synthesizing));
         let ahead = in_lane().filter(|flight| {
             flight.awaits_device() && flight.key == entry.key() && front.contains(&flight.job)
         });
-        let batch_size =
-            |device: usize| self.stations[device].batch_size(&entry.key()).unwrap_or(1);
-        let wanted: usize = self.takers(entry).map(batch_size).sum();
+        let batch_size = |device: usize| self.devices[device].batch_size(&entry.key()).unwrap_or(1);
+        let wanted: usize = self.candidate_devices(entry).map(batch_size).sum();
         let has_place = match tuning.in_flight {
             _ if tuning.whole_proofs && entry.started.is_some() => true,
             Some(most) => in_lane().count() < most.get(),
             None => ahead.count() + 1 < threads + wanted,
         };
-        let is_proving = |flight: &Flight<J>| matches!(flight.step, Step::Proving { .. });
+        let is_proving =
+            |flight: &InFlightPartition<J>| matches!(flight.step, Step::Proving { .. });
         wanted > 0
             && running.count() < threads
             && has_place
-            && !(tuning.no_overlap && self.flights.values().any(is_proving))
+            && !(tuning.no_overlap && self.in_flight.values().any(is_proving))
     }
 
     fn synthesize(&mut self, job: JobId, bytes: u64, reserved: bool, now: Instant) {
@@ -135,25 +136,27 @@ impl<J: Job> Scheduler<J> {
         entry.started.get_or_insert(now);
         let (key, lane, step) = (entry.key(), entry.lane(), Step::Synthesizing);
         self.last_flight += 1;
-        let flight = Flight { job, key, lane, partition, bytes, reserved, step, begun: now };
-        self.flights.insert(self.last_flight, flight);
+        let flight =
+            InFlightPartition { job, key, lane, partition, bytes, reserved, step, begun: now };
+        self.in_flight.insert(self.last_flight, flight);
         if let Some(part) = self.part(self.last_flight) {
             self.start(Task::Synthesize(part));
         }
     }
 
-    pub(super) fn close_doomed_keys(&mut self) {
+    pub(super) fn close_pending_keys(&mut self) {
         let is_unused = |key: J::Key, state: &KeyState| {
-            let mut flights = self.flights.values().filter(|flight| flight.key == key);
+            let mut in_flight = self.in_flight.values().filter(|flight| flight.key == key);
             state.sizes.is_some()
                 && !matches!(state.copy, HostCopy::Fetching | HostCopy::Discarding { .. })
-                && flights.all(|flight| matches!(flight.step, Step::Stranded))
-                && self.stations.iter().all(|station| !station.keys.contains_key(&key))
+                && in_flight.all(|flight| matches!(flight.step, Step::Stranded))
+                && self.devices.iter().all(|station| !station.keys.contains_key(&key))
         };
-        let doomed = self.keys.iter().filter(|(_, state)| state.fate == Fate::Doomed);
+        let doomed =
+            self.keys.iter().filter(|(_, state)| state.lifecycle == KeyLifecycle::PendingClose);
         let unused = doomed.filter_map(|(&key, state)| is_unused(key, state).then_some(key));
         for key in Vec::from_iter(unused) {
-            self.keys.entry(key).and_modify(|state| state.fate = Fate::Closing);
+            self.keys.entry(key).and_modify(|state| state.lifecycle = KeyLifecycle::Closing);
             self.start(Task::Close(key));
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use super::Scheduler;
-use super::state::{Entry, Fate, Flight, HostCopy, KeyState, Step};
-use crate::task::{Failed, FlightId, Task};
+use super::state::{HostCopy, InFlightPartition, JobState, KeyLifecycle, KeyState, Step};
+use crate::task::{Failed, InFlightId, Task};
 use crate::{Failure, Job, JobId, Lane, Memory, Plan, Terms};
 
 impl<J: Job> Scheduler<J> {
@@ -43,8 +43,8 @@ impl<J: Job> Scheduler<J> {
         self.flight_bytes(|flight| flight.reserved)
     }
 
-    fn flight_bytes(&self, counts: impl Fn(&Flight<J>) -> bool) -> u64 {
-        self.flights.values().filter(|flight| counts(flight)).map(|flight| flight.bytes).sum()
+    fn flight_bytes(&self, counts: impl Fn(&InFlightPartition<J>) -> bool) -> u64 {
+        self.in_flight.values().filter(|flight| counts(flight)).map(|flight| flight.bytes).sum()
     }
 
     fn stranded_bytes(&self, reserved: bool) -> u64 {
@@ -59,15 +59,16 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Whether a job's partitions come from the express budget.
-    pub(super) fn is_reserved(&self, entry: &Entry<J>, plan: Plan) -> bool {
+    pub(super) fn uses_express_budget(&self, entry: &JobState<J>, plan: Plan) -> bool {
         entry.lane() == Lane::Express
             && plan.partition_bytes <= self.config.express_budget - self.stranded_bytes(true)
     }
 
     /// Fails if a job would not fit even if it were alone.
-    pub(super) fn check_budget(&self, entry: &Entry<J>, plan: Plan) -> Result<(), Failed<J>> {
+    pub(super) fn check_budget(&self, entry: &JobState<J>, plan: Plan) -> Result<(), Failed<J>> {
         let for_key = self.keys.get(&entry.key()).map_or(0, |state| state.sizes().host);
-        let for_partition = if self.is_reserved(entry, plan) { 0 } else { plan.partition_bytes };
+        let for_partition =
+            if self.uses_express_budget(entry, plan) { 0 } else { plan.partition_bytes };
         match (for_key.saturating_add(for_partition), self.attainable_budget()) {
             (needed, budget) if needed <= budget => Ok(()),
             (needed, budget) => Err(Failure::OverBudget { what: "a partition", needed, budget }),
@@ -76,16 +77,17 @@ impl<J: Job> Scheduler<J> {
 
     /// Whether `bytes` are free. If not, this starts to take them from whatever the jobs in `front` do
     /// not need: waiting partitions first, then copies of keys, then keys.
-    pub(super) fn make_room(&mut self, bytes: u64, front: &[JobId]) -> bool {
+    pub(super) fn reclaim_host_memory(&mut self, bytes: u64, front: &[JobId]) -> bool {
         let used = self.key_bytes() + self.flight_bytes(|flight| !flight.reserved);
         let short = bytes.saturating_sub(self.config.budget - used);
         if short == 0 {
             return true;
         }
-        let is_freeing =
-            |flight: &Flight<J>| !flight.reserved && matches!(flight.step, Step::Freeing);
+        let is_freeing = |flight: &InFlightPartition<J>| {
+            !flight.reserved && matches!(flight.step, Step::Freeing)
+        };
         while self.flight_bytes(is_freeing) < short {
-            let victim = self.flights.iter().rfind(|(_, flight)| {
+            let victim = self.in_flight.iter().rfind(|(_, flight)| {
                 !flight.reserved
                     && flight.bytes > 0
                     && matches!(flight.step, Step::Ready(_))
@@ -95,12 +97,14 @@ impl<J: Job> Scheduler<J> {
             self.put_back(victim);
         }
 
-        let will_end =
-            |flight: &Flight<J>| !flight.reserved && !matches!(flight.step, Step::Stranded);
-        let is_going = |state: &KeyState| {
-            state.fate != Fate::Stays || matches!(state.copy, HostCopy::Discarding { .. })
+        let will_end = |flight: &InFlightPartition<J>| {
+            !flight.reserved && !matches!(flight.step, Step::Stranded)
         };
-        if !self.flights.values().any(will_end) && !self.keys.values().any(is_going) {
+        let is_going = |state: &KeyState| {
+            state.lifecycle != KeyLifecycle::Active
+                || matches!(state.copy, HostCopy::Discarding { .. })
+        };
+        if !self.in_flight.values().any(will_end) && !self.keys.values().any(is_going) {
             self.give_up_a_key(front);
         }
         false
@@ -109,25 +113,25 @@ impl<J: Job> Scheduler<J> {
     fn give_up_a_key(&mut self, front: &[JobId]) {
         let least = |counts: &dyn Fn(J::Key, &KeyState) -> bool| {
             let keys = self.keys.iter().filter(|(key, state)| counts(**key, state));
-            keys.min_by_key(|(_, state)| state.worth()).map(|(&key, _)| key)
+            keys.min_by_key(|(_, state)| state.eviction_rank()).map(|(&key, _)| key)
         };
         let is_needed = |key| self.jobs_of(key).any(|entry| front.contains(&entry.of.id));
         if let Some(key) = least(&|_, state| state.copy == HostCopy::Present) {
             self.discard_copy(key, false);
         } else if let Some(key) = least(&|key, state| state.host_bytes() > 0 && !is_needed(key)) {
-            self.keys.entry(key).and_modify(KeyState::doom);
-            self.unsettled = true;
+            self.keys.entry(key).and_modify(KeyState::request_close);
+            self.needs_another_pass = true;
         }
     }
 
     /// Frees the ready partitions whose job is over, or whose key no device for them is to have.
     pub(super) fn free_unwanted_partitions(&mut self) {
-        let unwanted = self.flights.iter().filter(|(_, flight)| {
+        let unwanted = self.in_flight.iter().filter(|(_, flight)| {
             matches!(flight.step, Step::Ready(_))
                 && self
                     .jobs
                     .get(&flight.job)
-                    .is_none_or(|entry| self.takers(entry).next().is_none())
+                    .is_none_or(|entry| self.candidate_devices(entry).next().is_none())
         });
         for flight in Vec::from_iter(unwanted.map(|(&flight, _)| flight)) {
             self.put_back(flight);
@@ -135,8 +139,8 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Frees a ready partition, to be synthesised again if its job goes on.
-    fn put_back(&mut self, id: FlightId) {
-        let Some(flight) = self.flights.get_mut(&id) else { return };
+    fn put_back(&mut self, id: InFlightId) {
+        let Some(flight) = self.in_flight.get_mut(&id) else { return };
         let Some(work) = flight.take_work(Step::Freeing) else { return };
         if let Some(entry) = self.jobs.get_mut(&flight.job) {
             entry.waiting.insert(flight.partition);

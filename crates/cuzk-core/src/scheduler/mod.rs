@@ -23,58 +23,58 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use crate::task::{Admitted, Charge, Failed, FlightId, Part, Reply, Task};
+use crate::task::{AdmittedJob, Charge, Failed, InFlightId, PartitionRef, Reply, Task};
 use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Terms};
-use state::{Check, Entry, Flight, KeyState, Service, Station};
+use state::{Availability, Check, DeviceState, InFlightPartition, JobState, KeyState};
 
 pub(crate) struct Scheduler<J: Job> {
     config: Config,
-    jobs: BTreeMap<JobId, Entry<J>>,
-    flights: BTreeMap<FlightId, Flight<J>>,
+    jobs: BTreeMap<JobId, JobState<J>>,
+    in_flight: BTreeMap<InFlightId, InFlightPartition<J>>,
     keys: BTreeMap<J::Key, KeyState>,
-    stations: Vec<Station<J::Key>>,
+    devices: Vec<DeviceState<J::Key>>,
     /// The background batches that their devices would give up, by their first partition, and the flag that asks it.
-    recallable: BTreeMap<FlightId, Arc<AtomicBool>>,
+    recallable: BTreeMap<InFlightId, Arc<AtomicBool>>,
     /// The checks under way in each lane, and the jobs that are combining their outputs.
     checks: [usize; 3],
     request_bytes: Arc<AtomicU64>,
     last_job: u64,
-    last_flight: FlightId,
+    last_flight: InFlightId,
     /// What the next poll returns.
     tasks: Vec<Task<J>>,
     /// The lost devices that have not been told.
     newly_lost: Vec<usize>,
     /// Whether a decision has been made that others may follow from.
-    unsettled: bool,
+    needs_another_pass: bool,
     stopping: bool,
 }
 
 impl<J: Job> Scheduler<J> {
     pub(crate) fn new(mut config: Config, devices: &[Arc<dyn Device<J>>]) -> Self {
         config.synthesis_threads = config.synthesis_threads.max(1);
-        let station = |device: &Arc<dyn Device<J>>| Station {
+        let station = |device: &Arc<dyn Device<J>>| DeviceState {
             workers: [device.workers().max(1), device.express_workers().max(1)],
             takes_turns: device.takes_turns(),
             last_turn_ended: None,
             room: device.room(),
             patience: device.patience(),
             progress: None,
-            service: Service::In,
-            strikes: 0,
+            service: Availability::InService,
+            consecutive_faults: 0,
             faults: 0,
             proved: 0,
             calls: 0,
             keys: BTreeMap::new(),
-            keep: Vec::new(),
+            planned_keys: Vec::new(),
             working: 0,
-            crowded: false,
+            low_memory: false,
         };
         Self {
             config,
             jobs: BTreeMap::new(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             keys: BTreeMap::new(),
-            stations: devices.iter().map(station).collect(),
+            devices: devices.iter().map(station).collect(),
             recallable: BTreeMap::new(),
             checks: [0; 3],
             request_bytes: Arc::default(),
@@ -82,7 +82,7 @@ impl<J: Job> Scheduler<J> {
             last_flight: 0,
             tasks: Vec::new(),
             newly_lost: Vec::new(),
-            unsettled: false,
+            needs_another_pass: false,
             stopping: false,
         }
     }
@@ -98,8 +98,8 @@ impl<J: Job> Scheduler<J> {
         self.last_job += 1;
         let (id, charge) =
             (JobId(self.last_job), Charge::new(&self.request_bytes, terms.request_bytes));
-        let entry = Entry {
-            of: Arc::new(Admitted { job, id, terms, charge }),
+        let entry = JobState {
+            of: Arc::new(AdmittedJob { job, id, terms, charge }),
             reply,
             check: Check::Waiting,
             waiting: Default::default(),
@@ -110,7 +110,7 @@ impl<J: Job> Scheduler<J> {
             started: None,
             times: Default::default(),
             overtaken: 0,
-            trouble: Default::default(),
+            fault_history: Default::default(),
         };
         self.jobs.insert(id, entry);
         id
@@ -129,7 +129,7 @@ impl<J: Job> Scheduler<J> {
             return Err(InUse { jobs });
         }
         if let Some(state) = self.keys.get_mut(&key) {
-            state.doom();
+            state.request_close();
             state.watchers.push(watcher);
         }
         Ok(closed)
@@ -144,22 +144,22 @@ impl<J: Job> Scheduler<J> {
 
     /// The tasks that are on lost devices, and may never end.
     pub(crate) fn abandoned_tasks(&self) -> usize {
-        self.stations.iter().filter(|station| station.is_lost()).map(|station| station.calls).sum()
+        self.devices.iter().filter(|station| station.is_lost()).map(|station| station.calls).sum()
     }
 
     /// The tasks to start now.
     pub(crate) fn poll(&mut self, now: Instant) -> Vec<Task<J>> {
         self.watch_devices(now);
-        self.unsettled = true;
-        while std::mem::take(&mut self.unsettled) {
-            self.fail_hopeless_jobs();
+        self.needs_another_pass = true;
+        while std::mem::take(&mut self.needs_another_pass) {
+            self.fail_infeasible_jobs();
             self.plan_keys(now);
             self.free_unwanted_partitions();
             let order = self.order(|key| self.is_placed(key));
-            for device in 0..self.stations.len() {
+            for device in 0..self.devices.len() {
                 self.move_keys(device, &order, now);
             }
-            self.close_doomed_keys();
+            self.close_pending_keys();
             self.serve_on_host(&order, now);
             // Last, since a batch waits for the syntheses that have just begun.
             self.start_proofs(&order, now);
@@ -170,7 +170,7 @@ impl<J: Job> Scheduler<J> {
 
     fn start(&mut self, task: Task<J>) {
         self.tasks.push(task);
-        self.unsettled = true;
+        self.needs_another_pass = true;
     }
 
     /// The jobs in the order of service, given which keys are at hand. No job goes before one of a more urgent lane.
@@ -179,20 +179,21 @@ impl<J: Job> Scheduler<J> {
         order.sort_by_cached_key(|id| {
             let entry = &self.jobs[id];
             let overdue = entry.overtaken >= self.config.max_overtakes.max(1);
-            let grouped = !self.config.group_by_key || entry.is_choosy() || at_hand(entry.key());
+            let grouped =
+                !self.config.group_by_key || entry.has_device_constraints() || at_hand(entry.key());
             Reverse((entry.lane(), overdue, entry.of.terms.priority, grouped))
         });
         order
     }
 
-    fn jobs_of(&self, key: J::Key) -> impl Iterator<Item = &Entry<J>> {
+    fn jobs_of(&self, key: J::Key) -> impl Iterator<Item = &JobState<J>> {
         self.jobs.values().filter(move |entry| entry.key() == key)
     }
 
     /// A partition in flight, unless its job is over.
-    fn part(&self, flight: FlightId) -> Option<Part<J>> {
-        let Flight { job, partition, .. } = *self.flights.get(&flight)?;
-        Some(Part { of: self.jobs.get(&job)?.of.clone(), partition, flight })
+    fn part(&self, flight: InFlightId) -> Option<PartitionRef<J>> {
+        let InFlightPartition { job, partition, .. } = *self.in_flight.get(&flight)?;
+        Some(PartitionRef { of: self.jobs.get(&job)?.of.clone(), partition, flight })
     }
 
     fn fail(&mut self, id: JobId, failure: Failed<J>) {
@@ -202,7 +203,8 @@ impl<J: Job> Scheduler<J> {
     }
 
     fn finish(&mut self, id: JobId) {
-        let Some(Entry { of, reply, outputs, mut times, submitted, started, .. }) = self.remove(id)
+        let Some(JobState { of, reply, outputs, mut times, submitted, started, .. }) =
+            self.remove(id)
         else {
             return;
         };
@@ -214,7 +216,7 @@ impl<J: Job> Scheduler<J> {
 
     /// Only a lane's oldest job counts who overtakes it. If all did, a burst of urgent jobs would make a whole
     /// backlog overdue at once.
-    fn remove(&mut self, id: JobId) -> Option<Entry<J>> {
+    fn remove(&mut self, id: JobId) -> Option<JobState<J>> {
         let entry = self.jobs.remove(&id)?;
         if entry.started.is_some() {
             let mut earlier = self.jobs.range_mut(..id).map(|(_, earlier)| earlier);
@@ -223,7 +225,7 @@ impl<J: Job> Scheduler<J> {
             }
         }
         if self.jobs.is_empty() {
-            self.stations.iter_mut().for_each(|station| station.crowded = false);
+            self.devices.iter_mut().for_each(|station| station.low_memory = false);
         }
         Some(entry)
     }

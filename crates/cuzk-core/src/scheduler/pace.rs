@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Scheduler;
 use super::state::{Step, Turn};
-use crate::task::FlightId;
+use crate::task::InFlightId;
 use crate::{Job, Lane};
 
 /// A batch goes this long before its turn is expected, or a quarter of a turn if that is more.
@@ -23,8 +23,8 @@ struct Call<K> {
 
 impl<J: Job> Scheduler<J> {
     /// The call that `flight` leads, if it is on a device whose calls take turns.
-    fn call_led_by(&self, flight: FlightId, on: usize) -> Option<Call<J::Key>> {
-        let (flight, station) = (self.flights.get(&flight)?, &self.stations[on]);
+    fn call_led_by(&self, flight: InFlightId, on: usize) -> Option<Call<J::Key>> {
+        let (flight, station) = (self.in_flight.get(&flight)?, &self.devices[on]);
         match flight.step {
             Step::Proving { device, since, leads: Some(partitions) }
                 if device == on && station.takes_turns && flight.lane != Lane::Express =>
@@ -37,11 +37,11 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Notes how long the call that `flight` leads has had the device, now that it has returned.
-    pub(super) fn end_turn(&mut self, flight: FlightId, device: usize, now: Instant) {
+    pub(super) fn end_turn(&mut self, flight: InFlightId, device: usize, now: Instant) {
         let Some(Call { key, partitions, since }) = self.call_led_by(flight, device) else {
             return;
         };
-        self.stations[device].last_turn_ended = Some(now);
+        self.devices[device].last_turn_ended = Some(now);
         if self.is_recalled(flight) {
             return;
         }
@@ -60,7 +60,8 @@ impl<J: Job> Scheduler<J> {
     /// Whether a device has a call that is far from its end. Every doubt counts as no, since a batch that is
     /// late leaves the device idle.
     pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
-        let mut calls = self.flights.keys().filter_map(|&flight| self.call_led_by(flight, device));
+        let mut calls =
+            self.in_flight.keys().filter_map(|&flight| self.call_led_by(flight, device));
         calls.any(|call| {
             self.expected_length(&call, device)
                 .is_some_and(|length| now - call.since + SHORTEST_LEAD.max(length / 4) < length)
@@ -68,7 +69,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Whether the call that `flight` leads is expected to end about now. One that is long overdue is not.
-    pub(super) fn is_about_to_end(&self, flight: FlightId, device: usize, now: Instant) -> bool {
+    pub(super) fn is_about_to_end(&self, flight: InFlightId, device: usize, now: Instant) -> bool {
         self.call_led_by(flight, device).is_some_and(|call| {
             self.expected_length(&call, device)
                 .is_some_and(|length| length.abs_diff(now - call.since) <= SHORTEST_LEAD)

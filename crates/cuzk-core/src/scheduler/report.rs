@@ -1,7 +1,7 @@
 //! The state as a [`Status`].
 
 use super::Scheduler;
-use super::state::{HostCopy, Service, Step};
+use super::state::{Availability, HostCopy, Step};
 use crate::{DeviceStatus, Health, Job, JobId, JobStatus, KeyStatus, Status};
 
 impl<J: Job> Scheduler<J> {
@@ -9,7 +9,7 @@ impl<J: Job> Scheduler<J> {
         let order = self.order(|key| self.is_placed(key));
         Status {
             jobs: order.into_iter().map(|id| self.job_status(id)).collect(),
-            devices: (0..self.stations.len()).map(|device| self.device_status(device)).collect(),
+            devices: (0..self.devices.len()).map(|device| self.device_status(device)).collect(),
             keys: self.keys.keys().filter_map(|&key| self.key_status(key)).collect(),
             memory: self.memory(),
         }
@@ -28,18 +28,18 @@ impl<J: Job> Scheduler<J> {
     }
 
     fn device_status(&self, index: usize) -> DeviceStatus {
-        let station = &self.stations[index];
+        let station = &self.devices[index];
         let mut running =
-            Vec::from_iter(self.flights.values().filter_map(|flight| match flight.step {
+            Vec::from_iter(self.in_flight.values().filter_map(|flight| match flight.step {
                 Step::Proving { device, since, .. } if device == index => Some((since, flight.job)),
                 _ => None,
             }));
         running.sort();
         DeviceStatus {
             health: match &station.service {
-                Service::In => Health::InService,
-                Service::RestingUntil(_) => Health::Resting,
-                Service::Lost(reason) => Health::Lost(reason.clone()),
+                Availability::InService => Health::InService,
+                Availability::RestingUntil(_) => Health::Resting,
+                Availability::Lost(reason) => Health::Lost(reason.clone()),
             },
             faults: station.faults,
             proved: station.proved,
@@ -48,11 +48,11 @@ impl<J: Job> Scheduler<J> {
     }
 
     fn key_status(&self, key: J::Key) -> Option<KeyStatus<J::Key>> {
-        let (state, devices) = (&self.keys[&key], 0..self.stations.len());
+        let (state, devices) = (&self.keys[&key], 0..self.devices.len());
         Some(KeyStatus {
             key,
             sizes: state.sizes?,
-            devices: devices.filter(|&device| self.stations[device].has_loaded(key)).collect(),
+            devices: devices.filter(|&device| self.devices[device].has_loaded(key)).collect(),
             on_host: state.copy == HostCopy::Present,
             jobs: self.jobs_of(key).count(),
         })

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::task::{Admitted, Reply};
+use crate::task::{AdmittedJob, Reply};
 use crate::{Job, JobId, KeySizes, Lane, Plan, Priority, Times};
 
 /// An unfinished job.
-pub(super) struct Entry<J: Job> {
-    pub(super) of: Arc<Admitted<J>>,
+pub(super) struct JobState<J: Job> {
+    pub(super) of: Arc<AdmittedJob<J>>,
     pub(super) reply: Reply<J>,
     pub(super) check: Check,
     /// The partitions that are neither in flight nor done.
@@ -26,7 +26,7 @@ pub(super) struct Entry<J: Job> {
     pub(super) times: Times,
     /// The later jobs that have ended while it was the oldest.
     pub(super) overtaken: usize,
-    pub(super) trouble: Trouble,
+    pub(super) fault_history: FaultHistory,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ pub(super) enum Check {
     Passed(Plan),
 }
 
-impl<J: Job> Entry<J> {
+impl<J: Job> JobState<J> {
     pub(super) fn key(&self) -> J::Key {
         self.of.terms.key
     }
@@ -66,31 +66,31 @@ impl<J: Job> Entry<J> {
     }
 
     /// Whether it may be unable to use a device that has its key.
-    pub(super) fn is_choosy(&self) -> bool {
-        let Trouble { failed_on, short_on, .. } = &self.trouble;
+    pub(super) fn has_device_constraints(&self) -> bool {
+        let FaultHistory { failed_on, short_on, .. } = &self.fault_history;
         self.of.terms.device.is_some() || !failed_on.is_empty() || !short_on.is_empty()
     }
 }
 
 /// What has gone wrong for a job. Devices are indices.
 #[derive(Default)]
-pub(super) struct Trouble {
+pub(super) struct FaultHistory {
     /// The faults of each partition, and under `None` those in loading the key.
     pub(super) faults: BTreeMap<Option<usize>, usize>,
     pub(super) failed_on: BTreeSet<usize>,
-    pub(super) short_on: BTreeMap<usize, Shortage>,
+    pub(super) short_on: BTreeMap<usize, MemoryShortage>,
 }
 
 /// A job's wait for a device's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Shortage {
+pub(super) struct MemoryShortage {
     pub(super) since: Instant,
     /// When to try again, or `None` once the job has given up on the device.
     pub(super) retry: Option<Instant>,
 }
 
 /// A partition that holds memory. It can outlive its job.
-pub(super) struct Flight<J: Job> {
+pub(super) struct InFlightPartition<J: Job> {
     pub(super) job: JobId,
     pub(super) key: J::Key,
     pub(super) lane: Lane,
@@ -120,7 +120,7 @@ pub(super) enum Step<W> {
     Freeing,
 }
 
-impl<J: Job> Flight<J> {
+impl<J: Job> InFlightPartition<J> {
     pub(super) fn awaits_device(&self) -> bool {
         matches!(self.step, Step::Synthesizing | Step::Ready(_))
     }
@@ -148,7 +148,7 @@ pub(super) struct KeyState {
     /// Whether `sizes.host` counts in the budget, which it must before any load.
     pub(super) charged: bool,
     pub(super) copy: HostCopy,
-    pub(super) fate: Fate,
+    pub(super) lifecycle: KeyLifecycle,
     /// That of its last job.
     pub(super) priority: Priority,
     pub(super) last_used: Instant,
@@ -172,10 +172,10 @@ pub(super) enum HostCopy {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
-    Stays,
+pub(super) enum KeyLifecycle {
+    Active,
     /// It leaves every device, and is then closed.
-    Doomed,
+    PendingClose,
     Closing,
 }
 
@@ -184,9 +184,9 @@ impl KeyState {
         self.sizes.unwrap_or_default()
     }
 
-    pub(super) fn doom(&mut self) {
-        if self.fate == Fate::Stays {
-            self.fate = Fate::Doomed;
+    pub(super) fn request_close(&mut self) {
+        if self.lifecycle == KeyLifecycle::Active {
+            self.lifecycle = KeyLifecycle::PendingClose;
         }
     }
 
@@ -199,13 +199,13 @@ impl KeyState {
     }
 
     /// The key with the least is the first to go.
-    pub(super) fn worth(&self) -> (Priority, Instant) {
+    pub(super) fn eviction_rank(&self) -> (Priority, Instant) {
         (self.priority, self.last_used)
     }
 }
 
 /// A device.
-pub(super) struct Station<K> {
+pub(super) struct DeviceState<K> {
     /// For ordinary jobs, and for express ones.
     pub(super) workers: [usize; 2],
     pub(super) takes_turns: bool,
@@ -214,24 +214,24 @@ pub(super) struct Station<K> {
     pub(super) patience: Option<Duration>,
     /// Its last count of progress, and when that was first seen.
     pub(super) progress: Option<(u64, Instant)>,
-    pub(super) service: Service,
+    pub(super) service: Availability,
     /// Faults since its last valid partition.
-    pub(super) strikes: usize,
+    pub(super) consecutive_faults: usize,
     pub(super) faults: u64,
     pub(super) proved: u64,
     /// Calls to it that have not returned.
     pub(super) calls: usize,
     pub(super) keys: BTreeMap<K, Placement>,
     /// The keys that it should have, most urgent first. Any other is on its way out.
-    pub(super) keep: Vec<K>,
+    pub(super) planned_keys: Vec<K>,
     /// The most working memory that any key has needed. It is not given back.
     pub(super) working: u64,
     /// Whether it has run short since the queue was last empty. It then holds one key at a time.
-    pub(super) crowded: bool,
+    pub(super) low_memory: bool,
 }
 
-pub(super) enum Service {
-    In,
+pub(super) enum Availability {
+    InService,
     RestingUntil(Instant),
     Lost(String),
 }
@@ -257,13 +257,13 @@ pub(super) struct Turn {
     pub(super) length: Duration,
 }
 
-impl<K: Ord> Station<K> {
+impl<K: Ord> DeviceState<K> {
     pub(super) fn in_service(&self) -> bool {
-        matches!(self.service, Service::In)
+        matches!(self.service, Availability::InService)
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        matches!(self.service, Service::Lost(_))
+        matches!(self.service, Availability::Lost(_))
     }
 
     pub(super) fn has_loaded(&self, key: K) -> bool {

@@ -157,9 +157,9 @@ impl Simulation {
             memory.keys + memory.partitions <= world.config.budget + world.config.express_budget
         );
         assert_eq!(world.violations, [""; 0]);
-        let stations = self.scheduler.stations.iter().enumerate();
+        let devices = self.scheduler.devices.iter().enumerate();
         world.lost =
-            stations.filter(|(_, station)| station.is_lost()).map(|(index, _)| index).collect();
+            devices.filter(|(_, station)| station.is_lost()).map(|(index, _)| index).collect();
     }
 
     fn run_for(&mut self, time: Duration) {
@@ -279,7 +279,7 @@ fn endings_of(seed: u64, budget: u64) -> Vec<String> {
     let (status, world) = (simulation.scheduler.status(), simulation.world.lock());
     assert_eq!((status.memory, status.keys.len()), (Memory::default(), 0));
     assert!(
-        simulation.scheduler.flights.is_empty() && world.open.is_empty() && world.work_bytes == 0
+        simulation.scheduler.in_flight.is_empty() && world.open.is_empty() && world.work_bytes == 0
     );
     let lost = status.devices.iter().map(|device| matches!(device.health, Health::Lost(_)));
     assert_eq!(Vec::from_iter(lost), [false, true, true, false]);

@@ -5,8 +5,8 @@ use std::time::Instant;
 use super::world::FakeJob;
 use crate::Lane;
 use crate::scheduler::Scheduler;
-use crate::scheduler::state::{Check, Entry, Fate, HostCopy, Step};
-use crate::task::{Admitted, Task};
+use crate::scheduler::state::{Check, HostCopy, JobState, KeyLifecycle, Step};
+use crate::task::{AdmittedJob, Task};
 
 impl Scheduler<FakeJob> {
     /// What `task`, which the last poll has started, takes from a more urgent job that is waiting for it.
@@ -16,7 +16,7 @@ impl Scheduler<FakeJob> {
         now: Instant,
     ) -> Option<&'static str> {
         let mut urgent = self.jobs.values().filter(|entry| entry.lane() > Lane::Background);
-        let is_background = |of: &Admitted<FakeJob>| of.terms.lane() == Lane::Background;
+        let is_background = |of: &AdmittedJob<FakeJob>| of.terms.lane() == Lane::Background;
         match task {
             Task::Prove(batch, device, _) if is_background(&batch[0].0.of) => {
                 urgent.find_map(|entry| {
@@ -31,7 +31,7 @@ impl Scheduler<FakeJob> {
                 .any(|entry| self.awaits_room_on(entry, *device, now))
                 .then_some("a device's memory"),
             Task::Synthesize(part)
-                if is_background(&part.of) && self.flights[&part.flight].bytes > 0 =>
+                if is_background(&part.of) && self.in_flight[&part.flight].bytes > 0 =>
             {
                 urgent.any(|entry| self.awaits_memory(entry, now)).then_some("the host's memory")
             }
@@ -40,42 +40,44 @@ impl Scheduler<FakeJob> {
     }
 
     /// Whether a job of the deadline lane has a partition that `device` could prove now.
-    fn awaits_a_turn(&self, entry: &Entry<FakeJob>, device: usize, now: Instant) -> bool {
-        let mut own = self.flights.values().filter(|flight| flight.job == entry.of.id);
+    fn awaits_a_turn(&self, entry: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
+        let mut own = self.in_flight.values().filter(|flight| flight.job == entry.of.id);
         let is_held = self.config.tuning.whole_proofs
             && own.clone().any(|flight| matches!(flight.step, Step::Synthesizing));
         entry.lane() == Lane::Deadline
             && !is_held
             && own.any(|flight| matches!(flight.step, Step::Ready(_)))
-            && self.stations[device].has_loaded(entry.key())
+            && self.devices[device].has_loaded(entry.key())
             && self.may_call(entry, device, now)
     }
 
     /// Whether a job's key is ready on the host and could go to `device`, and yet no device is to have it. A more
     /// urgent job's key may keep it out.
-    fn awaits_room_on(&self, entry: &Entry<FakeJob>, device: usize, now: Instant) -> bool {
+    fn awaits_room_on(&self, entry: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
         let is_urgent = |key| self.jobs_of(key).any(|other| other.lane() > Lane::Background);
         self.unplaced_partitions(entry) > 0
             && self.has_key_ready(entry, now)
             && self.is_eligible(entry, device)
-            && self.takers(entry).next().is_none()
-            && !self.stations[device].keep.iter().any(|&key| key != 0 && is_urgent(key))
+            && self.candidate_devices(entry).next().is_none()
+            && !self.devices[device].planned_keys.iter().any(|&key| key != 0 && is_urgent(key))
     }
 
     /// Whether a job has a partition that only memory keeps from being synthesised.
-    fn awaits_memory(&self, entry: &Entry<FakeJob>, now: Instant) -> bool {
+    fn awaits_memory(&self, entry: &JobState<FakeJob>, now: Instant) -> bool {
         let Check::Passed(plan) = entry.check else { return false };
-        let lane_is_idle = self.flights.values().all(|flight| flight.lane != entry.lane());
+        let lane_is_idle = self.in_flight.values().all(|flight| flight.lane != entry.lane());
         !entry.waiting.is_empty()
             && lane_is_idle
-            && !self.is_reserved(entry, plan)
+            && !self.uses_express_budget(entry, plan)
             && self.has_key_ready(entry, now)
-            && self.takers(entry).next().is_some()
+            && self.candidate_devices(entry).next().is_some()
     }
 
-    fn has_key_ready(&self, entry: &Entry<FakeJob>, now: Instant) -> bool {
+    fn has_key_ready(&self, entry: &JobState<FakeJob>, now: Instant) -> bool {
         self.keys.get(&entry.key()).is_some_and(|state| {
-            state.charged && state.fate == Fate::Stays && state.copy != HostCopy::Fetching
+            state.charged
+                && state.lifecycle == KeyLifecycle::Active
+                && state.copy != HostCopy::Fetching
         }) && !self.wants_copy(entry.key(), now)
     }
 }
