@@ -11,21 +11,22 @@ use crate::{
     Terms,
 };
 
-pub(crate) type Failed<J> = Failure<<J as Job>::Error>;
-pub(crate) type Outcome<J> = Result<Finished<<J as Job>::Output>, Failed<J>>;
-pub(crate) type OnDevice<J, T> = Result<T, Fault<Failed<J>>>;
-/// What a device has made of a partition.
-pub(crate) type Attempt<J> = (InFlightId, <J as Job>::Work, OnDevice<J, <J as Job>::Output>);
+pub(crate) type JobFailure<J> = Failure<<J as Job>::Error>;
+/// How a job has ended.
+pub(crate) type Outcome<J> = Result<Finished<<J as Job>::Output>, JobFailure<J>>;
+/// The result of a call to a device.
+pub(crate) type DeviceResult<J, T> = Result<T, Fault<JobFailure<J>>>;
 
-/// Names a partition for as long as it holds memory.
+/// Names a partition for as long as it holds memory. One that is synthesised again gets a new, greater id.
 pub(crate) type InFlightId = u64;
 
-/// A job, with its share of the request budget.
+/// A job that the queue has accepted. The scheduler and the job's tasks all hold it.
 pub(crate) struct AdmittedJob<J: Job> {
     pub(crate) job: J,
     pub(crate) id: JobId,
     pub(crate) terms: Terms<J::Key>,
-    /// After `job`, so that it is dropped after it.
+    /// What the job holds of the request budget. It is declared after `job`, so that it is released only once the
+    /// job's memory is free.
     pub(crate) charge: Charge,
 }
 
@@ -57,44 +58,83 @@ impl Drop for Charge {
     }
 }
 
-/// One partition of a job.
+/// The partition that a task works on.
 pub(crate) struct PartitionRef<J: Job> {
-    pub(crate) of: Arc<AdmittedJob<J>>,
-    pub(crate) partition: usize,
-    pub(crate) flight: InFlightId,
+    pub(crate) admitted: Arc<AdmittedJob<J>>,
+    /// Its index in its job.
+    pub(crate) index: usize,
+    pub(crate) id: InFlightId,
 }
 
+/// One try at proving a partition. The work comes back with it, to be verified or proved again.
+pub(crate) struct ProofAttempt<J: Job> {
+    pub(crate) id: InFlightId,
+    pub(crate) work: J::Work,
+    pub(crate) result: DeviceResult<J, J::Output>,
+}
+
+/// A step for a worker thread. Running it gives exactly one [`Event`].
 pub(crate) enum Task<J: Job> {
     Check(Arc<AdmittedJob<J>>),
-    /// This and the next two are for the key of the job that wants it first.
+    /// Opens this job's key. An error fails only this job.
     Open(Arc<AdmittedJob<J>>),
+    /// Copies this job's key into host memory.
     Fetch(Arc<AdmittedJob<J>>),
-    Load(Arc<AdmittedJob<J>>, usize, Arc<AtomicBool>),
-    Unload(J::Key, usize),
+    /// Puts this job's key on a device. The scheduler sets `stop` if the key is no longer wanted there.
+    Load {
+        admitted: Arc<AdmittedJob<J>>,
+        device: usize,
+        stop: Arc<AtomicBool>,
+    },
+    Unload {
+        key: J::Key,
+        device: usize,
+    },
+    /// Frees a key's host copy.
     Discard(J::Key),
     Close(J::Key),
     Synthesize(PartitionRef<J>),
-    Prove(Vec<(PartitionRef<J>, J::Work)>, usize, Arc<AtomicBool>),
+    /// Proves one or more partitions of one key and lane. The scheduler sets `stop` to recall them.
+    Prove {
+        batch: Vec<(PartitionRef<J>, J::Work)>,
+        device: usize,
+        stop: Arc<AtomicBool>,
+    },
     Verify(PartitionRef<J>, J::Work, J::Output),
+    /// Drops a partition's work, which can be too slow to do under the scheduler's lock.
     Free(InFlightId, J::Work),
     Combine(Arc<AdmittedJob<J>>, Vec<J::Output>),
+    /// Lets go of a job that has ended, and then tells its caller.
     Reply(Arc<AdmittedJob<J>>, Reply<J>, Outcome<J>),
 }
 
+/// The result of a [`Task`].
 pub(crate) enum Event<J: Job> {
-    Checked(JobId, Lane, Result<Plan, Failed<J>>),
-    Opened(JobId, J::Key, Result<KeySizes, Failed<J>>),
-    Fetched(J::Key, Result<(), Failed<J>>),
-    /// With the size of the key's batches there.
-    Loaded(JobId, J::Key, usize, OnDevice<J, usize>),
-    Unloaded(J::Key, usize),
+    Checked(JobId, Lane, Result<Plan, JobFailure<J>>),
+    Opened(JobId, J::Key, Result<KeySizes, JobFailure<J>>),
+    Fetched(J::Key, Result<(), JobFailure<J>>),
+    /// A successful `result` is the key's batch size on the device.
+    Loaded {
+        job: JobId,
+        key: J::Key,
+        device: usize,
+        result: DeviceResult<J, usize>,
+    },
+    Unloaded {
+        key: J::Key,
+        device: usize,
+    },
     Discarded(J::Key),
     Closed(J::Key),
-    Synthesized(InFlightId, Result<J::Work, Failed<J>>),
-    Proved(Vec<Attempt<J>>, usize),
-    Verified(InFlightId, J::Work, Result<Verdict<J::Output>, Failed<J>>),
+    Synthesized(InFlightId, Result<J::Work, JobFailure<J>>),
+    /// There is an attempt for each partition, in the batch's order.
+    Proved {
+        attempts: Vec<ProofAttempt<J>>,
+        device: usize,
+    },
+    Verified(InFlightId, J::Work, Result<Verdict<J::Output>, JobFailure<J>>),
     Freed(InFlightId),
-    Combined(JobId, Lane, Result<Vec<J::Output>, Failed<J>>),
+    Combined(JobId, Lane, Result<Vec<J::Output>, JobFailure<J>>),
     Replied,
 }
 
@@ -116,20 +156,29 @@ pub(crate) struct Resources<J: Job> {
 impl<J: Job> Task<J> {
     pub(crate) fn run(self, Resources { store, devices }: &Resources<J>) -> Event<J> {
         match self {
-            Self::Check(of) => Event::Checked(of.id, of.terms.lane(), guarded(|| of.job.check())),
-            Self::Open(of) => {
-                Event::Opened(of.id, of.terms.key, guarded(|| store.open(of.terms.key)))
+            Self::Check(admitted) => {
+                let result = call_on_host(|| admitted.job.check());
+                Event::Checked(admitted.id, admitted.terms.lane(), result)
             }
-            Self::Fetch(of) => Event::Fetched(of.terms.key, guarded(|| store.fetch(of.terms.key))),
-            Self::Load(of, device, stop) => {
-                let (key, own) = (of.terms.key, &devices[device]);
-                let result =
-                    on_device(|| own.load(key, &stop).map(|()| own.batch_size(key).max(1)));
-                Event::Loaded(of.id, key, device, result)
+            Self::Open(admitted) => {
+                let key = admitted.terms.key;
+                Event::Opened(admitted.id, key, call_on_host(|| store.open(key)))
             }
-            Self::Unload(key, device) => {
+            Self::Fetch(admitted) => {
+                let key = admitted.terms.key;
+                Event::Fetched(key, call_on_host(|| store.fetch(key)))
+            }
+            Self::Load { admitted, device, stop } => {
+                let key = admitted.terms.key;
+                let result = call_on_device(|| {
+                    devices[device].load(key, &stop)?;
+                    Ok(devices[device].batch_size(key).max(1))
+                });
+                Event::Loaded { job: admitted.id, key, device, result }
+            }
+            Self::Unload { key, device } => {
                 cleanup(|| devices[device].unload(key));
-                Event::Unloaded(key, device)
+                Event::Unloaded { key, device }
             }
             Self::Discard(key) => {
                 cleanup(|| store.discard(key));
@@ -139,31 +188,26 @@ impl<J: Job> Task<J> {
                 cleanup(|| store.close(key));
                 Event::Closed(key)
             }
-            Self::Synthesize(part) => {
-                Event::Synthesized(part.flight, guarded(|| part.of.job.synthesize(part.partition)))
+            Self::Synthesize(PartitionRef { admitted, index, id }) => {
+                Event::Synthesized(id, call_on_host(|| admitted.job.synthesize(index)))
             }
-            Self::Prove(batch, device, stop) => {
-                Event::Proved(prove(&*devices[device], batch, &stop), device)
+            Self::Prove { batch, device, stop } => {
+                Event::Proved { attempts: prove(&*devices[device], batch, &stop), device }
             }
-            Self::Verify(part, work, output) => {
-                let job = &part.of.job;
-                let verdict = guarded(|| match job.verify(part.partition, &work, &output)? {
-                    true => Ok(Verdict::Valid(output)),
-                    false if job.excuses_device(&output) => Ok(Verdict::Excused),
-                    false => Ok(Verdict::Invalid),
-                });
-                Event::Verified(part.flight, work, verdict)
+            Self::Verify(PartitionRef { admitted, index, id }, work, output) => {
+                let verdict = call_on_host(|| verify(&admitted.job, index, &work, output));
+                Event::Verified(id, work, verdict)
             }
-            Self::Free(flight, work) => {
+            Self::Free(id, work) => {
                 cleanup(|| drop(work));
-                Event::Freed(flight)
+                Event::Freed(id)
             }
-            Self::Combine(of, outputs) => {
-                let result = guarded(|| of.job.combine(&outputs)).map(|()| outputs);
-                Event::Combined(of.id, of.terms.lane(), result)
+            Self::Combine(admitted, outputs) => {
+                let result = call_on_host(|| admitted.job.combine(&outputs)).map(|()| outputs);
+                Event::Combined(admitted.id, admitted.terms.lane(), result)
             }
-            Self::Reply(of, reply, outcome) => {
-                cleanup(|| drop(of));
+            Self::Reply(admitted, reply, outcome) => {
+                cleanup(|| drop(admitted));
                 cleanup(|| reply(outcome));
                 Event::Replied
             }
@@ -172,47 +216,76 @@ impl<J: Job> Task<J> {
 
     /// The task on a timeline: a span for each partition of a batch, and none if it has no [`Stage`].
     pub(crate) fn spans(&self, start: Instant) -> Vec<Span<J::Key>> {
-        let span = |stage, of: &AdmittedJob<J>, partition, device| {
-            let (label, key) = (of.terms.label.clone(), of.terms.key);
-            Span { stage, job: of.id, label, key, partition, device, start, end: None }
+        let job_span = |stage, admitted: &AdmittedJob<J>, device| Span {
+            stage,
+            job: admitted.id,
+            label: admitted.terms.label.clone(),
+            key: admitted.terms.key,
+            partition: None,
+            device,
+            start,
+            end: None,
         };
-        let of_part = |stage, part: &PartitionRef<J>, device| {
-            span(stage, &part.of, Some(part.partition), device)
+        let partition_span = |stage, partition: &PartitionRef<J>, device| Span {
+            partition: Some(partition.index),
+            ..job_span(stage, &partition.admitted, device)
         };
         match self {
-            Self::Check(of) => vec![span(Stage::Check, of, None, None)],
-            Self::Open(of) => vec![span(Stage::Open, of, None, None)],
-            Self::Fetch(of) => vec![span(Stage::Fetch, of, None, None)],
-            Self::Load(of, device, _) => vec![span(Stage::Load, of, None, Some(*device))],
-            Self::Synthesize(part) => vec![of_part(Stage::Synthesize, part, None)],
-            Self::Prove(batch, device, _) => {
-                batch.iter().map(|(part, _)| of_part(Stage::Prove, part, Some(*device))).collect()
+            Self::Check(admitted) => vec![job_span(Stage::Check, admitted, None)],
+            Self::Open(admitted) => vec![job_span(Stage::Open, admitted, None)],
+            Self::Fetch(admitted) => vec![job_span(Stage::Fetch, admitted, None)],
+            Self::Load { admitted, device, .. } => {
+                vec![job_span(Stage::Load, admitted, Some(*device))]
             }
-            Self::Verify(part, ..) => vec![of_part(Stage::Verify, part, None)],
+            Self::Synthesize(partition) => vec![partition_span(Stage::Synthesize, partition, None)],
+            Self::Prove { batch, device, .. } => batch
+                .iter()
+                .map(|(partition, _)| partition_span(Stage::Prove, partition, Some(*device)))
+                .collect(),
+            Self::Verify(partition, ..) => vec![partition_span(Stage::Verify, partition, None)],
             _ => Vec::new(),
         }
     }
 }
 
+fn verify<J: Job>(
+    job: &J,
+    index: usize,
+    work: &J::Work,
+    output: J::Output,
+) -> Result<Verdict<J::Output>, J::Error> {
+    if job.verify(index, work, &output)? {
+        Ok(Verdict::Valid(output))
+    } else if job.excuses_device(&output) {
+        Ok(Verdict::Excused)
+    } else {
+        Ok(Verdict::Invalid)
+    }
+}
+
+/// Proves a batch in one call. If that fails, each partition is proved alone, so that an error falls on its own job.
 fn prove<J: Job>(
     device: &dyn Device<J>,
     batch: Vec<(PartitionRef<J>, J::Work)>,
     stop: &AtomicBool,
-) -> Vec<Attempt<J>> {
-    let all = Vec::from_iter(batch.iter().map(|(part, work)| (&part.of.job, work)));
-    let mut outputs = prove_together(device, &all, stop).into_iter().flatten();
-    let attempt = |(part, work): (PartitionRef<J>, J::Work)| {
-        let alone = || match stop.load(Ordering::Relaxed) {
-            true => Err(Fault::Recalled),
-            false => on_device(|| device.prove(&part.of.job, &work)),
+) -> Vec<ProofAttempt<J>> {
+    let inputs =
+        Vec::from_iter(batch.iter().map(|(partition, work)| (&partition.admitted.job, work)));
+    let mut outputs = prove_together(device, &inputs, stop).unwrap_or_default().into_iter();
+    let mut attempts = Vec::new();
+    for (partition, work) in batch {
+        let result = match outputs.next() {
+            Some(output) => Ok(output),
+            None if stop.load(Ordering::Relaxed) => Err(Fault::Recalled),
+            None => call_on_device(|| device.prove(&partition.admitted.job, &work)),
         };
-        let result = outputs.next().map_or_else(alone, Ok);
-        (part.flight, work, result)
-    };
-    batch.into_iter().map(attempt).collect()
+        attempts.push(ProofAttempt { id: partition.id, work, result });
+    }
+    attempts
 }
 
-/// An output for each partition, or `None` if they are to be proved singly.
+/// Proves a batch in one call, and returns an output for each partition. `None` means that they are to be proved
+/// singly.
 fn prove_together<J: Job>(
     device: &dyn Device<J>,
     batch: &[(&J, &J::Work)],
@@ -221,7 +294,7 @@ fn prove_together<J: Job>(
     if batch.len() == 1 {
         return None;
     }
-    let cause = match caught(|| device.prove_batch_unless(batch, stop)) {
+    let cause = match catch_panic(|| device.prove_batch_unless(batch, stop)) {
         Ok(Some(outputs)) if outputs.len() != batch.len() => {
             format!("{} outputs for {} partitions", outputs.len(), batch.len())
         }
@@ -232,21 +305,26 @@ fn prove_together<J: Job>(
     None
 }
 
-fn caught<T>(step: impl FnOnce() -> T) -> Result<T, String> {
+fn catch_panic<T>(step: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(step)).map_err(|panic| panic_message(&*panic))
 }
 
-fn guarded<T, E>(step: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<E>> {
-    caught(step).map_err(Failure::Panicked)?.map_err(Failure::Job)
+/// Calls a job or the key store. An error or a panic becomes the job's failure.
+fn call_on_host<T, E>(step: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<E>> {
+    catch_panic(step).map_err(Failure::Panicked)?.map_err(Failure::Job)
 }
 
-fn on_device<T, E>(step: impl FnOnce() -> Result<T, Fault<E>>) -> Result<T, Fault<Failure<E>>> {
-    let result = caught(step).map_err(|message| Fault::Job(Failure::Panicked(message)))?;
+/// Calls a device. A panic fails the job, and does not count against the device.
+fn call_on_device<T, E>(
+    step: impl FnOnce() -> Result<T, Fault<E>>,
+) -> Result<T, Fault<Failure<E>>> {
+    let result = catch_panic(step).map_err(|message| Fault::Job(Failure::Panicked(message)))?;
     result.map_err(|fault| fault.map(Failure::Job))
 }
 
+/// Runs a step that has no job to fail, so a panic in it is only logged.
 fn cleanup(step: impl FnOnce()) {
-    if let Err(message) = caught(step) {
+    if let Err(message) = catch_panic(step) {
         tracing::error!(message, "a panic while freeing memory");
     }
 }

@@ -13,118 +13,177 @@ impl<J: Job> Scheduler<J> {
     /// Fills the devices' free slots with the most urgent of the ready partitions. A job is offered every slot again
     /// after each batch: a busy device that left it to an idle one may have to take the rest.
     pub(super) fn start_proofs(&mut self, order: &[JobId], now: Instant) {
-        let is_synthesizing =
-            |flight: &InFlightPartition<J>| matches!(flight.step, Step::Synthesizing);
-        if self.config.tuning.no_overlap && self.in_flight.values().any(is_synthesizing) {
+        if self.config.tuning.no_overlap
+            && self.in_flight.values().any(InFlightPartition::is_synthesizing)
+        {
             return;
         }
-        for rank in 0..order.len() {
-            while let Some((device, batch)) = (0..self.devices.len())
-                .find_map(|device| Some((device, self.next_batch(device, &order[rank..], now)?)))
-            {
+        for position in 0..order.len() {
+            while let Some((device, batch)) = self.next_batch(&order[position..], now) {
                 self.start_batch(device, &batch, now);
             }
         }
     }
 
-    /// The batch to start now with a partition of the first of `jobs`. Those behind it fill it up.
-    fn next_batch(&self, device: usize, jobs: &[JobId], now: Instant) -> Option<Vec<InFlightId>> {
-        let first =
-            self.jobs.get(&jobs[0]).filter(|first| self.has_free_slot(device, first.lane()))?;
-        self.ready(first).next().filter(|_| self.may_call(first, device, now))?;
-        let mates =
-            Vec::from_iter(jobs.iter().filter_map(|id| self.jobs.get(id)).filter(|entry| {
-                (entry.key(), entry.lane()) == (first.key(), first.lane())
-                    && self.may_call(entry, device, now)
-            }));
-        let size = self.share(device, &mates, now)?;
-        let batch = Vec::from_iter(mates.iter().flat_map(|entry| self.ready(entry)).take(size));
+    /// The first device that should start a batch for the first of `jobs` now, and that batch.
+    fn next_batch(&self, jobs: &[JobId], now: Instant) -> Option<(usize, Vec<InFlightId>)> {
+        for device in 0..self.devices.len() {
+            if let Some(batch) = self.batch_for_device(device, jobs, now) {
+                return Some((device, batch));
+            }
+        }
+        None
+    }
 
-        let is_growing = mates.iter().any(|entry| self.is_synthesizing(entry))
-            && !self.should_start_short(device, first.key());
-        // Partitions that are not under way lack memory, and would not come however long it waited.
-        let awaits_jobs = mates.iter().all(|entry| entry.waiting.is_empty())
-            && batch
-                .iter()
-                .all(|flight| now - self.in_flight[flight].begun < self.config.max_batch_wait);
-        let may_fill = batch.len() < size && (is_growing || awaits_jobs);
-        let waits =
-            first.lane() == Lane::Background && (may_fill || self.is_early_for(device, now));
-        (!waits).then_some(batch)
+    /// The batch that a device should start now for the first of `jobs`, if any. The other jobs fill it up, if they
+    /// have the same key and lane.
+    fn batch_for_device(
+        &self,
+        device: usize,
+        jobs: &[JobId],
+        now: Instant,
+    ) -> Option<Vec<InFlightId>> {
+        let first = self.jobs.get(&jobs[0])?;
+        let can_start = self.has_free_slot(device, first.lane())
+            && self.ready_partitions(first).next().is_some()
+            && self.may_run_on(first, device, now);
+        if !can_start {
+            return None;
+        }
+        let is_compatible = |job: &&JobState<J>| {
+            job.key() == first.key()
+                && job.lane() == first.lane()
+                && self.may_run_on(job, device, now)
+        };
+        let compatible =
+            Vec::from_iter(jobs.iter().filter_map(|id| self.jobs.get(id)).filter(is_compatible));
+        let target_size = self.target_batch_size(device, &compatible, now)?;
+        let ready = compatible.iter().flat_map(|job| self.ready_partitions(job));
+        let batch = Vec::from_iter(ready.take(target_size));
+
+        if first.lane() == Lane::Background {
+            let waits_to_fill = batch.len() < target_size
+                && self.should_wait_to_fill(device, &batch, &compatible, now);
+            if waits_to_fill || self.is_too_early_for_batch(device, now) {
+                return None;
+            }
+        }
+        Some(batch)
+    }
+
+    /// Whether a background batch that is not full should wait: for the syntheses that `jobs` have under way, or up to
+    /// `max_batch_wait` for jobs that are yet to come.
+    fn should_wait_to_fill(
+        &self,
+        device: usize,
+        batch: &[InFlightId],
+        jobs: &[&JobState<J>],
+        now: Instant,
+    ) -> bool {
+        let awaits_synthesis = jobs.iter().any(|job| self.is_synthesizing(job))
+            && !self.should_start_short(device, jobs[0].key());
+        let is_recent = |id| now - self.in_flight[id].synthesis_start < self.config.max_batch_wait;
+        // Partitions that are not under way lack memory, and would not come however long the batch waited.
+        let awaits_new_jobs =
+            jobs.iter().all(|job| job.waiting.is_empty()) && batch.iter().all(is_recent);
+        awaits_synthesis || awaits_new_jobs
     }
 
     /// Whether a device should start on the partitions that are ready, and not wait for the synthesis of more. An
     /// idle card should, unless the key streams: a short batch then costs a whole pass over it.
     fn should_start_short(&self, device: usize, key: J::Key) -> bool {
-        let station = &self.devices[device];
+        let state = &self.devices[device];
         let sizes = self.keys[&key].sizes();
-        station.takes_turns
+        state.takes_turns
             && self.config.max_batch_wait.is_zero()
-            && sizes.device.saturating_add(sizes.working) <= station.room
-            && !self.in_flight.values().any(|flight| flight.is_on(device))
+            && sizes.device.saturating_add(sizes.working) <= state.room
+            && !self.is_proving_on(device)
     }
 
-    /// The size of a full batch of these jobs for a device, or `None` if it is not to take one. Idle devices
-    /// get batches first, and divide what there is.
-    fn share(&self, device: usize, jobs: &[&JobState<J>], now: Instant) -> Option<usize> {
-        let (key, size) = (jobs[0].key(), self.devices[device].batch_size(&jobs[0].key())?);
-        let is_idle = |&other: &usize| {
+    /// How many of these jobs' partitions make a full batch for a device, or `None` if it is to take no batch. A busy
+    /// device leaves batches to idle ones, and several idle devices divide the partitions evenly.
+    fn target_batch_size(
+        &self,
+        device: usize,
+        jobs: &[&JobState<J>],
+        now: Instant,
+    ) -> Option<usize> {
+        let key = jobs[0].key();
+        let largest = self.devices[device].batch_size(key)?;
+        let is_idle = |other: usize| {
             self.devices[other].has_loaded(key)
-                && self.may_call(jobs[0], other, now)
-                && !self.in_flight.values().any(|flight| flight.is_on(other))
+                && self.may_run_on(jobs[0], other, now)
+                && !self.is_proving_on(other)
         };
-        let partitions = || jobs.iter().map(|entry| self.unplaced_partitions(entry)).sum::<usize>();
-        match (0..self.devices.len()).filter(is_idle).count() {
-            idle if size == 1 || idle == 0 => Some(size),
-            1 => is_idle(&device).then_some(size),
-            idle => is_idle(&device).then(|| size.min(partitions().div_ceil(idle))),
+        let idle_devices = (0..self.devices.len()).filter(|&other| is_idle(other)).count();
+        if largest == 1 || idle_devices == 0 {
+            return Some(largest);
         }
+        if !is_idle(device) {
+            return None;
+        }
+        if idle_devices == 1 {
+            return Some(largest);
+        }
+        let partitions: usize = jobs.iter().map(|job| self.undispatched_partitions(job)).sum();
+        Some(largest.min(partitions.div_ceil(idle_devices)))
     }
 
+    /// Whether a device can take another call for a lane. The express lane has its own slots, and the other two use
+    /// the same ones.
     fn has_free_slot(&self, device: usize, lane: Lane) -> bool {
+        let state = &self.devices[device];
         let is_express = lane == Lane::Express;
-        let calls = self.in_flight.values().filter(|flight| {
-            matches!(flight.step, Step::Proving { device: on, leads: Some(_), .. } if on == device)
-                && (flight.lane == Lane::Express) == is_express
+        let slots = if is_express { state.express_workers } else { state.workers };
+        let calls = self.in_flight.values().filter(|partition| {
+            partition.is_proving_on(device)
+                && partition.leads_batch()
+                && (partition.lane == Lane::Express) == is_express
         });
-        calls.count() < self.devices[device].workers[usize::from(is_express)]
+        calls.count() < slots
     }
 
-    fn is_synthesizing(&self, entry: &JobState<J>) -> bool {
-        let mut in_flight = self.in_flight.values();
-        in_flight
-            .any(|flight| flight.job == entry.of.id && matches!(flight.step, Step::Synthesizing))
+    fn is_synthesizing(&self, job: &JobState<J>) -> bool {
+        self.in_flight
+            .values()
+            .any(|partition| partition.job == job.id() && partition.is_synthesizing())
     }
 
     /// A job's partitions that may go to a device.
-    fn ready(&self, entry: &JobState<J>) -> impl Iterator<Item = InFlightId> {
-        let is_held = self.config.tuning.whole_proofs && self.is_synthesizing(entry);
-        self.in_flight.iter().filter_map(move |(&id, flight)| {
-            (!is_held && flight.job == entry.of.id && matches!(flight.step, Step::Ready(_)))
-                .then_some(id)
-        })
+    fn ready_partitions(&self, job: &JobState<J>) -> impl Iterator<Item = InFlightId> {
+        let is_held = self.config.tuning.whole_proofs && self.is_synthesizing(job);
+        self.in_flight
+            .iter()
+            .filter(move |(_, partition)| {
+                !is_held && partition.job == job.id() && partition.is_ready()
+            })
+            .map(|(&id, _)| id)
     }
 
-    fn start_batch(&mut self, device: usize, in_flight: &[InFlightId], now: Instant) {
-        let batch = Vec::from_iter(in_flight.iter().filter_map(|&flight| {
-            let (part, leads) =
-                (self.part(flight)?, (flight == in_flight[0]).then_some(in_flight.len()));
-            let work = self.in_flight.get_mut(&flight)?.take_work(Step::Proving {
-                device,
-                since: now,
-                leads,
-            })?;
-            Some((part, work))
-        }));
-        if let Some(state) = self.keys.get_mut(&batch[0].0.of.terms.key) {
-            (state.priority, state.last_used) = (batch[0].0.of.terms.priority, now);
+    /// Sends ready partitions to a device as one call.
+    fn start_batch(&mut self, device: usize, ids: &[InFlightId], now: Instant) {
+        let mut batch = Vec::new();
+        for &id in ids {
+            let batch_len = (id == ids[0]).then_some(ids.len());
+            let step = Step::Proving { device, since: now, batch_len };
+            if let Some(partition) = self.partition_ref(id)
+                && let Some(in_flight) = self.in_flight.get_mut(&id)
+                && let Some(work) = in_flight.take_work(step)
+            {
+                batch.push((partition, work));
+            }
         }
-        self.devices[device].calls += 1;
-        let stop = Arc::<AtomicBool>::default();
-        let is_background = batch[0].0.of.terms.lane() == Lane::Background;
-        if is_background && batch.len() > 1 && self.devices[device].takes_turns {
-            self.recallable.insert(batch[0].0.flight, stop.clone());
+        let (leader, _) = &batch[0];
+        let terms = &leader.admitted.terms;
+        self.update_key(terms.key, |state| {
+            state.priority = terms.priority;
+            state.last_used = now;
+        });
+        self.devices[device].running_calls += 1;
+        let stop = Arc::new(AtomicBool::new(false));
+        if terms.lane() == Lane::Background && batch.len() > 1 && self.devices[device].takes_turns {
+            self.recallable.insert(leader.id, stop.clone());
         }
-        self.start(Task::Prove(batch, device, stop));
+        self.start(Task::Prove { batch, device, stop });
     }
 }

@@ -1,21 +1,22 @@
-//! Records what has come of each task.
+//! Records the result of each task.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::state::{Check, HostCopy, InFlightPartition, KeyState, Placement, Step};
-use crate::task::{Attempt, Event, Failed, InFlightId, OnDevice, Task, Verdict};
-use crate::{Failure, Fault, Job, JobId, Plan};
+use super::faults::Retry;
+use super::state::{Check, DeviceStep, HostCopy, InFlightPartition, KeyState, Residency, Step};
+use crate::task::{DeviceResult, Event, InFlightId, JobFailure, ProofAttempt, Task, Verdict};
+use crate::{Failure, Fault, Job, JobId, Lane, Plan};
 
 impl<J: Job> Scheduler<J> {
-    /// `took` is the time that the task ran for.
+    /// Records the result of a task that ran for `took`. Call [`Self::poll`] afterwards.
     pub(crate) fn complete(&mut self, event: Event<J>, took: Duration, now: Instant) {
         match event {
             Event::Checked(id, lane, result) => {
-                self.checks[lane as usize] -= 1;
+                self.release_check_slot(lane);
                 match result {
-                    Ok(plan) => self.checked(id, plan, took, now),
+                    Ok(plan) => self.on_checked(id, plan, took, now),
                     Err(failure) => self.fail(id, failure),
                 }
             }
@@ -28,178 +29,223 @@ impl<J: Job> Scheduler<J> {
                 self.fail(id, failure);
             }
             Event::Fetched(key, Ok(())) => {
-                self.update_key(key, |state| state.copy = HostCopy::Present)
+                self.update_key(key, |state| state.host_copy = HostCopy::Present)
             }
             Event::Fetched(key, Err(error)) => {
                 tracing::warn!(?key, %error, "cannot keep the key in host memory");
-                self.update_key(key, |state| state.copy = HostCopy::Never);
+                self.update_key(key, |state| state.host_copy = HostCopy::Disabled);
             }
             Event::Discarded(key) => self.update_key(key, |state| {
-                let again = state.copy == HostCopy::Discarding { again: true };
-                state.copy = if again { HostCopy::None } else { HostCopy::Never };
+                state.host_copy = match state.host_copy {
+                    HostCopy::Discarding { may_refetch: true } => HostCopy::Absent,
+                    _ => HostCopy::Disabled,
+                };
             }),
-            Event::Closed(key) => drop(self.keys.remove(&key)),
-            Event::Loaded(id, key, device, result) => self.loaded(id, key, device, result, now),
-            Event::Unloaded(key, device) => {
-                self.devices[device].calls -= 1;
+            Event::Closed(key) => {
+                self.keys.remove(&key);
+            }
+            Event::Loaded { job, key, device, result } => {
+                self.on_loaded(job, key, device, result, now)
+            }
+            Event::Unloaded { key, device } => {
+                self.devices[device].running_calls -= 1;
                 self.devices[device].keys.remove(&key);
             }
-            Event::Synthesized(flight, result) => self.synthesized(flight, result, took),
-            Event::Proved(attempts, device) => {
-                self.devices[device].calls -= 1;
-                attempts.iter().for_each(|(flight, ..)| self.end_turn(*flight, device, now));
-                self.recallable.remove(&attempts[0].0);
-                attempts.into_iter().for_each(|attempt| self.proved(attempt, now));
+            Event::Synthesized(id, result) => self.on_synthesized(id, result, took),
+            Event::Proved { attempts, device } => self.on_batch_returned(attempts, device, now),
+            Event::Verified(id, work, result) => self.on_verified(id, work, result, took, now),
+            Event::Freed(id) => {
+                self.in_flight.remove(&id);
             }
-            Event::Verified(flight, work, result) => self.verified(flight, work, result, took, now),
-            Event::Freed(flight) => drop(self.in_flight.remove(&flight)),
             Event::Combined(id, lane, result) => {
-                self.checks[lane as usize] -= 1;
-                match (result, self.jobs.get_mut(&id)) {
-                    (Ok(outputs), Some(entry)) => {
-                        entry.outputs = outputs.into_iter().enumerate().collect();
-                        self.finish(id);
-                    }
-                    (Ok(_), None) => {}
-                    (Err(failure), _) => self.fail(id, failure),
+                self.release_check_slot(lane);
+                match result {
+                    Ok(outputs) => self.on_combined(id, outputs),
+                    Err(failure) => self.fail(id, failure),
                 }
             }
             Event::Replied => {}
         }
     }
 
-    fn update_key(&mut self, key: J::Key, change: impl FnOnce(&mut KeyState)) {
-        self.keys.entry(key).and_modify(change);
+    fn release_check_slot(&mut self, lane: Lane) {
+        *self.running_checks.entry(lane).or_default() -= 1;
     }
 
-    fn set_step(&mut self, flight: InFlightId, step: Step<J::Work>) {
-        self.in_flight.entry(flight).and_modify(|flight| flight.step = step);
+    fn set_step(&mut self, id: InFlightId, step: Step<J::Work>) {
+        if let Some(partition) = self.in_flight.get_mut(&id) {
+            partition.step = step;
+        }
     }
 
-    fn free(&mut self, flight: InFlightId, work: J::Work) {
-        self.set_step(flight, Step::Freeing);
-        self.start(Task::Free(flight, work));
+    fn free(&mut self, id: InFlightId, work: J::Work) {
+        self.set_step(id, Step::Freeing);
+        self.start(Task::Free(id, work));
     }
 
-    fn checked(&mut self, id: JobId, plan: Plan, took: Duration, now: Instant) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        entry.of.charge.release(plan.released_bytes);
-        (entry.check, entry.times.check) = (Check::Passed(plan), took);
-        entry.waiting = (0..plan.partitions).collect();
-        let is_loaded = self.devices.iter().any(|station| station.has_loaded(entry.key()));
-        entry.keyless = (!is_loaded).then_some(now);
+    fn on_checked(&mut self, id: JobId, plan: Plan, took: Duration, now: Instant) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.admitted.charge.release(plan.released_bytes);
+        job.check = Check::Passed(plan);
+        job.times.check = took;
+        job.waiting = (0..plan.partitions).collect();
+        if !self.devices.iter().any(|state| state.has_loaded(job.key())) {
+            job.awaiting_key_since = Some(now);
+        }
     }
 
-    fn loaded(
+    fn on_loaded(
         &mut self,
         id: JobId,
         key: J::Key,
         device: usize,
-        result: OnDevice<J, usize>,
+        result: DeviceResult<J, usize>,
         now: Instant,
     ) {
-        let station = &mut self.devices[device];
-        station.calls -= 1;
-        // A lost device has no placements.
-        let Some(Placement::Loading { stop, .. }) = station.keys.remove(&key) else { return };
+        let state = &mut self.devices[device];
+        state.running_calls -= 1;
+        // A device that was lost meanwhile has no keys.
+        let Some(Residency::Loading { stop, .. }) = state.keys.remove(&key) else { return };
         match result {
             Ok(batch_size) => {
-                station.keys.insert(key, Placement::Loaded { batch_size });
-                for entry in self.jobs.values_mut().filter(|entry| entry.key() == key) {
-                    entry.times.key_wait +=
-                        entry.keyless.take().map_or(Duration::ZERO, |t| now - t);
+                state.keys.insert(key, Residency::Loaded { batch_size });
+                for job in self.jobs.values_mut().filter(|job| job.key() == key) {
+                    if let Some(since) = job.awaiting_key_since.take() {
+                        job.times.key_wait += now - since;
+                    }
                 }
             }
+            // A load that was told to stop may return any error.
             Err(_) if stop.load(Ordering::Relaxed) => {}
             Err(fault) => {
                 if matches!(fault, Fault::Job(_)) {
                     // The next job starts again from the file, which may have been replaced by then.
                     self.update_key(key, KeyState::request_close);
                 }
-                self.handle_fault((id, None), device, fault, now);
+                self.handle_fault(id, DeviceStep::LoadKey, device, fault, now);
             }
         }
     }
 
-    fn synthesized(
+    fn on_synthesized(
         &mut self,
-        flight: InFlightId,
-        result: Result<J::Work, Failed<J>>,
+        id: InFlightId,
+        result: Result<J::Work, JobFailure<J>>,
         took: Duration,
     ) {
-        let id = self.in_flight[&flight].job;
-        self.jobs.entry(id).and_modify(|entry| entry.times.synthesis += took);
+        let job_id = self.in_flight[&id].job;
+        if let Some(job) = self.jobs.get_mut(&job_id) {
+            job.times.synthesis += took;
+        }
         match result {
-            Ok(work) => self.set_step(flight, Step::Ready(work)),
+            Ok(work) => self.set_step(id, Step::Ready(work)),
             Err(failure) => {
-                self.in_flight.remove(&flight);
-                self.fail(id, failure);
+                self.in_flight.remove(&id);
+                self.fail(job_id, failure);
             }
         }
     }
 
-    fn proved(&mut self, (flight, work, result): Attempt<J>, now: Instant) {
-        let InFlightPartition { job, partition, step: Step::Proving { device, .. }, .. } =
-            self.in_flight[&flight]
+    fn on_batch_returned(&mut self, attempts: Vec<ProofAttempt<J>>, device: usize, now: Instant) {
+        let leader = attempts[0].id;
+        self.devices[device].running_calls -= 1;
+        self.record_turn(leader, device, now);
+        self.recallable.remove(&leader);
+        for attempt in attempts {
+            self.on_proved(attempt, now);
+        }
+    }
+
+    fn on_proved(&mut self, attempt: ProofAttempt<J>, now: Instant) {
+        let ProofAttempt { id, work, result } = attempt;
+        let InFlightPartition { job: job_id, index, step: Step::Proving { device, .. }, .. } =
+            self.in_flight[&id]
         else {
-            return self.free(flight, work);
+            // It was stranded, and has gone back to wait.
+            return self.free(id, work);
         };
-        match (result, self.part(flight)) {
-            (Ok(output), Some(part)) => {
-                if let Some(entry) = self.jobs.get_mut(&job) {
-                    entry.fault_history.short_on.remove(&device);
+        match result {
+            Ok(output) => {
+                let Some(partition) = self.partition_ref(id) else { return self.free(id, work) };
+                if let Some(job) = self.jobs.get_mut(&job_id) {
+                    job.fault_history.shortages.remove(&device);
                 }
-                self.set_step(flight, Step::Verifying { device });
-                self.start(Task::Verify(part, work, output));
+                self.set_step(id, Step::Verifying { device });
+                self.start(Task::Verify(partition, work, output));
             }
-            (Ok(_), None) => self.free(flight, work),
-            (Err(fault), _) => {
-                self.set_step(flight, Step::Ready(work));
-                self.handle_fault((job, Some(partition)), device, fault, now);
+            Err(fault) => {
+                self.set_step(id, Step::Ready(work));
+                self.handle_fault(
+                    job_id,
+                    DeviceStep::Prove { partition: index },
+                    device,
+                    fault,
+                    now,
+                );
             }
         }
     }
 
-    fn verified(
+    fn on_verified(
         &mut self,
-        flight: InFlightId,
+        id: InFlightId,
         work: J::Work,
-        result: Result<Verdict<J::Output>, Failed<J>>,
+        result: Result<Verdict<J::Output>, JobFailure<J>>,
         took: Duration,
         now: Instant,
     ) {
-        let InFlightPartition { job, partition, step: Step::Verifying { device }, .. } =
-            self.in_flight[&flight]
+        let InFlightPartition {
+            job: job_id,
+            index: partition,
+            step: Step::Verifying { device },
+            ..
+        } = self.in_flight[&id]
         else {
-            return self.free(flight, work);
+            return self.free(id, work);
         };
-        self.jobs.entry(job).and_modify(|entry| entry.times.verification += took);
+        if let Some(job) = self.jobs.get_mut(&job_id) {
+            job.times.verification += took;
+        }
         match result {
             Ok(Verdict::Valid(output)) => {
-                self.free(flight, work);
-                let station = &mut self.devices[device];
-                (station.consecutive_faults, station.proved) = (0, station.proved + 1);
-                let Some(entry) = self.jobs.get_mut(&job) else { return };
-                entry.outputs.insert(partition, output);
-                if entry
-                    .plan()
-                    .is_some_and(|plan| plan.partitions == entry.done() && !plan.combines)
-                {
-                    self.finish(job);
-                }
+                self.free(id, work);
+                self.devices[device].consecutive_faults = 0;
+                self.devices[device].proved += 1;
+                self.accept_output(job_id, partition, output);
             }
-            Ok(Verdict::Excused) => self.set_step(flight, Step::Ready(work)),
+            Ok(Verdict::Excused) => self.set_step(id, Step::Ready(work)),
             Ok(Verdict::Invalid) => {
                 tracing::warn!(device, partition, "the device returned an invalid proof");
-                self.set_step(flight, Step::Ready(work));
-                if let Some(attempts) = self.blame((job, Some(partition)), device, now) {
-                    self.fail(job, Failure::Invalid { partition, attempts });
+                self.set_step(id, Step::Ready(work));
+                self.count_device_fault(device, now);
+                let step = DeviceStep::Prove { partition };
+                if let Retry::GiveUp { attempts } = self.count_failed_attempt(job_id, step, device)
+                {
+                    self.fail(job_id, Failure::Invalid { partition, attempts });
                 }
             }
             Err(failure) => {
-                self.free(flight, work);
-                self.fail(job, failure);
+                self.free(id, work);
+                self.fail(job_id, failure);
             }
         }
+    }
+
+    /// Keeps a verified output. The last one finishes the job, unless its outputs are to be combined.
+    fn accept_output(&mut self, id: JobId, partition: usize, output: J::Output) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.outputs.insert(partition, output);
+        if let Some(plan) = job.plan()
+            && job.verified_partitions() == plan.partitions
+            && !plan.combines
+        {
+            self.finish(id);
+        }
+    }
+
+    fn on_combined(&mut self, id: JobId, outputs: Vec<J::Output>) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.outputs = outputs.into_iter().enumerate().collect();
+        self.finish(id);
     }
 }

@@ -1,79 +1,96 @@
 //! Which devices a job may use, and what follows when one fails.
+//!
+//! Each test narrows the one before it. A device is *available* to a job if it is in service and the job has not ruled
+//! it out, *suitable* if it is also large enough, and *eligible* unless it has failed the job while a suitable one has
+//! not.
 
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
 use super::state::{
-    Availability, DeviceState, JobState, KeyState, MemoryShortage, Placement, Step,
+    Availability, DeviceState, DeviceStep, JobState, KeyState, MemoryShortage, Residency, Step,
 };
-use crate::task::Failed;
+use crate::task::JobFailure;
 use crate::{Failure, Fault, Job, JobId};
 
-/// How often a step is tried before faults end its job.
-const ATTEMPTS: usize = 3;
-/// The faults in a row that take a device out of service.
+/// How often a step must have failed before faults end its job. Every suitable device must have failed the job too.
+const ATTEMPTS_PER_STEP: usize = 3;
+/// How many faults in a row take a device out of service for a while.
 const FAULTS_BEFORE_REST: usize = 3;
-/// A key's load may take this many times a device's patience.
-const LOAD_PATIENCE: u32 = 15;
-/// How many times a job tries a device that is short of memory.
-const SHORTAGE_TRIES: u32 = 60;
+/// Loading or unloading a key may take this many times a device's hang timeout.
+const LOAD_TIMEOUT_FACTOR: u32 = 15;
+/// How many times within `memory_wait` a job tries a device that is short of memory.
+const SHORTAGE_RETRIES: u32 = 60;
+
+/// What a job does after a device has failed one of its steps.
+pub(super) enum Retry {
+    TryAgain,
+    GiveUp { attempts: usize },
+}
 
 impl<J: Job> Scheduler<J> {
-    /// The room that a job's key needs, or 0 until that is known.
-    fn room_needed(&self, entry: &JobState<J>) -> u64 {
-        let sizes = self.keys.get(&entry.key()).map(KeyState::sizes).unwrap_or_default();
+    /// The least room that a device needs for a job's key, or 0 until the key is open.
+    fn room_needed(&self, job: &JobState<J>) -> u64 {
+        let sizes = self.keys.get(&job.key()).map(KeyState::sizes).unwrap_or_default();
         let whole = sizes.device.saturating_add(sizes.working);
         if sizes.least > 0 { whole.min(sizes.least) } else { whole }
     }
 
-    /// Whether a device is at a job's disposal, whatever its size.
-    fn is_open_to(&self, entry: &JobState<J>, device: usize) -> bool {
+    /// Whether a device is in service, the job's terms allow it, and the job has not given up waiting for its memory.
+    fn is_available(&self, job: &JobState<J>, device: usize) -> bool {
+        let shortage = job.fault_history.shortages.get(&device);
         self.devices[device].in_service()
-            && entry.of.terms.device.is_none_or(|only| only == device)
-            && entry
-                .fault_history
-                .short_on
-                .get(&device)
-                .is_none_or(|shortage| shortage.retry.is_some())
+            && job.terms().device.is_none_or(|only| only == device)
+            && shortage.is_none_or(|shortage| shortage.retry_at.is_some())
     }
 
-    fn is_usable_for(&self, entry: &JobState<J>, device: usize) -> bool {
-        self.is_open_to(entry, device) && self.room_needed(entry) <= self.devices[device].room
+    /// Whether a device is available to a job, and large enough for its key.
+    fn is_suitable(&self, job: &JobState<J>, device: usize) -> bool {
+        self.is_available(job, device) && self.room_needed(job) <= self.devices[device].room
     }
 
-    fn has_failed_everywhere(&self, entry: &JobState<J>) -> bool {
+    /// Whether every suitable device has failed the job.
+    fn has_failed_everywhere(&self, job: &JobState<J>) -> bool {
         (0..self.devices.len()).all(|device| {
-            entry.fault_history.failed_on.contains(&device) || !self.is_usable_for(entry, device)
+            job.fault_history.failed_on.contains(&device) || !self.is_suitable(job, device)
         })
     }
 
-    /// A job avoids the devices that have failed it, while there are others.
-    pub(super) fn is_eligible(&self, entry: &JobState<J>, device: usize) -> bool {
-        self.is_usable_for(entry, device)
-            && (!entry.fault_history.failed_on.contains(&device)
-                || self.has_failed_everywhere(entry))
+    /// Whether a job may use a device. It avoids the suitable devices that have failed it, while there are others.
+    pub(super) fn is_eligible(&self, job: &JobState<J>, device: usize) -> bool {
+        self.is_suitable(job, device)
+            && (!job.fault_history.failed_on.contains(&device) || self.has_failed_everywhere(job))
     }
 
-    fn check_devices(&self, entry: &JobState<J>) -> Result<(), Failed<J>> {
-        let open = (0..self.devices.len()).filter(|&device| self.is_open_to(entry, device));
-        match (self.room_needed(entry), open.map(|device| self.devices[device].room).max()) {
-            (_, None) => Err(Failure::NoDevice),
-            (needed, Some(room)) if needed > room => Err(Failure::KeyTooLarge { needed, room }),
-            _ => Ok(()),
+    /// Fails if no device is suitable for a job.
+    fn check_devices(&self, job: &JobState<J>) -> Result<(), JobFailure<J>> {
+        let available = (0..self.devices.len()).filter(|&device| self.is_available(job, device));
+        let largest_room = available.map(|device| self.devices[device].room).max();
+        let needed = self.room_needed(job);
+        match largest_room {
+            None => Err(Failure::NoDevice),
+            Some(room) if needed > room => Err(Failure::KeyTooLarge { needed, room }),
+            Some(_) => Ok(()),
         }
     }
 
+    /// Fails the checked jobs that have no suitable device, or could never get the host memory for a partition.
     pub(super) fn fail_infeasible_jobs(&mut self) {
-        let hopeless = self.jobs.iter().filter_map(|(&id, entry)| {
-            let plan = entry.plan().filter(|plan| !entry.has_only_to_combine(*plan))?;
-            Some((id, self.check_devices(entry).and(self.check_budget(entry, plan)).err()?))
-        });
-        for (id, failure) in Vec::from_iter(hopeless) {
+        let mut infeasible = Vec::new();
+        for (&id, job) in &self.jobs {
+            if let Some(plan) = job.plan()
+                && !job.has_only_to_combine(plan)
+                && let Err(failure) = self.check_devices(job).and(self.check_budget(job, plan))
+            {
+                infeasible.push((id, failure));
+            }
+        }
+        for (id, failure) in infeasible {
             self.fail(id, failure);
         }
     }
 
-    /// Takes a device's [`progress`](crate::Device::progress).
+    /// Records a device's [`progress`](crate::Device::progress). A change restarts its calls' hang timeouts.
     pub(crate) fn note_progress(&mut self, device: usize, count: u64, now: Instant) {
         let progress = &mut self.devices[device].progress;
         if progress.is_none_or(|(earlier, _)| earlier != count) {
@@ -81,131 +98,156 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// Gives up on hung devices, and ends rests.
-    pub(super) fn watch_devices(&mut self, now: Instant) {
+    /// Gives up on hung devices. Puts resting ones back in service when their rest is over, or no other is left.
+    pub(super) fn update_availability(&mut self, now: Instant) {
         for device in 0..self.devices.len() {
-            if let Some(patience) = self.exceeded_patience(device, now) {
-                self.lose(device, format!("a call has made no progress in {patience:?}"));
+            if let Some(timeout) = self.expired_timeout(device, now) {
+                self.mark_lost(device, format!("a call has made no progress in {timeout:?}"));
             }
         }
         let none_left = !self.devices.iter().any(DeviceState::in_service);
-        for (device, station) in self.devices.iter_mut().enumerate() {
-            if matches!(station.service, Availability::RestingUntil(end) if none_left || end <= now)
+        for (device, state) in self.devices.iter_mut().enumerate() {
+            if let Availability::RestingUntil(end) = state.availability
+                && (none_left || end <= now)
             {
                 tracing::info!(device, "the device is back in service, until its next fault");
-                (station.service, station.consecutive_faults) =
-                    (Availability::InService, FAULTS_BEFORE_REST - 1);
+                state.availability = Availability::InService;
+                state.consecutive_faults = FAULTS_BEFORE_REST - 1;
             }
         }
     }
 
-    fn exceeded_patience(&self, index: usize, now: Instant) -> Option<Duration> {
-        let (station, patience) = (&self.devices[index], self.devices[index].patience?);
+    /// The time limit that one of a device's calls has exceeded without progress, if any has.
+    fn expired_timeout(&self, device: usize, now: Instant) -> Option<Duration> {
+        let state = &self.devices[device];
+        let hang_timeout = state.hang_timeout?;
+        let has_expired = |call_start: Instant, timeout: Duration| {
+            let last_progress = state.progress.map_or(call_start, |(_, at)| at.max(call_start));
+            now - last_progress > timeout
+        };
+
         // Any call may have to wait for another worker's batch.
-        let largest =
-            station.keys.keys().filter_map(|key| station.batch_size(key)).max().unwrap_or(1);
-        let for_batch = patience.saturating_mul(largest.try_into().unwrap_or(u32::MAX));
-        let proofs = self.in_flight.values().filter_map(|flight| match flight.step {
-            Step::Proving { device, since, .. } if device == index => Some((since, for_batch)),
-            _ => None,
-        });
-        let moves = station.keys.values().filter_map(|placement| match *placement {
-            Placement::Loading { since, .. } | Placement::Unloading { since } => {
-                Some((since, patience.saturating_mul(LOAD_PATIENCE)))
+        let largest_batch =
+            state.keys.keys().filter_map(|&key| state.batch_size(key)).max().unwrap_or(1);
+        let prove_timeout =
+            hang_timeout.saturating_mul(largest_batch.try_into().unwrap_or(u32::MAX));
+        let mut proof_starts =
+            self.in_flight.values().filter_map(|partition| partition.proving_since(device));
+        if proof_starts.any(|start| has_expired(start, prove_timeout)) {
+            return Some(prove_timeout);
+        }
+
+        let load_timeout = hang_timeout.saturating_mul(LOAD_TIMEOUT_FACTOR);
+        for residency in state.keys.values() {
+            if let Residency::Loading { since, .. } | Residency::Unloading { since } = *residency
+                && has_expired(since, load_timeout)
+            {
+                return Some(load_timeout);
             }
-            Placement::Loaded { .. } | Placement::Stale => None,
-        });
-        let idle_since = |since: Instant| station.progress.map_or(since, |(_, at)| at.max(since));
-        proofs
-            .chain(moves)
-            .find(|&(since, limit)| now - idle_since(since) > limit)
-            .map(|(_, limit)| limit)
+        }
+        None
     }
 
     /// Takes a device out of service for good. Its partitions are synthesised again for the others.
-    fn lose(&mut self, device: usize, reason: String) {
+    fn mark_lost(&mut self, device: usize, reason: String) {
         tracing::error!(device, reason, "the device is out of service");
-        let station = &mut self.devices[device];
-        (station.service, station.faults) = (Availability::Lost(reason), station.faults + 1);
-        station.keys.clear();
-        station.planned_keys.clear();
+        let state = &mut self.devices[device];
+        state.availability = Availability::Lost(reason);
+        state.faults += 1;
+        state.keys.clear();
+        state.planned_keys.clear();
         self.newly_lost.push(device);
-        for flight in self.in_flight.values_mut().filter(|flight| flight.is_on(device)) {
-            flight.step = Step::Stranded;
-            if let Some(entry) = self.jobs.get_mut(&flight.job) {
-                entry.waiting.insert(flight.partition);
+        for partition in
+            self.in_flight.values_mut().filter(|partition| partition.is_proving_on(device))
+        {
+            partition.step = Step::Stranded;
+            if let Some(job) = self.jobs.get_mut(&partition.job) {
+                job.waiting.insert(partition.index);
             }
         }
     }
 
-    /// The devices that have been lost since the last call.
+    /// The devices that have been lost since this was last called.
     pub(crate) fn take_newly_lost(&mut self) -> Vec<usize> {
         std::mem::take(&mut self.newly_lost)
     }
 
-    /// Handles a device's error in a job's partition, or with `None` in loading its key.
+    /// Handles a device's error in one step of a job.
     pub(super) fn handle_fault(
         &mut self,
-        (id, partition): (JobId, Option<usize>),
+        id: JobId,
+        step: DeviceStep,
         device: usize,
-        fault: Fault<Failed<J>>,
+        fault: Fault<JobFailure<J>>,
         now: Instant,
     ) {
         match fault {
             Fault::Job(failure) => self.fail(id, failure),
             Fault::Full(failure) => self.wait_for_memory(id, device, failure, now),
-            Fault::Fatal(failure) => self.lose(device, failure.to_string()),
+            Fault::Fatal(failure) => self.mark_lost(device, failure.to_string()),
             Fault::Recalled => {}
             Fault::StaleKey => {
-                let key = self.jobs.get(&id).map(JobState::key);
-                let placement = key.and_then(|key| self.devices[device].keys.get_mut(&key));
-                if let Some(placement @ Placement::Loaded { .. }) = placement {
-                    *placement = Placement::Stale;
+                let state = &mut self.devices[device];
+                if let Some(job) = self.jobs.get(&id)
+                    && state.has_loaded(job.key())
+                {
+                    state.keys.insert(job.key(), Residency::Stale);
                 }
             }
             Fault::Device(failure) => {
                 tracing::warn!(device, error = %failure, "the device failed");
-                if self.blame((id, partition), device, now).is_some() {
+                self.count_device_fault(device, now);
+                if let Retry::GiveUp { .. } = self.count_failed_attempt(id, step, device) {
                     self.fail(id, failure);
                 }
             }
         }
     }
 
-    /// Counts a fault against a device. Returns the number of attempts if the job should now give up.
-    pub(super) fn blame(
-        &mut self,
-        (id, partition): (JobId, Option<usize>),
-        device: usize,
-        now: Instant,
-    ) -> Option<usize> {
-        let in_service = self.devices.iter().filter(|station| station.in_service()).count();
-        let station = &mut self.devices[device];
-        (station.faults, station.consecutive_faults) =
-            (station.faults + 1, station.consecutive_faults + 1);
-        if station.consecutive_faults >= FAULTS_BEFORE_REST
-            && station.in_service()
-            && in_service > 1
-        {
+    /// Counts a fault against a device. After too many in a row it rests, unless it is the last in service.
+    pub(super) fn count_device_fault(&mut self, device: usize, now: Instant) {
+        let in_service = self.devices.iter().filter(|state| state.in_service()).count();
+        let state = &mut self.devices[device];
+        state.faults += 1;
+        state.consecutive_faults += 1;
+        if state.consecutive_faults >= FAULTS_BEFORE_REST && state.in_service() && in_service > 1 {
             tracing::error!(device, rest = ?self.config.rest, "the device keeps failing, and leaves service");
-            station.service = Availability::RestingUntil(now + self.config.rest);
+            state.availability = Availability::RestingUntil(now + self.config.rest);
         }
-
-        let fault_history = &mut self.jobs.get_mut(&id)?.fault_history;
-        fault_history.failed_on.insert(device);
-        let attempts =
-            *fault_history.faults.entry(partition).and_modify(|count| *count += 1).or_insert(1);
-        (attempts >= ATTEMPTS && self.has_failed_everywhere(&self.jobs[&id])).then_some(attempts)
     }
 
-    fn wait_for_memory(&mut self, id: JobId, device: usize, failure: Failed<J>, now: Instant) {
-        let (wait, Some(entry)) = (self.config.memory_wait, self.jobs.get_mut(&id)) else { return };
+    /// Adds a failed step to a job's history, and says whether the job should now give up. Call it after
+    /// [`Self::count_device_fault`], which may take the device out of service.
+    pub(super) fn count_failed_attempt(
+        &mut self,
+        id: JobId,
+        step: DeviceStep,
+        device: usize,
+    ) -> Retry {
+        let Some(job) = self.jobs.get_mut(&id) else { return Retry::TryAgain };
+        job.fault_history.failed_on.insert(device);
+        let failures = job.fault_history.failures.entry(step).or_default();
+        *failures += 1;
+        let attempts = *failures;
+        if attempts >= ATTEMPTS_PER_STEP && self.has_failed_everywhere(&self.jobs[&id]) {
+            Retry::GiveUp { attempts }
+        } else {
+            Retry::TryAgain
+        }
+    }
+
+    /// Has a job try again soon on a device that is short of memory. After `memory_wait` the job gives up on that
+    /// device, and ends with `failure` if no other is suitable.
+    fn wait_for_memory(&mut self, id: JobId, device: usize, failure: JobFailure<J>, now: Instant) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
         self.devices[device].low_memory = true;
-        let shortage = entry.fault_history.short_on.entry(device).or_insert_with(|| {
+        let shortage = job.fault_history.shortages.entry(device).or_insert_with(|| {
             tracing::warn!(device, error = %failure, "waiting for the device's memory");
-            MemoryShortage { since: now, retry: None }
+            MemoryShortage { since: now, retry_at: None }
         });
-        shortage.retry = (now - shortage.since < wait).then(|| now + wait / SHORTAGE_TRIES);
+        let wait = self.config.memory_wait;
+        shortage.retry_at =
+            if now - shortage.since < wait { Some(now + wait / SHORTAGE_RETRIES) } else { None };
         if self.check_devices(&self.jobs[&id]).is_err() {
             self.fail(id, failure);
         }

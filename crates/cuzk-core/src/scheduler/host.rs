@@ -5,159 +5,214 @@ use std::time::Instant;
 use super::Scheduler;
 use super::state::{Check, HostCopy, InFlightPartition, KeyLifecycle, KeyState, Step};
 use crate::task::Task;
-use crate::{Job, JobId, Plan};
+use crate::{Job, JobId, Lane, Plan};
+
+/// A job's request for host memory, in one pass over the queue.
+struct MemoryClaim<'a> {
+    /// The job and all that are served before it. Memory is never taken from these for it.
+    protected: &'a [JobId],
+    /// Whether the main budget gives nothing more in this pass.
+    is_blocked: &'a mut bool,
+}
 
 impl<J: Job> Scheduler<J> {
-    /// Starts each job's next steps. Once a job waits for memory, none after it gets any: or a large one
-    /// might wait for ever.
-    pub(super) fn serve_on_host(&mut self, order: &[JobId], now: Instant) {
-        let mut memory_is_open = true;
-        for (rank, id) in order.iter().enumerate() {
-            // A decision can give an earlier job's key a device in the next round, and that job then needs memory.
-            memory_is_open &= !self.needs_another_pass;
-            let Some(entry) = self.jobs.get_mut(id) else { continue };
-            let checks = &mut self.checks[entry.lane() as usize];
-            match entry.check {
-                Check::Waiting if *checks < self.config.synthesis_threads => {
-                    (entry.check, *checks) = (Check::Running, *checks + 1);
-                    let of = entry.of.clone();
-                    self.start(Task::Check(of));
-                }
-                Check::Waiting | Check::Running => {}
-                Check::Passed(plan) if entry.has_only_to_combine(plan) => {
-                    if !entry.is_combining && *checks < self.config.synthesis_threads {
-                        entry.is_combining = true;
-                        *checks += 1;
-                        let outputs = std::mem::take(&mut entry.outputs).into_values().collect();
-                        let task = Task::Combine(entry.of.clone(), outputs);
-                        self.start(task);
+    /// Starts each job's next steps on the host. Once a job waits for memory, no job after it gets any, since a large
+    /// one might otherwise wait for ever.
+    pub(super) fn start_host_steps(&mut self, order: &[JobId], now: Instant) {
+        let mut memory_is_blocked = false;
+        for (position, &id) in order.iter().enumerate() {
+            // A decision can give an earlier job's key a device in the next pass, and that job then needs memory.
+            if self.needs_another_pass {
+                memory_is_blocked = true;
+            }
+            let Some(job) = self.jobs.get(&id) else { continue };
+            match job.check {
+                Check::Waiting => self.start_check(id),
+                Check::Running => {}
+                Check::Passed(plan) if job.has_only_to_combine(plan) => self.start_combining(id),
+                Check::Passed(plan) => match self.keys.get(&job.key()) {
+                    None => self.open_key(id, now),
+                    // The key is still opening, or has to close before it can be opened again.
+                    Some(key) if key.sizes.is_none() || !key.is_active() => {}
+                    Some(_) if plan.partitions == 0 => self.finish(id),
+                    Some(_) => {
+                        let claim = MemoryClaim {
+                            protected: &order[..=position],
+                            is_blocked: &mut memory_is_blocked,
+                        };
+                        self.allocate_for_job(id, plan, claim, now);
                     }
-                }
-                Check::Passed(plan) => match (self.open_key(*id, now), plan.partitions) {
-                    (false, _) => {}
-                    (true, 0) => self.finish(*id),
-                    (true, _) => self.advance(&order[..=rank], plan, &mut memory_is_open, now),
                 },
             }
         }
     }
 
-    /// Whether a job's key is open and stays so. If nothing is known of the key, this opens it.
-    fn open_key(&mut self, id: JobId, now: Instant) -> bool {
-        let of = self.jobs[&id].of.clone();
-        if let Some(state) = self.keys.get(&of.terms.key) {
-            return state.sizes.is_some() && state.lifecycle == KeyLifecycle::Active;
+    /// Takes one of a lane's slots for checks, and returns whether one was free.
+    fn try_take_check_slot(&mut self, lane: Lane) -> bool {
+        let running = self.running_checks.entry(lane).or_default();
+        if *running >= self.config.synthesis_threads {
+            return false;
         }
-        let state = KeyState {
-            sizes: None,
-            charged: false,
-            copy: HostCopy::None,
-            lifecycle: KeyLifecycle::Active,
-            priority: of.terms.priority,
-            last_used: now,
-            turns: Default::default(),
-            watchers: Vec::new(),
-        };
-        self.keys.insert(of.terms.key, state);
-        self.start(Task::Open(of));
-        false
+        *running += 1;
+        true
     }
 
-    /// Gets memory for the last of `front`, the jobs that go first: for its key, for a copy of that, and
-    /// for its partitions.
-    fn advance(&mut self, front: &[JobId], plan: Plan, memory_is_open: &mut bool, now: Instant) {
-        let id = front[front.len() - 1];
+    /// Starts a job's check, if its lane has a free slot.
+    fn start_check(&mut self, id: JobId) {
+        if !self.try_take_check_slot(self.jobs[&id].lane()) {
+            return;
+        }
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.check = Check::Running;
+        let task = Task::Check(job.admitted.clone());
+        self.start(task);
+    }
+
+    /// Starts to combine a job's outputs, if that has not begun and its lane has a free slot for checks.
+    fn start_combining(&mut self, id: JobId) {
+        if self.jobs[&id].is_combining || !self.try_take_check_slot(self.jobs[&id].lane()) {
+            return;
+        }
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.is_combining = true;
+        let outputs = std::mem::take(&mut job.outputs).into_values().collect();
+        let task = Task::Combine(job.admitted.clone(), outputs);
+        self.start(task);
+    }
+
+    fn open_key(&mut self, id: JobId, now: Instant) {
+        let admitted = self.jobs[&id].admitted.clone();
+        self.keys.insert(admitted.terms.key, KeyState::new(admitted.terms.priority, now));
+        self.start(Task::Open(admitted));
+    }
+
+    /// Gives host memory to a job whose key is open, and starts what that allows: first the key's own memory, then
+    /// its host copy if it needs one, then the syntheses of partitions.
+    fn allocate_for_job(&mut self, id: JobId, plan: Plan, mut claim: MemoryClaim, now: Instant) {
         let key = self.jobs[&id].key();
-        let mut reserve = |this: &mut Self, bytes| {
-            *memory_is_open &=
-                bytes == 0 || (*memory_is_open && this.reclaim_host_memory(bytes, front));
-            bytes == 0 || *memory_is_open
-        };
+        let sizes = self.keys[&key].sizes();
         if !self.keys[&key].charged {
-            if !reserve(self, self.keys[&key].sizes().host) {
+            if !self.try_claim(sizes.host, &mut claim) {
                 return;
             }
-            self.keys.entry(key).and_modify(|state| state.charged = true);
+            self.update_key(key, |state| state.charged = true);
             self.needs_another_pass = true;
         }
-        if self.wants_copy(key, now) {
-            if self.clear_way_for_copy(key, now) && reserve(self, self.keys[&key].sizes().copy) {
-                self.keys.entry(key).and_modify(|state| state.copy = HostCopy::Fetching);
-                self.start(Task::Fetch(self.jobs[&id].of.clone()));
+        if self.wants_host_copy(key, now) {
+            if !self.host_copy_fits(key) {
+                self.displace_a_host_copy(key, now);
+            } else if self.try_claim(sizes.copy, &mut claim) {
+                self.update_key(key, |state| state.host_copy = HostCopy::Fetching);
+                self.start(Task::Fetch(self.jobs[&id].admitted.clone()));
             }
             return;
         }
 
-        let reserved = self.uses_express_budget(&self.jobs[&id], plan);
-        while self.may_synthesize(front)
-            && match reserved {
-                true => self.express_bytes() + plan.partition_bytes <= self.config.express_budget,
-                false => reserve(self, plan.partition_bytes),
+        let in_express_budget = self.uses_express_budget(&self.jobs[&id], plan);
+        while self.may_synthesize(id, claim.protected) {
+            let has_memory = if in_express_budget {
+                self.express_bytes() + plan.partition_bytes <= self.config.express_budget
+            } else {
+                self.try_claim(plan.partition_bytes, &mut claim)
+            };
+            if !has_memory {
+                break;
             }
-        {
-            self.synthesize(id, plan.partition_bytes, reserved, now);
+            self.start_synthesis(id, plan.partition_bytes, in_express_budget, now);
         }
     }
 
-    /// Partitions of jobs further back do not count against the lookahead, so that an urgent job takes
-    /// the next slot on a device.
-    fn may_synthesize(&self, front: &[JobId]) -> bool {
-        let entry = &self.jobs[&front[front.len() - 1]];
-        if entry.waiting.is_empty() {
+    /// Whether a job may take `bytes` of the main budget now. If they are not free, this starts to reclaim them, and
+    /// blocks the budget for the rest of the pass.
+    fn try_claim(&mut self, bytes: u64, claim: &mut MemoryClaim) -> bool {
+        if bytes == 0 {
+            return true;
+        }
+        if *claim.is_blocked {
             return false;
         }
-        let (tuning, threads) = (self.config.tuning, self.config.synthesis_threads);
-        let in_lane = || {
-            let in_flight = self.in_flight.values().filter(|flight| flight.lane == entry.lane());
-            in_flight.filter(|flight| !matches!(flight.step, Step::Stranded))
-        };
-        let running = in_lane().filter(|flight| matches!(flight.step, Step::Synthesizing));
-        let ahead = in_lane().filter(|flight| {
-            flight.awaits_device() && flight.key == entry.key() && front.contains(&flight.job)
-        });
-        let batch_size = |device: usize| self.devices[device].batch_size(&entry.key()).unwrap_or(1);
-        let wanted: usize = self.candidate_devices(entry).map(batch_size).sum();
-        let has_place = match tuning.in_flight {
-            _ if tuning.whole_proofs && entry.started.is_some() => true,
-            Some(most) => in_lane().count() < most.get(),
-            None => ahead.count() + 1 < threads + wanted,
-        };
-        let is_proving =
-            |flight: &InFlightPartition<J>| matches!(flight.step, Step::Proving { .. });
-        wanted > 0
-            && running.count() < threads
-            && has_place
-            && !(tuning.no_overlap && self.in_flight.values().any(is_proving))
+        let shortfall = bytes.saturating_sub(self.free_host_bytes());
+        if shortfall > 0 {
+            self.reclaim_host_memory(shortfall, claim.protected);
+            *claim.is_blocked = true;
+        }
+        shortfall == 0
     }
 
-    fn synthesize(&mut self, job: JobId, bytes: u64, reserved: bool, now: Instant) {
-        let Some(entry) = self.jobs.get_mut(&job) else { return };
-        let Some(partition) = entry.waiting.pop_first() else { return };
-        entry.started.get_or_insert(now);
-        let (key, lane, step) = (entry.key(), entry.lane(), Step::Synthesizing);
-        self.last_flight += 1;
-        let flight =
-            InFlightPartition { job, key, lane, partition, bytes, reserved, step, begun: now };
-        self.in_flight.insert(self.last_flight, flight);
-        if let Some(part) = self.part(self.last_flight) {
-            self.start(Task::Synthesize(part));
+    /// Whether a job may start another synthesis, if it gets the memory.
+    ///
+    /// Synthesis runs ahead by a full batch for each device that is to have the key, and by one partition for each
+    /// further thread. Only the partitions of `served_first`, which is this job and those before it, count towards
+    /// that, so that an urgent job takes the next slot on a device.
+    fn may_synthesize(&self, id: JobId, served_first: &[JobId]) -> bool {
+        let job = &self.jobs[&id];
+        if job.waiting.is_empty() {
+            return false;
+        }
+        let tuning = self.config.tuning;
+        let threads = self.config.synthesis_threads;
+        let in_lane = || {
+            self.in_flight
+                .values()
+                .filter(|partition| partition.lane == job.lane() && !partition.is_stranded())
+        };
+        let synthesizing = in_lane().filter(|partition| partition.is_synthesizing());
+        let lookahead = in_lane().filter(|partition| {
+            partition.awaits_device()
+                && partition.key == job.key()
+                && served_first.contains(&partition.job)
+        });
+        let batch_size = |device: usize| self.devices[device].batch_size(job.key()).unwrap_or(1);
+        let device_demand: usize = self.candidate_devices(job).map(batch_size).sum();
+        let is_within_limit = match tuning.in_flight {
+            _ if tuning.whole_proofs && job.started.is_some() => true,
+            Some(limit) => in_lane().count() < limit.get(),
+            None => lookahead.count() < device_demand + (threads - 1),
+        };
+        device_demand > 0
+            && synthesizing.count() < threads
+            && is_within_limit
+            && !(tuning.no_overlap && self.in_flight.values().any(InFlightPartition::is_proving))
+    }
+
+    /// Puts a job's first waiting partition in flight.
+    fn start_synthesis(&mut self, id: JobId, bytes: u64, in_express_budget: bool, now: Instant) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some(index) = job.waiting.pop_first() else { return };
+        job.started.get_or_insert(now);
+        let partition = InFlightPartition {
+            job: id,
+            key: job.key(),
+            lane: job.lane(),
+            index,
+            bytes,
+            in_express_budget,
+            step: Step::Synthesizing,
+            synthesis_start: now,
+        };
+        self.last_in_flight_id += 1;
+        self.in_flight.insert(self.last_in_flight_id, partition);
+        if let Some(partition) = self.partition_ref(self.last_in_flight_id) {
+            self.start(Task::Synthesize(partition));
         }
     }
 
+    /// Closes the keys that are waiting for that and are no longer in use.
     pub(super) fn close_pending_keys(&mut self) {
-        let is_unused = |key: J::Key, state: &KeyState| {
-            let mut in_flight = self.in_flight.values().filter(|flight| flight.key == key);
-            state.sizes.is_some()
-                && !matches!(state.copy, HostCopy::Fetching | HostCopy::Discarding { .. })
-                && in_flight.all(|flight| matches!(flight.step, Step::Stranded))
-                && self.devices.iter().all(|station| !station.keys.contains_key(&key))
-        };
-        let doomed =
-            self.keys.iter().filter(|(_, state)| state.lifecycle == KeyLifecycle::PendingClose);
-        let unused = doomed.filter_map(|(&key, state)| is_unused(key, state).then_some(key));
-        for key in Vec::from_iter(unused) {
-            self.keys.entry(key).and_modify(|state| state.lifecycle = KeyLifecycle::Closing);
+        let closable = self.keys.keys().copied().filter(|&key| self.is_ready_to_close(key));
+        for key in Vec::from_iter(closable) {
+            self.update_key(key, |state| state.lifecycle = KeyLifecycle::Closing);
             self.start(Task::Close(key));
         }
+    }
+
+    fn is_ready_to_close(&self, key: J::Key) -> bool {
+        let state = &self.keys[&key];
+        let mut partitions = self.in_flight.values().filter(|partition| partition.key == key);
+        state.lifecycle == KeyLifecycle::PendingClose
+            && state.sizes.is_some()
+            && !matches!(state.host_copy, HostCopy::Fetching | HostCopy::Discarding { .. })
+            && partitions.all(InFlightPartition::is_stranded)
+            && self.devices.iter().all(|device| !device.keys.contains_key(&key))
     }
 }

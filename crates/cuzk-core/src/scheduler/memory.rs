@@ -1,16 +1,19 @@
-//! The host's budget. What is reserved is summed from the state, so nothing can leak from a counter.
+//! The host's three budgets: for requests, for express partitions, and the main one for keys and all other
+//! partitions. What keys and partitions reserve is summed from the state, so nothing can leak from a counter.
 
 use std::sync::atomic::Ordering;
 
 use super::Scheduler;
-use super::state::{HostCopy, InFlightPartition, JobState, KeyLifecycle, KeyState, Step};
-use crate::task::{Failed, InFlightId, Task};
+use super::state::{HostCopy, InFlightPartition, JobState, KeyState, Step};
+use crate::task::{InFlightId, JobFailure, Task};
 use crate::{Failure, Job, JobId, Lane, Memory, Plan, Terms};
 
 impl<J: Job> Scheduler<J> {
-    /// Whether the queue has room for a job.
-    pub(crate) fn admit(&self, terms: &Terms<J::Key>) -> Result<(), Failed<J>> {
-        let (lane, needed, whole) = (terms.lane(), terms.request_bytes, self.config.request_budget);
+    /// Fails unless the queue can accept a job with these terms now.
+    pub(crate) fn admit(&self, terms: &Terms<J::Key>) -> Result<(), JobFailure<J>> {
+        let lane = terms.lane();
+        let needed = terms.request_bytes;
+        let whole = self.config.request_budget;
         let budget = match lane {
             Lane::Background => whole - whole / 4,
             Lane::Deadline => whole - whole / 16,
@@ -19,7 +22,7 @@ impl<J: Job> Scheduler<J> {
         if needed > budget {
             return Err(Failure::OverBudget { what: "the request", needed, budget });
         }
-        let jobs = self.jobs.values().filter(|entry| entry.lane() == lane).count();
+        let jobs = self.jobs.values().filter(|job| job.lane() == lane).count();
         let bytes = self.request_bytes.load(Ordering::Relaxed);
         if !terms.is_exempt && (jobs >= self.config.max_jobs || bytes > budget - needed) {
             return Err(Failure::Overloaded { jobs, bytes });
@@ -31,119 +34,138 @@ impl<J: Job> Scheduler<J> {
         Memory {
             requests: self.request_bytes.load(Ordering::Relaxed),
             keys: self.key_bytes(),
-            partitions: self.flight_bytes(|_| true),
+            partitions: self.partition_bytes(|_| true),
         }
     }
 
+    /// What all keys and their host copies hold of the main budget.
     pub(super) fn key_bytes(&self) -> u64 {
         self.keys.values().map(KeyState::host_bytes).sum()
     }
 
+    /// What partitions hold of the express budget.
     pub(super) fn express_bytes(&self) -> u64 {
-        self.flight_bytes(|flight| flight.reserved)
+        self.partition_bytes(|partition| partition.in_express_budget)
     }
 
-    fn flight_bytes(&self, counts: impl Fn(&InFlightPartition<J>) -> bool) -> u64 {
-        self.in_flight.values().filter(|flight| counts(flight)).map(|flight| flight.bytes).sum()
+    /// The bytes of the partitions in flight that `filter` selects.
+    fn partition_bytes(&self, filter: impl Fn(&InFlightPartition<J>) -> bool) -> u64 {
+        self.in_flight
+            .values()
+            .filter(|partition| filter(partition))
+            .map(|partition| partition.bytes)
+            .sum()
     }
 
-    fn stranded_bytes(&self, reserved: bool) -> u64 {
-        self.flight_bytes(|flight| {
-            flight.reserved == reserved && matches!(flight.step, Step::Stranded)
-        })
+    /// What is unreserved of the main budget.
+    pub(super) fn free_host_bytes(&self) -> u64 {
+        let partitions = self.partition_bytes(|partition| !partition.in_express_budget);
+        self.config.budget - (self.key_bytes() + partitions)
     }
 
-    /// The budget, less what lost devices hold.
+    /// The main budget, less what calls to lost devices hold and may never free.
     pub(super) fn attainable_budget(&self) -> u64 {
-        self.config.budget - self.stranded_bytes(false)
+        let stranded = self
+            .partition_bytes(|partition| partition.is_stranded() && !partition.in_express_budget);
+        self.config.budget - stranded
     }
 
-    /// Whether a job's partitions come from the express budget.
-    pub(super) fn uses_express_budget(&self, entry: &JobState<J>, plan: Plan) -> bool {
-        entry.lane() == Lane::Express
-            && plan.partition_bytes <= self.config.express_budget - self.stranded_bytes(true)
+    /// The express budget, less what calls to lost devices hold and may never free.
+    fn attainable_express_budget(&self) -> u64 {
+        let stranded = self
+            .partition_bytes(|partition| partition.is_stranded() && partition.in_express_budget);
+        self.config.express_budget - stranded
     }
 
-    /// Fails if a job would not fit even if it were alone.
-    pub(super) fn check_budget(&self, entry: &JobState<J>, plan: Plan) -> Result<(), Failed<J>> {
-        let for_key = self.keys.get(&entry.key()).map_or(0, |state| state.sizes().host);
+    /// Whether a job's partitions count against the express budget: it is an express job, and one of them fits there.
+    pub(super) fn uses_express_budget(&self, job: &JobState<J>, plan: Plan) -> bool {
+        job.lane() == Lane::Express && plan.partition_bytes <= self.attainable_express_budget()
+    }
+
+    /// Fails if a job's key and one partition would not fit the main budget even if they were alone.
+    pub(super) fn check_budget(&self, job: &JobState<J>, plan: Plan) -> Result<(), JobFailure<J>> {
+        let for_key = self.keys.get(&job.key()).map_or(0, |state| state.sizes().host);
         let for_partition =
-            if self.uses_express_budget(entry, plan) { 0 } else { plan.partition_bytes };
-        match (for_key.saturating_add(for_partition), self.attainable_budget()) {
-            (needed, budget) if needed <= budget => Ok(()),
-            (needed, budget) => Err(Failure::OverBudget { what: "a partition", needed, budget }),
+            if self.uses_express_budget(job, plan) { 0 } else { plan.partition_bytes };
+        let needed = for_key.saturating_add(for_partition);
+        let budget = self.attainable_budget();
+        if needed > budget {
+            return Err(Failure::OverBudget { what: "a partition", needed, budget });
         }
+        Ok(())
     }
 
-    /// Whether `bytes` are free. If not, this starts to take them from whatever the jobs in `front` do
-    /// not need: waiting partitions first, then copies of keys, then keys.
-    pub(super) fn reclaim_host_memory(&mut self, bytes: u64, front: &[JobId]) -> bool {
-        let used = self.key_bytes() + self.flight_bytes(|flight| !flight.reserved);
-        let short = bytes.saturating_sub(self.config.budget - used);
-        if short == 0 {
-            return true;
-        }
-        let is_freeing = |flight: &InFlightPartition<J>| {
-            !flight.reserved && matches!(flight.step, Step::Freeing)
+    /// Starts to free `shortfall` bytes of the main budget. It takes ready partitions first, newest first. Only when
+    /// no memory will come back by itself does it take a host copy, or else a key. The partitions and keys of the
+    /// `protected` jobs stay.
+    pub(super) fn reclaim_host_memory(&mut self, shortfall: u64, protected: &[JobId]) {
+        let is_freeing = |partition: &InFlightPartition<J>| {
+            !partition.in_express_budget && matches!(partition.step, Step::Freeing)
         };
-        while self.flight_bytes(is_freeing) < short {
-            let victim = self.in_flight.iter().rfind(|(_, flight)| {
-                !flight.reserved
-                    && flight.bytes > 0
-                    && matches!(flight.step, Step::Ready(_))
-                    && !front.contains(&flight.job)
+        while self.partition_bytes(is_freeing) < shortfall {
+            let victim = self.in_flight.iter().rfind(|(_, partition)| {
+                !partition.in_express_budget
+                    && partition.bytes > 0
+                    && partition.is_ready()
+                    && !protected.contains(&partition.job)
             });
             let Some((&victim, _)) = victim else { break };
-            self.put_back(victim);
+            self.free_and_requeue(victim);
         }
 
-        let will_end = |flight: &InFlightPartition<J>| {
-            !flight.reserved && !matches!(flight.step, Step::Stranded)
+        let will_be_freed = |partition: &InFlightPartition<J>| {
+            !partition.in_express_budget && !partition.is_stranded()
         };
-        let is_going = |state: &KeyState| {
-            state.lifecycle != KeyLifecycle::Active
-                || matches!(state.copy, HostCopy::Discarding { .. })
+        let is_releasing_memory = |state: &KeyState| {
+            !state.is_active() || matches!(state.host_copy, HostCopy::Discarding { .. })
         };
-        if !self.in_flight.values().any(will_end) && !self.keys.values().any(is_going) {
-            self.give_up_a_key(front);
+        if !self.in_flight.values().any(will_be_freed)
+            && !self.keys.values().any(is_releasing_memory)
+        {
+            self.reclaim_from_a_key(protected);
         }
-        false
     }
 
-    fn give_up_a_key(&mut self, front: &[JobId]) {
-        let least = |counts: &dyn Fn(J::Key, &KeyState) -> bool| {
-            let keys = self.keys.iter().filter(|(key, state)| counts(**key, state));
-            keys.min_by_key(|(_, state)| state.eviction_rank()).map(|(&key, _)| key)
-        };
-        let is_needed = |key| self.jobs_of(key).any(|entry| front.contains(&entry.of.id));
-        if let Some(key) = least(&|_, state| state.copy == HostCopy::Present) {
-            self.discard_copy(key, false);
-        } else if let Some(key) = least(&|key, state| state.host_bytes() > 0 && !is_needed(key)) {
-            self.keys.entry(key).and_modify(KeyState::request_close);
+    /// Discards one host copy for good. If there is none, closes one key that no `protected` job needs.
+    fn reclaim_from_a_key(&mut self, protected: &[JobId]) {
+        let is_needed = |key| self.jobs_of(key).any(|job| protected.contains(&job.id()));
+        if let Some(key) = self.first_to_evict(|_, state| state.host_copy == HostCopy::Present) {
+            self.discard_host_copy(key, false);
+        } else if let Some(key) =
+            self.first_to_evict(|key, state| state.host_bytes() > 0 && !is_needed(key))
+        {
+            self.update_key(key, KeyState::request_close);
             self.needs_another_pass = true;
         }
     }
 
-    /// Frees the ready partitions whose job is over, or whose key no device for them is to have.
+    /// The key with the lowest eviction rank among those that `filter` selects.
+    fn first_to_evict(&self, filter: impl Fn(J::Key, &KeyState) -> bool) -> Option<J::Key> {
+        let keys = self.keys.iter().filter(|(key, state)| filter(**key, state));
+        keys.min_by_key(|(_, state)| state.eviction_rank()).map(|(&key, _)| key)
+    }
+
+    /// Frees the ready partitions that no device will prove: their job is over, or has no candidate device.
     pub(super) fn free_unwanted_partitions(&mut self) {
-        let unwanted = self.in_flight.iter().filter(|(_, flight)| {
-            matches!(flight.step, Step::Ready(_))
-                && self
-                    .jobs
-                    .get(&flight.job)
-                    .is_none_or(|entry| self.candidate_devices(entry).next().is_none())
-        });
-        for flight in Vec::from_iter(unwanted.map(|(&flight, _)| flight)) {
-            self.put_back(flight);
+        let is_wanted = |partition: &InFlightPartition<J>| {
+            let job = self.jobs.get(&partition.job);
+            job.is_some_and(|job| self.candidate_devices(job).next().is_some())
+        };
+        let unwanted = self
+            .in_flight
+            .iter()
+            .filter(|(_, partition)| partition.is_ready() && !is_wanted(partition));
+        for id in Vec::from_iter(unwanted.map(|(&id, _)| id)) {
+            self.free_and_requeue(id);
         }
     }
 
     /// Frees a ready partition, to be synthesised again if its job goes on.
-    fn put_back(&mut self, id: InFlightId) {
-        let Some(flight) = self.in_flight.get_mut(&id) else { return };
-        let Some(work) = flight.take_work(Step::Freeing) else { return };
-        if let Some(entry) = self.jobs.get_mut(&flight.job) {
-            entry.waiting.insert(flight.partition);
+    fn free_and_requeue(&mut self, id: InFlightId) {
+        let Some(partition) = self.in_flight.get_mut(&id) else { return };
+        let Some(work) = partition.take_work(Step::Freeing) else { return };
+        if let Some(job) = self.jobs.get_mut(&partition.job) {
+            job.waiting.insert(partition.index);
         }
         self.start(Task::Free(id, work));
     }

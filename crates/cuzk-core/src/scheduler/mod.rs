@@ -1,7 +1,21 @@
 //! The scheduler's whole state, and its decisions.
 //!
 //! It has no threads and no clock, and calls no job or device. Each call to [`Scheduler::poll`] works out
-//! afresh what should happen and returns tasks; what comes of them goes to [`Scheduler::complete`].
+//! afresh what should happen and returns tasks; their results go to [`Scheduler::complete`].
+//!
+//! # Invariants
+//!
+//! Every accepted job gets exactly one reply, and a successful one has a verified output for each partition, in order.
+//! Until then each partition of a checked job is in one place: waiting, in flight or verified. A partition in flight
+//! holds its memory until its work is dropped, even if its job has ended or its device is lost. Requests stay within
+//! `request_budget`, but for exempt jobs, and keys and partitions within `budget` and `express_budget`. A key is open
+//! before it is copied, loaded or used for synthesis, is loaded on a device for as long as it proves there, and has
+//! left every device that is not lost before it is closed. The keys on a device fit its room together, except that a
+//! single one may stream. A batch has one key and one lane, and at most the device's batch size. No job stands before
+//! one of a more urgent lane, and background work is never given a device's next turn, a device's memory or host
+//! memory that a more urgent job is waiting for. Only background batches are recalled. Once all jobs have ended, all
+//! tasks have returned and all keys are evicted, no memory is reserved. The tests in `simulation` hold the scheduler
+//! to these under random load and faults.
 
 mod batches;
 mod copies;
@@ -23,28 +37,32 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use crate::task::{AdmittedJob, Charge, Failed, InFlightId, PartitionRef, Reply, Task};
-use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Terms};
-use state::{Availability, Check, DeviceState, InFlightPartition, JobState, KeyState};
+use crate::task::{AdmittedJob, Charge, InFlightId, JobFailure, PartitionRef, Reply, Task};
+use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Lane, Terms};
+use state::{DeviceState, InFlightPartition, JobState, KeyState};
 
 pub(crate) struct Scheduler<J: Job> {
     config: Config,
+    /// The unfinished jobs, oldest first.
     jobs: BTreeMap<JobId, JobState<J>>,
+    /// The partitions that hold memory, in the order in which their syntheses began.
     in_flight: BTreeMap<InFlightId, InFlightPartition<J>>,
     keys: BTreeMap<J::Key, KeyState>,
+    /// Everywhere in the scheduler, a `device` that is a number is an index into this.
     devices: Vec<DeviceState<J::Key>>,
-    /// The background batches that their devices would give up, by their first partition, and the flag that asks it.
+    /// The stop flag of each running batch that may be recalled, under the batch's first partition.
     recallable: BTreeMap<InFlightId, Arc<AtomicBool>>,
-    /// The checks under way in each lane, and the jobs that are combining their outputs.
-    checks: [usize; 3],
+    /// How many checks each lane is running. Combining a job's outputs counts as a check.
+    running_checks: BTreeMap<Lane, usize>,
+    /// The total of all jobs' [`Charge`]s.
     request_bytes: Arc<AtomicU64>,
-    last_job: u64,
-    last_flight: InFlightId,
-    /// What the next poll returns.
+    last_job_id: u64,
+    last_in_flight_id: InFlightId,
+    /// The tasks that the next poll returns.
     tasks: Vec<Task<J>>,
-    /// The lost devices that have not been told.
+    /// The lost devices whose [`Device::lost`] has yet to be called.
     newly_lost: Vec<usize>,
-    /// Whether a decision has been made that others may follow from.
+    /// Whether this pass of [`Self::poll`] has made a decision that others may follow from.
     needs_another_pass: bool,
     stopping: bool,
 }
@@ -52,34 +70,17 @@ pub(crate) struct Scheduler<J: Job> {
 impl<J: Job> Scheduler<J> {
     pub(crate) fn new(mut config: Config, devices: &[Arc<dyn Device<J>>]) -> Self {
         config.synthesis_threads = config.synthesis_threads.max(1);
-        let station = |device: &Arc<dyn Device<J>>| DeviceState {
-            workers: [device.workers().max(1), device.express_workers().max(1)],
-            takes_turns: device.takes_turns(),
-            last_turn_ended: None,
-            room: device.room(),
-            patience: device.patience(),
-            progress: None,
-            service: Availability::InService,
-            consecutive_faults: 0,
-            faults: 0,
-            proved: 0,
-            calls: 0,
-            keys: BTreeMap::new(),
-            planned_keys: Vec::new(),
-            working: 0,
-            low_memory: false,
-        };
         Self {
             config,
             jobs: BTreeMap::new(),
             in_flight: BTreeMap::new(),
             keys: BTreeMap::new(),
-            devices: devices.iter().map(station).collect(),
+            devices: devices.iter().map(|device| DeviceState::new(&**device)).collect(),
             recallable: BTreeMap::new(),
-            checks: [0; 3],
+            running_checks: BTreeMap::new(),
             request_bytes: Arc::default(),
-            last_job: 0,
-            last_flight: 0,
+            last_job_id: 0,
+            last_in_flight_id: 0,
             tasks: Vec::new(),
             newly_lost: Vec::new(),
             needs_another_pass: false,
@@ -95,46 +96,36 @@ impl<J: Job> Scheduler<J> {
         reply: Reply<J>,
         now: Instant,
     ) -> JobId {
-        self.last_job += 1;
-        let (id, charge) =
-            (JobId(self.last_job), Charge::new(&self.request_bytes, terms.request_bytes));
-        let entry = JobState {
-            of: Arc::new(AdmittedJob { job, id, terms, charge }),
-            reply,
-            check: Check::Waiting,
-            waiting: Default::default(),
-            outputs: Default::default(),
-            is_combining: false,
-            submitted: now,
-            keyless: None,
-            started: None,
-            times: Default::default(),
-            overtaken: 0,
-            fault_history: Default::default(),
-        };
-        self.jobs.insert(id, entry);
+        self.last_job_id += 1;
+        let id = JobId(self.last_job_id);
+        let charge = Charge::new(&self.request_bytes, terms.request_bytes);
+        let admitted = AdmittedJob { job, id, terms, charge };
+        self.jobs.insert(id, JobState::new(admitted, reply, now));
         id
     }
 
+    /// Ends a job. Returns whether any of its partitions had begun, or `None` if it is already over.
     pub(crate) fn cancel(&mut self, id: JobId) -> Option<bool> {
         let started = self.jobs.get(&id)?.started.is_some();
         self.fail(id, Failure::Cancelled);
         Some(started)
     }
 
-    /// The channel hangs up when the key is closed.
+    /// Starts to unload and close a key that no job needs. The returned channel hangs up when the key is closed.
     pub(crate) fn evict(&mut self, key: J::Key) -> Result<mpsc::Receiver<()>, InUse> {
-        let (jobs, (watcher, closed)) = (self.jobs_of(key).count(), mpsc::channel());
+        let jobs = self.jobs_of(key).count();
         if jobs > 0 {
             return Err(InUse { jobs });
         }
+        let (waiter, closed) = mpsc::channel();
         if let Some(state) = self.keys.get_mut(&key) {
             state.request_close();
-            state.watchers.push(watcher);
+            state.close_waiters.push(waiter);
         }
         Ok(closed)
     }
 
+    /// Fails every unfinished job. The next poll stops the loads that are under way.
     pub(crate) fn stop(&mut self) {
         self.stopping = true;
         while let Some(&id) = self.jobs.keys().next() {
@@ -142,25 +133,27 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// The tasks that are on lost devices, and may never end.
+    /// How many tasks are on lost devices, and so may never end.
     pub(crate) fn abandoned_tasks(&self) -> usize {
-        self.devices.iter().filter(|station| station.is_lost()).map(|station| station.calls).sum()
+        self.devices.iter().filter(|state| state.is_lost()).map(|state| state.running_calls).sum()
     }
 
-    /// The tasks to start now.
+    /// Makes every decision that is due, and returns the tasks to start now.
     pub(crate) fn poll(&mut self, now: Instant) -> Vec<Task<J>> {
-        self.watch_devices(now);
+        self.update_availability(now);
         self.needs_another_pass = true;
-        while std::mem::take(&mut self.needs_another_pass) {
+        while self.needs_another_pass {
+            self.needs_another_pass = false;
             self.fail_infeasible_jobs();
             self.plan_keys(now);
             self.free_unwanted_partitions();
-            let order = self.order(|key| self.is_placed(key));
+            let order = self.service_order();
             for device in 0..self.devices.len() {
-                self.move_keys(device, &order, now);
+                self.unload_unplanned_keys(device, now);
+                self.load_planned_keys(device, &order, now);
             }
             self.close_pending_keys();
-            self.serve_on_host(&order, now);
+            self.start_host_steps(&order, now);
             // Last, since a batch waits for the syntheses that have just begun.
             self.start_proofs(&order, now);
         }
@@ -173,60 +166,85 @@ impl<J: Job> Scheduler<J> {
         self.needs_another_pass = true;
     }
 
-    /// The jobs in the order of service, given which keys are at hand. No job goes before one of a more urgent lane.
-    fn order(&self, at_hand: impl Fn(J::Key) -> bool) -> Vec<JobId> {
+    /// The unfinished jobs, with the one to serve first in front.
+    fn service_order(&self) -> Vec<JobId> {
+        self.order_preferring(|key| self.is_on_any_device(key))
+    }
+
+    /// Sorts the jobs by lane, then by whether they are overdue, by priority, by whether their key `is_resident`, and
+    /// by arrival.
+    fn order_preferring(&self, is_resident: impl Fn(J::Key) -> bool) -> Vec<JobId> {
         let mut order = Vec::from_iter(self.jobs.keys().copied());
         order.sort_by_cached_key(|id| {
-            let entry = &self.jobs[id];
-            let overdue = entry.overtaken >= self.config.max_overtakes.max(1);
-            let grouped =
-                !self.config.group_by_key || entry.has_device_constraints() || at_hand(entry.key());
-            Reverse((entry.lane(), overdue, entry.of.terms.priority, grouped))
+            let job = &self.jobs[id];
+            let is_overdue = job.overtaken >= self.config.max_overtakes.max(1);
+            let is_preferred =
+                !self.config.group_by_key || job.has_device_constraints() || is_resident(job.key());
+            Reverse((job.lane(), is_overdue, job.terms().priority, is_preferred))
         });
         order
     }
 
     fn jobs_of(&self, key: J::Key) -> impl Iterator<Item = &JobState<J>> {
-        self.jobs.values().filter(move |entry| entry.key() == key)
+        self.jobs.values().filter(move |job| job.key() == key)
     }
 
-    /// A partition in flight, unless its job is over.
-    fn part(&self, flight: InFlightId) -> Option<PartitionRef<J>> {
-        let InFlightPartition { job, partition, .. } = *self.in_flight.get(&flight)?;
-        Some(PartitionRef { of: self.jobs.get(&job)?.of.clone(), partition, flight })
+    fn has_jobs(&self, key: J::Key) -> bool {
+        self.jobs_of(key).next().is_some()
     }
 
-    fn fail(&mut self, id: JobId, failure: Failed<J>) {
-        if let Some(entry) = self.remove(id) {
-            self.start(Task::Reply(entry.of, entry.reply, Err(failure)));
+    /// Whether any partition is being proved on a device.
+    fn is_proving_on(&self, device: usize) -> bool {
+        self.in_flight.values().any(|partition| partition.is_proving_on(device))
+    }
+
+    /// Changes a key's state, if it has one.
+    fn update_key(&mut self, key: J::Key, change: impl FnOnce(&mut KeyState)) {
+        if let Some(state) = self.keys.get_mut(&key) {
+            change(state);
         }
     }
 
-    fn finish(&mut self, id: JobId) {
-        let Some(JobState { of, reply, outputs, mut times, submitted, started, .. }) =
-            self.remove(id)
-        else {
-            return;
-        };
-        let before_synthesis = started.unwrap_or(submitted) - submitted;
-        times.queue_wait = before_synthesis.saturating_sub(times.check + times.key_wait);
-        let outputs = outputs.into_values().collect();
-        self.start(Task::Reply(of, reply, Ok(Finished { outputs, times })));
+    /// What a task needs of a partition in flight, or `None` if its job is over.
+    fn partition_ref(&self, id: InFlightId) -> Option<PartitionRef<J>> {
+        let partition = self.in_flight.get(&id)?;
+        let admitted = self.jobs.get(&partition.job)?.admitted.clone();
+        Some(PartitionRef { admitted, index: partition.index, id })
     }
 
-    /// Only a lane's oldest job counts who overtakes it. If all did, a burst of urgent jobs would make a whole
-    /// backlog overdue at once.
+    /// Ends a job with a failure, unless it is already over.
+    fn fail(&mut self, id: JobId, failure: JobFailure<J>) {
+        if let Some(job) = self.remove(id) {
+            self.start(Task::Reply(job.admitted, job.reply, Err(failure)));
+        }
+    }
+
+    /// Ends a job with its outputs, unless it is already over.
+    fn finish(&mut self, id: JobId) {
+        let Some(job) = self.remove(id) else { return };
+        let mut times = job.times;
+        let before_synthesis = job.started.unwrap_or(job.submitted) - job.submitted;
+        times.queue_wait = before_synthesis.saturating_sub(times.check + times.key_wait);
+        let outputs = job.outputs.into_values().collect();
+        self.start(Task::Reply(job.admitted, job.reply, Ok(Finished { outputs, times })));
+    }
+
+    /// Takes a job out of the queue. If it had started, it has overtaken any older job of its lane.
     fn remove(&mut self, id: JobId) -> Option<JobState<J>> {
-        let entry = self.jobs.remove(&id)?;
-        if entry.started.is_some() {
-            let mut earlier = self.jobs.range_mut(..id).map(|(_, earlier)| earlier);
-            if let Some(oldest) = earlier.find(|earlier| earlier.lane() == entry.lane()) {
+        let job = self.jobs.remove(&id)?;
+        if job.started.is_some() {
+            // Only the oldest counts that. If all did, a burst of urgent jobs would make a whole backlog overdue at
+            // once.
+            let mut older_jobs = self.jobs.range_mut(..id).map(|(_, older)| older);
+            if let Some(oldest) = older_jobs.find(|older| older.lane() == job.lane()) {
                 oldest.overtaken += 1;
             }
         }
         if self.jobs.is_empty() {
-            self.devices.iter_mut().for_each(|station| station.low_memory = false);
+            for state in &mut self.devices {
+                state.low_memory = false;
+            }
         }
-        Some(entry)
+        Some(job)
     }
 }

@@ -1,7 +1,8 @@
-//! When a device whose calls take turns gets its next background batch.
+//! When a device that computes one call at a time gets its next background batch.
 //!
-//! If a batch went as soon as a worker was free, it would hold that worker for a whole turn before its own, and a job
-//! with a deadline would find none. So it goes when the turn before it is nearly over.
+//! A call's turn is the time for which it has such a device to itself. If a batch went as soon as a slot was free, it
+//! would hold that slot for a whole turn before its own, and a job with a deadline would find none. So it goes when the
+//! turn before it is nearly over.
 
 use std::time::{Duration, Instant};
 
@@ -11,75 +12,82 @@ use crate::task::InFlightId;
 use crate::{Job, Lane};
 
 /// A batch goes this long before its turn is expected, or a quarter of a turn if that is more.
-const SHORTEST_LEAD: Duration = Duration::from_secs(1);
+const MIN_LEAD_TIME: Duration = Duration::from_secs(1);
 
-/// A call to a device, with other than express jobs.
-struct Call<K> {
+/// A batch that has its turn on a device or is waiting for it. Express batches take no turns.
+struct RunningBatch<K> {
     key: K,
     partitions: usize,
-    /// When its turn began, as far as the ends of calls tell.
-    since: Instant,
+    /// When it was sent or when the device's last turn ended, whichever is later.
+    turn_start: Instant,
 }
 
 impl<J: Job> Scheduler<J> {
-    /// The call that `flight` leads, if it is on a device whose calls take turns.
-    fn call_led_by(&self, flight: InFlightId, on: usize) -> Option<Call<J::Key>> {
-        let (flight, station) = (self.in_flight.get(&flight)?, &self.devices[on]);
-        match flight.step {
-            Step::Proving { device, since, leads: Some(partitions) }
-                if device == on && station.takes_turns && flight.lane != Lane::Express =>
-            {
-                let since = station.last_turn_ended.map_or(since, |ended| ended.max(since));
-                Some(Call { key: flight.key, partitions, since })
-            }
-            _ => None,
+    /// The batch whose first partition is `leader`, if there is one and it takes a turn on `device`.
+    fn batch_led_by(&self, leader: InFlightId, device: usize) -> Option<RunningBatch<J::Key>> {
+        let partition = self.in_flight.get(&leader)?;
+        let state = &self.devices[device];
+        let Step::Proving { since, batch_len: Some(partitions), .. } = partition.step else {
+            return None;
+        };
+        if !partition.is_proving_on(device) || !state.takes_turns || partition.lane == Lane::Express
+        {
+            return None;
         }
+        let turn_start = state.last_turn_ended.map_or(since, |ended| ended.max(since));
+        Some(RunningBatch { key: partition.key, partitions, turn_start })
     }
 
-    /// Notes how long the call that `flight` leads has had the device, now that it has returned.
-    pub(super) fn end_turn(&mut self, flight: InFlightId, device: usize, now: Instant) {
-        let Some(Call { key, partitions, since }) = self.call_led_by(flight, device) else {
+    /// Records how long the batch whose first partition is `leader` had the device, now that it has returned.
+    pub(super) fn record_turn(&mut self, leader: InFlightId, device: usize, now: Instant) {
+        let Some(RunningBatch { key, partitions, turn_start }) = self.batch_led_by(leader, device)
+        else {
             return;
         };
         self.devices[device].last_turn_ended = Some(now);
-        if self.is_recalled(flight) {
+        if self.is_recalled(leader) {
             return;
         }
         let Some(state) = self.keys.get_mut(&key) else { return };
-        let length = now - since;
+        let length = now - turn_start;
         // A short batch says little about a full one, unless it shows that the device has become faster.
-        let is_less_telling = state.turns.get(&device).is_some_and(|last| {
+        let keeps_estimate = state.turns.get(&device).is_some_and(|last| {
             partitions < last.partitions
                 && length >= last.length.mul_f64(partitions as f64 / last.partitions as f64)
         });
-        if !is_less_telling {
+        if !keeps_estimate {
             state.turns.insert(device, Turn { partitions, length });
         }
     }
 
-    /// Whether a device has a call that is far from its end. Every doubt counts as no, since a batch that is
-    /// late leaves the device idle.
-    pub(super) fn is_early_for(&self, device: usize, now: Instant) -> bool {
-        let mut calls =
-            self.in_flight.keys().filter_map(|&flight| self.call_led_by(flight, device));
-        calls.any(|call| {
-            self.expected_length(&call, device)
-                .is_some_and(|length| now - call.since + SHORTEST_LEAD.max(length / 4) < length)
+    /// Whether a device has a batch that is far from its end, so that the next background batch should be held.
+    /// Without an estimate the answer is no, since a batch that is late leaves the device idle.
+    pub(super) fn is_too_early_for_batch(&self, device: usize, now: Instant) -> bool {
+        let mut batches = self.in_flight.keys().filter_map(|&id| self.batch_led_by(id, device));
+        batches.any(|batch| {
+            let Some(length) = self.expected_turn_length(&batch, device) else { return false };
+            let lead_time = MIN_LEAD_TIME.max(length / 4);
+            now - batch.turn_start + lead_time < length
         })
     }
 
-    /// Whether the call that `flight` leads is expected to end about now. One that is long overdue is not.
-    pub(super) fn is_about_to_end(&self, flight: InFlightId, device: usize, now: Instant) -> bool {
-        self.call_led_by(flight, device).is_some_and(|call| {
-            self.expected_length(&call, device)
-                .is_some_and(|length| length.abs_diff(now - call.since) <= SHORTEST_LEAD)
-        })
+    /// Whether the batch whose first partition is `leader` is expected to end about now. One that is long overdue is
+    /// not.
+    pub(super) fn is_about_to_end(&self, leader: InFlightId, device: usize, now: Instant) -> bool {
+        let Some(batch) = self.batch_led_by(leader, device) else { return false };
+        let Some(length) = self.expected_turn_length(&batch, device) else { return false };
+        length.abs_diff(now - batch.turn_start) <= MIN_LEAD_TIME
     }
 
-    fn expected_length(&self, call: &Call<J::Key>, device: usize) -> Option<Duration> {
-        let last = self.keys.get(&call.key)?.turns.get(&device)?;
-        // A larger batch shares more, and may take hardly longer.
-        let share = call.partitions.min(last.partitions) as f64 / last.partitions as f64;
-        Some(last.length.mul_f64(share))
+    /// Estimates a batch's turn from its key's measured one on the device, if there is one.
+    fn expected_turn_length(
+        &self,
+        batch: &RunningBatch<J::Key>,
+        device: usize,
+    ) -> Option<Duration> {
+        let last = self.keys.get(&batch.key)?.turns.get(&device)?;
+        // The estimate is never scaled up, since a larger batch may take hardly longer.
+        let fraction = batch.partitions.min(last.partitions) as f64 / last.partitions as f64;
+        Some(last.length.mul_f64(fraction))
     }
 }

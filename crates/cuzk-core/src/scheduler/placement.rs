@@ -1,4 +1,5 @@
-//! Which keys each device has.
+//! Which keys each device has. Each pass first plans the keys that a device should have, and then loads and unloads
+//! towards that plan.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,46 +7,68 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{DeviceState, HostCopy, JobState, KeyLifecycle, Placement};
+use super::state::{DeviceState, HostCopy, JobState, Residency};
 use crate::task::Task;
 use crate::{Job, JobId};
 
+/// What a device would have to unload for a new key. The fields are compared in order, and less is cheaper.
+#[derive(PartialEq, PartialOrd)]
+struct LoadCost {
+    evicts_key_with_jobs: bool,
+    evicts_any_key: bool,
+}
+
 impl<J: Job> Scheduler<J> {
-    pub(super) fn is_placed(&self, key: J::Key) -> bool {
-        self.devices.iter().any(|station| station.holds(key))
+    /// Whether any device has loaded the key or is loading it.
+    pub(super) fn is_on_any_device(&self, key: J::Key) -> bool {
+        self.devices.iter().any(|state| state.holds(key))
     }
 
-    /// Whether these keys fit a device together. Any one alone is taken to.
-    pub(super) fn fit(
+    /// Whether these keys fit a device together. A single key always counts as fitting, since it may stream, and keys
+    /// that take none of the device's room are not counted.
+    pub(super) fn keys_fit(
         &self,
-        station: &DeviceState<J::Key>,
+        device: &DeviceState<J::Key>,
         keys: impl Iterator<Item = J::Key>,
     ) -> bool {
-        let (mut count, mut bytes, mut working) = (0, 0u64, station.working);
+        let mut count = 0;
+        let mut key_bytes = 0u64;
+        let mut working_bytes = device.peak_working_bytes;
         for sizes in keys.map(|key| self.keys[&key].sizes()).filter(|sizes| sizes.device > 0) {
-            (count, bytes) = (count + 1, bytes.saturating_add(sizes.device));
-            working = working.max(sizes.working);
+            count += 1;
+            key_bytes = key_bytes.saturating_add(sizes.device);
+            working_bytes = working_bytes.max(sizes.working);
         }
-        count <= 1 || (!station.low_memory && bytes.saturating_add(working) <= station.room)
+        count <= 1 || (!device.low_memory && key_bytes.saturating_add(working_bytes) <= device.room)
     }
 
-    /// The devices that may prove a job and are to have its key.
-    pub(super) fn candidate_devices(&self, entry: &JobState<J>) -> impl Iterator<Item = usize> {
-        (0..self.devices.len()).filter(move |&device| {
-            self.devices[device].planned_keys.contains(&entry.key())
-                && self.is_eligible(entry, device)
-        })
+    /// The devices that are eligible for a job and are planned to have its key.
+    pub(super) fn candidate_devices(&self, job: &JobState<J>) -> impl Iterator<Item = usize> {
+        (0..self.devices.len()).filter(move |&device| self.is_candidate(job, device))
     }
 
-    /// Decides which keys each device keeps. A device may leave a key to one that has been planned already, so this
-    /// goes round until no plan changes, or for a bounded number of passes.
+    fn is_candidate(&self, job: &JobState<J>, device: usize) -> bool {
+        self.devices[device].plans(job.key()) && self.is_eligible(job, device)
+    }
+
+    /// Whether a device may load or prove for a job now: the job is checked, the device is one of its candidates, and
+    /// any pause after a shortage of the device's memory is over.
+    pub(super) fn may_run_on(&self, job: &JobState<J>, device: usize, now: Instant) -> bool {
+        let shortage = job.fault_history.shortages.get(&device);
+        job.plan().is_some()
+            && self.is_candidate(job, device)
+            && shortage.is_none_or(|shortage| shortage.retry_at.is_some_and(|at| at <= now))
+    }
+
+    /// Decides which keys each device should have. One device's plan depends on the others', so this repeats until no
+    /// plan changes, or for a bounded number of rounds.
     pub(super) fn plan_keys(&mut self, now: Instant) {
         for _ in 0..2 * self.devices.len() {
             let mut has_changed = false;
             for device in 0..self.devices.len() {
-                let keep = self.keys_to_keep(device, now);
-                has_changed |= keep != self.devices[device].planned_keys;
-                self.devices[device].planned_keys = keep;
+                let planned = self.keys_for_device(device, now);
+                has_changed |= planned != self.devices[device].planned_keys;
+                self.devices[device].planned_keys = planned;
             }
             if !has_changed {
                 break;
@@ -53,120 +76,123 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// The keys of a device's most urgent jobs, and then as many of its others as fit.
-    fn keys_to_keep(&self, device: usize, now: Instant) -> Vec<J::Key> {
-        let station = &self.devices[device];
-        let order = self.order(|key| station.holds(key));
-        let wanted = order.iter().map(|id| &self.jobs[id]).filter(|entry| {
-            self.unplaced_partitions(entry) > 0
-                && self.is_eligible(entry, device)
-                && self.keys.get(&entry.key()).is_some_and(|state| state.charged)
-                && (station.holds(entry.key()) || self.should_load(entry, device, now))
+    /// The keys that a device should have: those of its most urgent jobs, and then as many of its present keys as fit.
+    fn keys_for_device(&self, device: usize, now: Instant) -> Vec<J::Key> {
+        let state = &self.devices[device];
+        let order = self.order_preferring(|key| state.holds(key));
+        let jobs_to_serve = order.iter().map(|id| &self.jobs[id]).filter(|job| {
+            self.undispatched_partitions(job) > 0
+                && self.is_eligible(job, device)
+                && self.keys.get(&job.key()).is_some_and(|key| key.charged)
+                && (state.holds(job.key()) || self.should_load(job, device, now))
         });
-        let stays_idle = |&key: &J::Key| match self.stopping {
-            true => station.has_loaded(key),
-            false => station.in_service() && station.holds(key),
-        };
-        let mut idle = Vec::from_iter(station.keys.keys().copied().filter(stays_idle));
-        idle.sort_by_key(|key| Reverse(self.keys[key].eviction_rank()));
-
-        let mut keep = Vec::new();
-        for key in wanted.map(JobState::key).chain(idle) {
-            let is_new = self.keys[&key].lifecycle == KeyLifecycle::Active && !keep.contains(&key);
-            if is_new && self.fit(station, keep.iter().copied().chain([key])) {
-                keep.push(key);
+        let may_stay_without_jobs = |&key: &J::Key| {
+            if self.stopping {
+                state.has_loaded(key)
+            } else {
+                state.in_service() && state.holds(key)
             }
-        }
-        keep
-    }
-
-    pub(super) fn unplaced_partitions(&self, entry: &JobState<J>) -> usize {
-        let in_flight = self.in_flight.values().filter(|flight| flight.job == entry.of.id);
-        entry.waiting.len() + in_flight.filter(|flight| flight.awaits_device()).count()
-    }
-
-    /// A device loads a key only if there is a partition for it to prove, after the devices that have the
-    /// key or would give up less for it.
-    fn should_load(&self, entry: &JobState<J>, device: usize, now: Instant) -> bool {
-        let (key, own_loss) = (entry.key(), self.loss(device, entry.key()));
-        let goes_first = |&other: &usize| {
-            self.devices[other].planned_keys.contains(&key)
-                || (self.is_eligible(entry, other) && self.loss(other, key) < own_loss)
         };
-        let ahead =
-            (0..self.devices.len()).filter(|&other| other != device).filter(goes_first).count();
-        let partitions = || self.jobs_of(key).map(|entry| self.unplaced_partitions(entry)).sum();
-        self.keys[&key].copy != HostCopy::Fetching
-            && !self.wants_copy(key, now)
-            && (ahead == 0 || entry.has_device_constraints() || ahead < partitions())
-    }
+        let mut present = Vec::from_iter(state.keys.keys().copied().filter(may_stay_without_jobs));
+        present.sort_by_key(|key| Reverse(self.keys[key].eviction_rank()));
 
-    /// Whether a device would give up a key with jobs for this one, and whether it would give up any.
-    fn loss(&self, device: usize, key: J::Key) -> [bool; 2] {
-        let station = &self.devices[device];
-        let is_there = |other: &J::Key| {
-            station.keys.contains_key(other) || station.planned_keys.contains(other)
-        };
-        [true, false].map(|with_jobs| {
-            let counts = |other: &J::Key| {
-                is_there(other) && (!with_jobs || self.jobs_of(*other).next().is_some())
-            };
-            !self.fit(
-                station,
-                self.keys.keys().copied().filter(|other| *other == key || counts(other)),
-            )
-        })
-    }
-
-    /// Unloads what a device is not to keep, once its partitions there are done, and loads what fits.
-    pub(super) fn move_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
-        let station = &self.devices[device];
-        let is_leaving = |key: &J::Key| {
-            !station.planned_keys.contains(key) || matches!(station.keys[key], Placement::Stale)
-        };
-        let leaving = station.keys.keys().copied().filter(is_leaving);
-        for key in Vec::from_iter(leaving) {
-            let in_use =
-                self.in_flight.values().any(|flight| flight.key == key && flight.is_on(device));
-            let station = &mut self.devices[device];
-            match &station.keys[&key] {
-                Placement::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
-                Placement::Loaded { .. } | Placement::Stale if !in_use => {
-                    station.keys.insert(key, Placement::Unloading { since: now });
-                    station.calls += 1;
-                    self.start(Task::Unload(key, device));
-                }
-                Placement::Loaded { .. } | Placement::Stale | Placement::Unloading { .. } => {}
-            }
-        }
-
-        for id in order {
-            let (station, Some(entry)) = (&self.devices[device], self.jobs.get(id)) else {
-                continue;
-            };
-            let (key, of) = (entry.key(), entry.of.clone());
-            if self.may_call(entry, device, now)
-                && !station.keys.contains_key(&key)
-                && self.fit(station, station.keys.keys().copied().chain([key]))
+        let mut planned = Vec::new();
+        for key in jobs_to_serve.map(JobState::key).chain(present) {
+            if self.keys[&key].is_active()
+                && !planned.contains(&key)
+                && self.keys_fit(state, planned.iter().copied().chain([key]))
             {
-                let (station, stop) = (&mut self.devices[device], Arc::<AtomicBool>::default());
-                station.keys.insert(key, Placement::Loading { since: now, stop: stop.clone() });
-                let sizes = self.keys[&key].sizes();
-                station.working = station
-                    .working
-                    .max(sizes.working.min(station.room.saturating_sub(sizes.device)));
-                station.calls += 1;
-                self.start(Task::Load(of, device, stop));
+                planned.push(key);
+            }
+        }
+        planned
+    }
+
+    /// How many of a job's partitions have yet to go to a device: those that are waiting, in synthesis or ready.
+    pub(super) fn undispatched_partitions(&self, job: &JobState<J>) -> usize {
+        let in_flight = self.in_flight.values().filter(|partition| partition.job == job.id());
+        job.waiting.len() + in_flight.filter(|partition| partition.awaits_device()).count()
+    }
+
+    /// Whether a device that lacks a job's key should load it. It should if a partition is left for it after one for
+    /// each better device, which is one that plans the key or could load it more cheaply. A key that is to get a host
+    /// copy waits for that.
+    fn should_load(&self, job: &JobState<J>, device: usize, now: Instant) -> bool {
+        let key = job.key();
+        let cost = self.load_cost(device, key);
+        let is_better = |&other: &usize| {
+            self.devices[other].plans(key)
+                || (self.is_eligible(job, other) && self.load_cost(other, key) < cost)
+        };
+        let others = (0..self.devices.len()).filter(|&other| other != device);
+        let better_devices = others.filter(is_better).count();
+        let partitions = || self.jobs_of(key).map(|job| self.undispatched_partitions(job)).sum();
+        self.keys[&key].host_copy != HostCopy::Fetching
+            && !self.wants_host_copy(key, now)
+            && (better_devices == 0
+                || job.has_device_constraints()
+                || better_devices < partitions())
+    }
+
+    fn load_cost(&self, device: usize, key: J::Key) -> LoadCost {
+        let state = &self.devices[device];
+        let is_there = |other: J::Key| state.keys.contains_key(&other) || state.plans(other);
+        let all = self.keys.keys().copied().filter(|&other| other == key || is_there(other));
+        let with_jobs = all.clone().filter(|&other| other == key || self.has_jobs(other));
+        LoadCost {
+            evicts_key_with_jobs: !self.keys_fit(state, with_jobs),
+            evicts_any_key: !self.keys_fit(state, all),
+        }
+    }
+
+    /// Unloads a device's unplanned and stale keys, each once no batch there uses it, and stops unplanned loads.
+    pub(super) fn unload_unplanned_keys(&mut self, device: usize, now: Instant) {
+        let state = &self.devices[device];
+        let is_leaving =
+            |&key: &J::Key| !state.plans(key) || matches!(state.keys[&key], Residency::Stale);
+        let leaving = Vec::from_iter(state.keys.keys().copied().filter(is_leaving));
+        for key in leaving {
+            let in_use = self
+                .in_flight
+                .values()
+                .any(|partition| partition.key == key && partition.is_proving_on(device));
+            let state = &mut self.devices[device];
+            match &state.keys[&key] {
+                Residency::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
+                Residency::Loaded { .. } | Residency::Stale if !in_use => {
+                    state.keys.insert(key, Residency::Unloading { since: now });
+                    state.running_calls += 1;
+                    self.start(Task::Unload { key, device });
+                }
+                Residency::Loaded { .. } | Residency::Stale | Residency::Unloading { .. } => {}
             }
         }
     }
 
-    /// Whether a device may load or prove for a job now.
-    pub(super) fn may_call(&self, entry: &JobState<J>, device: usize, now: Instant) -> bool {
-        let shortage = entry.fault_history.short_on.get(&device);
-        entry.plan().is_some()
-            && self.devices[device].planned_keys.contains(&entry.key())
-            && self.is_eligible(entry, device)
-            && shortage.is_none_or(|shortage| shortage.retry.is_some_and(|retry| retry <= now))
+    /// Loads the planned keys that a device lacks, each once it fits beside those that are still there.
+    pub(super) fn load_planned_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
+        for id in order {
+            let Some(job) = self.jobs.get(id) else { continue };
+            let state = &self.devices[device];
+            if self.may_run_on(job, device, now)
+                && !state.keys.contains_key(&job.key())
+                && self.keys_fit(state, state.keys.keys().copied().chain([job.key()]))
+            {
+                self.start_load(*id, device, now);
+            }
+        }
+    }
+
+    fn start_load(&mut self, id: JobId, device: usize, now: Instant) {
+        let admitted = self.jobs[&id].admitted.clone();
+        let key = admitted.terms.key;
+        let sizes = self.keys[&key].sizes();
+        let stop = Arc::new(AtomicBool::new(false));
+        let state = &mut self.devices[device];
+        state.keys.insert(key, Residency::Loading { since: now, stop: stop.clone() });
+        let working_bytes = sizes.working.min(state.room.saturating_sub(sizes.device));
+        state.peak_working_bytes = state.peak_working_bytes.max(working_bytes);
+        state.running_calls += 1;
+        self.start(Task::Load { admitted, device, stop });
     }
 }

@@ -1,7 +1,7 @@
-//! Calls a background batch back from a device that a job with a deadline is waiting for.
+//! Recalls a background batch from a device that a job with a deadline is waiting for.
 //!
-//! The batch's work so far is lost, and its partitions are proved again. That costs sealing seconds, a few times an
-//! hour, and saves the deadline as much.
+//! The batch's work so far is lost, and its partitions are proved again. Sealing so loses a few seconds, a few times
+//! an hour, and the job with the deadline gains as much.
 
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -12,6 +12,7 @@ use crate::task::InFlightId;
 use crate::{Job, Lane};
 
 impl<J: Job> Scheduler<J> {
+    /// Sets the stop flag of each background batch that is in a deadline's way.
     pub(super) fn recall_batches(&self, now: Instant) {
         for (&leader, stop) in &self.recallable {
             if !stop.load(Ordering::Relaxed) && self.should_recall(leader, now) {
@@ -20,7 +21,7 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// Whether the call that `leader` stands for has been called back.
+    /// Whether the batch whose first partition is `leader` has been recalled.
     pub(super) fn is_recalled(&self, leader: InFlightId) -> bool {
         self.recallable.get(&leader).is_some_and(|stop| stop.load(Ordering::Relaxed))
     }
@@ -31,23 +32,37 @@ impl<J: Job> Scheduler<J> {
         else {
             return false;
         };
-        let keep = &self.devices[device].planned_keys;
-        let mut urgent = self.jobs.values().filter(|entry| entry.lane() == Lane::Deadline);
-        let needs_its_memory = !keep.contains(&key)
-            && urgent.any(|entry| keep.contains(&entry.key()) && self.is_eligible(entry, device));
+        let is_in_the_way = self.deadline_needs_room_of(key, device)
+            || self.deadline_needs_turn(device, since, now);
+        is_in_the_way && !self.is_about_to_end(leader, device, now)
+    }
 
+    /// Whether `key` is to leave a device that is planned to have the key of a job with a deadline.
+    fn deadline_needs_room_of(&self, key: J::Key, device: usize) -> bool {
+        let state = &self.devices[device];
+        let mut urgent = self.jobs.values().filter(|job| job.lane() == Lane::Deadline);
+        !state.plans(key)
+            && urgent.any(|job| state.plans(job.key()) && self.is_eligible(job, device))
+    }
+
+    /// Whether a partition with a deadline waits for the batch that went to `device` at `batch_start`: either its own
+    /// call is queued behind the batch, or it is ready and has no slot.
+    fn deadline_needs_turn(&self, device: usize, batch_start: Instant, now: Instant) -> bool {
         let is_any_slot_coming = self.recallable.keys().any(|&other| self.is_recalled(other));
-        let mut urgent = self.in_flight.values().filter(|flight| flight.lane == Lane::Deadline);
-        let needs_its_turn = urgent.any(|flight| match flight.step {
-            // A batch that began after the deadline's call waits for that, and not the other way round.
-            Step::Proving { device: on, since: began, .. } => on == device && began > since,
-            Step::Ready(_) => {
-                !is_any_slot_coming
-                    && self.devices[device].has_loaded(flight.key)
-                    && self.jobs.get(&flight.job).is_some_and(|job| self.may_call(job, device, now))
+        let mut urgent =
+            self.in_flight.values().filter(|partition| partition.lane == Lane::Deadline);
+        urgent.any(|partition| {
+            if let Some(since) = partition.proving_since(device) {
+                // A batch that began after the deadline's call waits for that, and not the other way round.
+                return since > batch_start;
             }
-            _ => false,
-        });
-        (needs_its_memory || needs_its_turn) && !self.is_about_to_end(leader, device, now)
+            partition.is_ready()
+                && !is_any_slot_coming
+                && self.devices[device].has_loaded(partition.key)
+                && self
+                    .jobs
+                    .get(&partition.job)
+                    .is_some_and(|job| self.may_run_on(job, device, now))
+        })
     }
 }

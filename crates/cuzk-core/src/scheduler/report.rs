@@ -1,14 +1,13 @@
 //! The state as a [`Status`].
 
 use super::Scheduler;
-use super::state::{Availability, HostCopy, Step};
+use super::state::{Availability, HostCopy};
 use crate::{DeviceStatus, Health, Job, JobId, JobStatus, KeyStatus, Status};
 
 impl<J: Job> Scheduler<J> {
     pub(crate) fn status(&self) -> Status<J::Key> {
-        let order = self.order(|key| self.is_placed(key));
         Status {
-            jobs: order.into_iter().map(|id| self.job_status(id)).collect(),
+            jobs: self.service_order().into_iter().map(|id| self.job_status(id)).collect(),
             devices: (0..self.devices.len()).map(|device| self.device_status(device)).collect(),
             keys: self.keys.keys().filter_map(|&key| self.key_status(key)).collect(),
             memory: self.memory(),
@@ -16,44 +15,47 @@ impl<J: Job> Scheduler<J> {
     }
 
     fn job_status(&self, id: JobId) -> JobStatus<J::Key> {
-        let entry = &self.jobs[&id];
+        let job = &self.jobs[&id];
         JobStatus {
             id,
-            terms: entry.of.terms.clone(),
-            submitted: entry.submitted,
-            started: entry.started.is_some(),
-            partitions: entry.plan().map_or(0, |plan| plan.partitions),
-            done: entry.done(),
+            terms: job.terms().clone(),
+            submitted: job.submitted,
+            started: job.started.is_some(),
+            partitions: job.plan().map_or(0, |plan| plan.partitions),
+            done: job.verified_partitions(),
         }
     }
 
-    fn device_status(&self, index: usize) -> DeviceStatus {
-        let station = &self.devices[index];
-        let mut running =
-            Vec::from_iter(self.in_flight.values().filter_map(|flight| match flight.step {
-                Step::Proving { device, since, .. } if device == index => Some((since, flight.job)),
-                _ => None,
-            }));
+    fn device_status(&self, device: usize) -> DeviceStatus {
+        let state = &self.devices[device];
+        let mut running = Vec::new();
+        for partition in self.in_flight.values() {
+            if let Some(since) = partition.proving_since(device) {
+                running.push((since, partition.job));
+            }
+        }
         running.sort();
         DeviceStatus {
-            health: match &station.service {
+            health: match &state.availability {
                 Availability::InService => Health::InService,
                 Availability::RestingUntil(_) => Health::Resting,
                 Availability::Lost(reason) => Health::Lost(reason.clone()),
             },
-            faults: station.faults,
-            proved: station.proved,
+            faults: state.faults,
+            proved: state.proved,
             jobs: running.into_iter().map(|(_, job)| job).collect(),
         }
     }
 
+    /// A key's status, or `None` while it is being opened.
     fn key_status(&self, key: J::Key) -> Option<KeyStatus<J::Key>> {
-        let (state, devices) = (&self.keys[&key], 0..self.devices.len());
+        let state = &self.keys[&key];
+        let has_key = |&device: &usize| self.devices[device].has_loaded(key);
         Some(KeyStatus {
             key,
             sizes: state.sizes?,
-            devices: devices.filter(|&device| self.devices[device].has_loaded(key)).collect(),
-            on_host: state.copy == HostCopy::Present,
+            devices: (0..self.devices.len()).filter(has_key).collect(),
+            on_host: state.host_copy == HostCopy::Present,
             jobs: self.jobs_of(key).count(),
         })
     }

@@ -6,29 +6,31 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::task::{AdmittedJob, Reply};
-use crate::{Job, JobId, KeySizes, Lane, Plan, Priority, Times};
+use crate::{Device, Job, JobId, KeySizes, Lane, Plan, Priority, Terms, Times};
 
 /// An unfinished job.
 pub(super) struct JobState<J: Job> {
-    pub(super) of: Arc<AdmittedJob<J>>,
+    pub(super) admitted: Arc<AdmittedJob<J>>,
     pub(super) reply: Reply<J>,
     pub(super) check: Check,
-    /// The partitions that are neither in flight nor done.
+    /// The indices of the partitions that are neither in flight nor verified.
     pub(super) waiting: BTreeSet<usize>,
+    /// The verified outputs, by the index of their partition.
     pub(super) outputs: BTreeMap<usize, J::Output>,
-    /// Whether its outputs are away, being combined.
+    /// Whether a task has taken `outputs` to combine them.
     pub(super) is_combining: bool,
     pub(super) submitted: Instant,
-    /// Since when it is checked and has its key on no device.
-    pub(super) keyless: Option<Instant>,
+    /// When its check ended, if its key was on no device then and has not been loaded since.
+    pub(super) awaiting_key_since: Option<Instant>,
     /// When its first synthesis began.
     pub(super) started: Option<Instant>,
     pub(super) times: Times,
-    /// The later jobs that have ended while it was the oldest.
+    /// How many later jobs of its lane have run and ended while it was the lane's oldest.
     pub(super) overtaken: usize,
     pub(super) fault_history: FaultHistory,
 }
 
+/// How far a job's [`Job::check`] has got. A job that fails it is removed.
 #[derive(Clone, Copy)]
 pub(super) enum Check {
     Waiting,
@@ -37,14 +39,40 @@ pub(super) enum Check {
 }
 
 impl<J: Job> JobState<J> {
+    pub(super) fn new(admitted: AdmittedJob<J>, reply: Reply<J>, submitted: Instant) -> Self {
+        Self {
+            admitted: Arc::new(admitted),
+            reply,
+            check: Check::Waiting,
+            waiting: BTreeSet::new(),
+            outputs: BTreeMap::new(),
+            is_combining: false,
+            submitted,
+            awaiting_key_since: None,
+            started: None,
+            times: Times::default(),
+            overtaken: 0,
+            fault_history: FaultHistory::default(),
+        }
+    }
+
+    pub(super) fn id(&self) -> JobId {
+        self.admitted.id
+    }
+
+    pub(super) fn terms(&self) -> &Terms<J::Key> {
+        &self.admitted.terms
+    }
+
     pub(super) fn key(&self) -> J::Key {
-        self.of.terms.key
+        self.terms().key
     }
 
     pub(super) fn lane(&self) -> Lane {
-        self.of.terms.lane()
+        self.terms().lane()
     }
 
+    /// The job's plan, once it has passed its check.
     pub(super) fn plan(&self) -> Option<Plan> {
         match self.check {
             Check::Passed(plan) => Some(plan),
@@ -52,33 +80,42 @@ impl<J: Job> JobState<J> {
         }
     }
 
-    /// How many of its partitions are verified.
-    pub(super) fn done(&self) -> usize {
+    pub(super) fn verified_partitions(&self) -> usize {
         match self.plan() {
             Some(plan) if self.is_combining => plan.partitions,
             _ => self.outputs.len(),
         }
     }
 
-    /// Whether it needs no key and no device any more.
+    /// Whether only the combining of its outputs is left, which needs no key and no device.
     pub(super) fn has_only_to_combine(&self, plan: Plan) -> bool {
-        plan.combines && self.done() == plan.partitions
+        plan.combines && self.verified_partitions() == plan.partitions
     }
 
-    /// Whether it may be unable to use a device that has its key.
+    /// Whether a device that has the job's key may be of no use to it: the job is tied to one device, or a device has
+    /// failed it or lacked memory for it.
     pub(super) fn has_device_constraints(&self) -> bool {
-        let FaultHistory { failed_on, short_on, .. } = &self.fault_history;
-        self.of.terms.device.is_some() || !failed_on.is_empty() || !short_on.is_empty()
+        let FaultHistory { failed_on, shortages, .. } = &self.fault_history;
+        self.terms().device.is_some() || !failed_on.is_empty() || !shortages.is_empty()
     }
 }
 
-/// What has gone wrong for a job. Devices are indices.
+/// The device faults that one job has met.
 #[derive(Default)]
 pub(super) struct FaultHistory {
-    /// The faults of each partition, and under `None` those in loading the key.
-    pub(super) faults: BTreeMap<Option<usize>, usize>,
+    /// How often each step has failed.
+    pub(super) failures: BTreeMap<DeviceStep, usize>,
+    /// The devices that have failed any step of the job.
     pub(super) failed_on: BTreeSet<usize>,
-    pub(super) short_on: BTreeMap<usize, MemoryShortage>,
+    /// The devices that have lacked memory for the job, and have proved nothing for it since.
+    pub(super) shortages: BTreeMap<usize, MemoryShortage>,
+}
+
+/// A step of a job that a device can fail.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum DeviceStep {
+    LoadKey,
+    Prove { partition: usize },
 }
 
 /// A job's wait for a device's memory.
@@ -86,50 +123,83 @@ pub(super) struct FaultHistory {
 pub(super) struct MemoryShortage {
     pub(super) since: Instant,
     /// When to try again, or `None` once the job has given up on the device.
-    pub(super) retry: Option<Instant>,
+    pub(super) retry_at: Option<Instant>,
 }
 
-/// A partition that holds memory. It can outlive its job.
+/// A partition that holds host memory: from the start of its synthesis until its work is dropped. It can outlive its
+/// job.
 pub(super) struct InFlightPartition<J: Job> {
     pub(super) job: JobId,
     pub(super) key: J::Key,
     pub(super) lane: Lane,
-    pub(super) partition: usize,
+    /// Its index in its job.
+    pub(super) index: usize,
     pub(super) bytes: u64,
-    /// Whether its memory is from the express budget.
-    pub(super) reserved: bool,
+    /// Whether `bytes` count against the express budget, and not the main one.
+    pub(super) in_express_budget: bool,
     pub(super) step: Step<J::Work>,
-    /// When its synthesis began.
-    pub(super) begun: Instant,
+    pub(super) synthesis_start: Instant,
 }
 
+/// Where a partition in flight is. In every step but `Ready`, a task has its work.
 pub(super) enum Step<W> {
     Synthesizing,
+    /// It waits for a device.
     Ready(W),
     Proving {
         device: usize,
         since: Instant,
-        /// The size of its batch, if it is the first of that and so stands for the call.
-        leads: Option<usize>,
+        /// The number of partitions in its batch. Only the batch's first partition, its leader, has this, and so
+        /// stands for the call.
+        batch_len: Option<usize>,
     },
     Verifying {
+        /// The device that proved it.
         device: usize,
     },
-    /// Held by a call to a lost device, which may never return.
+    /// It is held by a call to a lost device, which may never return.
     Stranded,
     Freeing,
 }
 
 impl<J: Job> InFlightPartition<J> {
+    pub(super) fn is_synthesizing(&self) -> bool {
+        matches!(self.step, Step::Synthesizing)
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.step, Step::Ready(_))
+    }
+
     pub(super) fn awaits_device(&self) -> bool {
-        matches!(self.step, Step::Synthesizing | Step::Ready(_))
+        self.is_synthesizing() || self.is_ready()
     }
 
-    pub(super) fn is_on(&self, index: usize) -> bool {
-        matches!(self.step, Step::Proving { device, .. } if device == index)
+    pub(super) fn is_proving(&self) -> bool {
+        matches!(self.step, Step::Proving { .. })
     }
 
-    /// Moves a ready partition to `next`, and returns its work.
+    pub(super) fn is_proving_on(&self, device: usize) -> bool {
+        self.proving_since(device).is_some()
+    }
+
+    /// When the partition went to `device`, if it is being proved there.
+    pub(super) fn proving_since(&self, device: usize) -> Option<Instant> {
+        match self.step {
+            Step::Proving { device: proving_on, since, .. } if proving_on == device => Some(since),
+            _ => None,
+        }
+    }
+
+    pub(super) fn leads_batch(&self) -> bool {
+        matches!(self.step, Step::Proving { batch_len: Some(_), .. })
+    }
+
+    pub(super) fn is_stranded(&self) -> bool {
+        matches!(self.step, Step::Stranded)
+    }
+
+    /// Moves a ready partition to `next`, and returns its work. Any other partition stays as it is.
     pub(super) fn take_work(&mut self, next: Step<J::Work>) -> Option<J::Work> {
         match std::mem::replace(&mut self.step, next) {
             Step::Ready(work) => Some(work),
@@ -143,100 +213,144 @@ impl<J: Job> InFlightPartition<J> {
 
 /// A key, from the call that opens it to the one that closes it.
 pub(super) struct KeyState {
-    /// Known once it is open.
+    /// `None` until the key is open.
     pub(super) sizes: Option<KeySizes>,
-    /// Whether `sizes.host` counts in the budget, which it must before any load.
+    /// Whether `sizes.host` counts against the budget, which it must before any load.
     pub(super) charged: bool,
-    pub(super) copy: HostCopy,
+    pub(super) host_copy: HostCopy,
     pub(super) lifecycle: KeyLifecycle,
-    /// That of its last job.
+    /// The priority of the job that last used the key.
     pub(super) priority: Priority,
     pub(super) last_used: Instant,
-    /// The turn that paces its batches on each device, also while another key has its room there.
+    /// For each device, the measured turn that predicts the key's next one there. It is kept when the key is unloaded.
     pub(super) turns: BTreeMap<usize, Turn>,
-    /// Hang up when the key is closed.
-    pub(super) watchers: Vec<mpsc::Sender<()>>,
+    /// These are dropped when the key is closed, which wakes the callers of `evict`.
+    pub(super) close_waiters: Vec<mpsc::Sender<()>>,
 }
 
+/// The state of a key's copy in host memory.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum HostCopy {
-    None,
+    Absent,
     Fetching,
     Present,
-    /// `again` says whether another may be made.
     Discarding {
-        again: bool,
+        may_refetch: bool,
     },
-    /// It failed, or partitions needed its memory.
-    Never,
+    /// There is none, and none is made while the key stays open: the fetch failed, or partitions needed the memory.
+    Disabled,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum KeyLifecycle {
     Active,
-    /// It leaves every device, and is then closed.
+    /// The key is to leave every device, and is then closed.
     PendingClose,
+    /// The task that closes the key is running.
     Closing,
 }
 
+/// How long a call had the use of a device that [computes one call at a time](Device::takes_turns).
+pub(super) struct Turn {
+    pub(super) partitions: usize,
+    pub(super) length: Duration,
+}
+
 impl KeyState {
+    /// A key that is about to be opened for a job of this priority.
+    pub(super) fn new(priority: Priority, now: Instant) -> Self {
+        Self {
+            sizes: None,
+            charged: false,
+            host_copy: HostCopy::Absent,
+            lifecycle: KeyLifecycle::Active,
+            priority,
+            last_used: now,
+            turns: BTreeMap::new(),
+            close_waiters: Vec::new(),
+        }
+    }
+
+    /// The key's sizes, which are all 0 until it is open.
     pub(super) fn sizes(&self) -> KeySizes {
         self.sizes.unwrap_or_default()
     }
 
+    pub(super) fn is_active(&self) -> bool {
+        self.lifecycle == KeyLifecycle::Active
+    }
+
     pub(super) fn request_close(&mut self) {
-        if self.lifecycle == KeyLifecycle::Active {
+        if self.is_active() {
             self.lifecycle = KeyLifecycle::PendingClose;
         }
     }
 
+    /// What the host copy holds of the budget, from the start of its fetch to the end of its discard.
     pub(super) fn copy_bytes(&self) -> u64 {
-        if matches!(self.copy, HostCopy::None | HostCopy::Never) { 0 } else { self.sizes().copy }
+        match self.host_copy {
+            HostCopy::Fetching | HostCopy::Present | HostCopy::Discarding { .. } => {
+                self.sizes().copy
+            }
+            HostCopy::Absent | HostCopy::Disabled => 0,
+        }
     }
 
+    /// What the key and its host copy hold of the budget.
     pub(super) fn host_bytes(&self) -> u64 {
-        self.copy_bytes() + if self.charged { self.sizes().host } else { 0 }
+        let charged_bytes = if self.charged { self.sizes().host } else { 0 };
+        charged_bytes + self.copy_bytes()
     }
 
-    /// The key with the least is the first to go.
+    /// The key with the lowest rank is evicted first: that of the lowest priority, and then the least recently used.
     pub(super) fn eviction_rank(&self) -> (Priority, Instant) {
         (self.priority, self.last_used)
     }
 }
 
-/// A device.
+/// A device's fixed properties, its health, and the keys on it.
 pub(super) struct DeviceState<K> {
-    /// For ordinary jobs, and for express ones.
-    pub(super) workers: [usize; 2],
+    /// How many calls it takes at once for the background and deadline lanes together.
+    pub(super) workers: usize,
+    /// How many calls it takes at once for the express lane.
+    pub(super) express_workers: usize,
+    /// Whether it computes one call at a time, apart from express ones.
     pub(super) takes_turns: bool,
     pub(super) last_turn_ended: Option<Instant>,
+    /// Its bytes for keys and working memory.
     pub(super) room: u64,
-    pub(super) patience: Option<Duration>,
-    /// Its last count of progress, and when that was first seen.
+    /// How long one partition may take without progress before the device counts as hung.
+    pub(super) hang_timeout: Option<Duration>,
+    /// The latest [`Device::progress`], and when that value was first seen.
     pub(super) progress: Option<(u64, Instant)>,
-    pub(super) service: Availability,
-    /// Faults since its last valid partition.
+    pub(super) availability: Availability,
+    /// Its faults since its last valid partition.
     pub(super) consecutive_faults: usize,
     pub(super) faults: u64,
     pub(super) proved: u64,
-    /// Calls to it that have not returned.
-    pub(super) calls: usize,
-    pub(super) keys: BTreeMap<K, Placement>,
+    /// The loads, unloads and batches that have not returned.
+    pub(super) running_calls: usize,
+    /// The keys that take its memory now.
+    pub(super) keys: BTreeMap<K, Residency>,
     /// The keys that it should have, most urgent first. Any other is on its way out.
     pub(super) planned_keys: Vec<K>,
-    /// The most working memory that any key has needed. It is not given back.
-    pub(super) working: u64,
-    /// Whether it has run short since the queue was last empty. It then holds one key at a time.
+    /// The most working memory that any key has needed on it. The scheduler never counts on getting that back.
+    pub(super) peak_working_bytes: u64,
+    /// Whether it has run out of memory since the queue was last empty. It then holds one key at a time.
     pub(super) low_memory: bool,
 }
 
+/// Whether a device gets work.
 pub(super) enum Availability {
     InService,
+    /// It has failed several times in a row.
     RestingUntil(Instant),
+    /// It is out of service for good, for this reason.
     Lost(String),
 }
 
-pub(super) enum Placement {
+/// The state of a key on one device.
+pub(super) enum Residency {
     Loading {
         since: Instant,
         stop: Arc<AtomicBool>,
@@ -244,42 +358,66 @@ pub(super) enum Placement {
     Loaded {
         batch_size: usize,
     },
-    /// Loaded, but to be unloaded once the calls with it have returned.
+    /// It is loaded but no good, and is unloaded once the calls that use it have returned.
     Stale,
     Unloading {
         since: Instant,
     },
 }
 
-/// The time for which a call had a device to itself.
-pub(super) struct Turn {
-    pub(super) partitions: usize,
-    pub(super) length: Duration,
-}
-
 impl<K: Ord> DeviceState<K> {
+    pub(super) fn new<J: Job<Key = K>>(device: &dyn Device<J>) -> Self {
+        Self {
+            workers: device.workers().max(1),
+            express_workers: device.express_workers().max(1),
+            takes_turns: device.takes_turns(),
+            last_turn_ended: None,
+            room: device.room(),
+            hang_timeout: device.patience(),
+            progress: None,
+            availability: Availability::InService,
+            consecutive_faults: 0,
+            faults: 0,
+            proved: 0,
+            running_calls: 0,
+            keys: BTreeMap::new(),
+            planned_keys: Vec::new(),
+            peak_working_bytes: 0,
+            low_memory: false,
+        }
+    }
+
     pub(super) fn in_service(&self) -> bool {
-        matches!(self.service, Availability::InService)
+        matches!(self.availability, Availability::InService)
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        matches!(self.service, Availability::Lost(_))
+        matches!(self.availability, Availability::Lost(_))
+    }
+
+    /// Whether the device should have the key, whether or not it has it yet.
+    pub(super) fn plans(&self, key: K) -> bool {
+        self.planned_keys.contains(&key)
     }
 
     pub(super) fn has_loaded(&self, key: K) -> bool {
-        self.batch_size(&key).is_some()
+        matches!(self.keys.get(&key), Some(Residency::Loaded { .. }))
     }
 
-    /// That of a loaded key.
-    pub(super) fn batch_size(&self, key: &K) -> Option<usize> {
-        match self.keys.get(key)? {
-            Placement::Loaded { batch_size } => Some(*batch_size),
-            Placement::Loading { .. } | Placement::Stale | Placement::Unloading { .. } => None,
-        }
+    pub(super) fn is_loading(&self, key: K) -> bool {
+        matches!(self.keys.get(&key), Some(Residency::Loading { .. }))
     }
 
     /// Whether the key is loaded or loading.
     pub(super) fn holds(&self, key: K) -> bool {
-        matches!(self.keys.get(&key), Some(Placement::Loaded { .. } | Placement::Loading { .. }))
+        matches!(self.keys.get(&key), Some(Residency::Loaded { .. } | Residency::Loading { .. }))
+    }
+
+    /// The most partitions in a batch with this key, or `None` unless the key is loaded.
+    pub(super) fn batch_size(&self, key: K) -> Option<usize> {
+        match self.keys.get(&key)? {
+            Residency::Loaded { batch_size } => Some(*batch_size),
+            Residency::Loading { .. } | Residency::Stale | Residency::Unloading { .. } => None,
+        }
     }
 }

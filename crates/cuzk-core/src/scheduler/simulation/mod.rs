@@ -16,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Scheduler;
 use crate::task::{Event, Outcome, Resources, Task};
 use crate::{Config, Device, Failure, Health, JobId, Lane, Memory, Plan, Priority, Terms, Tuning};
-use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, Shared, World};
+use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, SharedWorld, World};
 
 /// A task takes effect at one random time, and is reported at a later one.
 enum Pending {
@@ -26,7 +26,7 @@ enum Pending {
 
 /// The conditions that a hundred jobs arrive in.
 #[derive(Clone, Copy, PartialEq)]
-enum Spell {
+enum Scenario {
     Calm,
     Rush,
     /// Steps on the host take many seconds, and a key streams for longer than a device's patience.
@@ -35,14 +35,14 @@ enum Spell {
     Drain,
 }
 
-const SPELLS: [Spell; 7] = [
-    Spell::Calm,
-    Spell::Rush,
-    Spell::Calm,
-    Spell::SlowHost,
-    Spell::Rush,
-    Spell::Drain,
-    Spell::Rush,
+const SCENARIOS: [Scenario; 7] = [
+    Scenario::Calm,
+    Scenario::Rush,
+    Scenario::Calm,
+    Scenario::SlowHost,
+    Scenario::Rush,
+    Scenario::Drain,
+    Scenario::Rush,
 ];
 
 struct Accepted {
@@ -54,18 +54,18 @@ struct Accepted {
 
 struct Simulation {
     rng: ChaCha8Rng,
-    world: Shared,
+    world: SharedWorld,
     resources: Resources<FakeJob>,
     scheduler: Scheduler<FakeJob>,
     now: Instant,
     pending: BTreeMap<(Instant, u64), Pending>,
     /// The device whose proofs do not return for a quarter of an hour.
     hung: Option<usize>,
-    spell: Spell,
+    scenario: Scenario,
     /// Each device's count of progress.
     progress: [u64; ROOMS.len()],
-    /// What times the proofs, if they are not to be brief.
-    card: Option<turns::Card>,
+    /// If there is one, it decides how long each proof takes. Otherwise proofs are brief.
+    card: Option<turns::TimedCard>,
     accepted: Vec<Accepted>,
 }
 
@@ -80,28 +80,15 @@ impl Simulation {
             tuning: Tuning {
                 no_overlap: seed % 5 == 2,
                 whole_proofs: seed % 5 == 3,
-                in_flight: NonZeroUsize::new(6).filter(|_| seed % 5 == 4),
+                in_flight: if seed % 5 == 4 { NonZeroUsize::new(6) } else { None },
             },
             ..Config::default()
         };
-        let (open, charged, copied, loaded, lost, violations) = Default::default();
-        let (rng, doomed, work_bytes) = (ChaCha8Rng::seed_from_u64(!seed), None, 0);
-        let world = World {
-            rng,
-            config: config.clone(),
-            work_bytes,
-            open,
-            charged,
-            copied,
-            loaded,
-            lost,
-            doomed,
-            recalls: 0,
-            is_calm: false,
-            violations,
-        };
+        let world = World::new(ChaCha8Rng::seed_from_u64(!seed), config.clone());
         let world = Arc::new(Mutex::new(world));
-        let device = |index| Arc::new(FakeDevice(world.clone(), index)) as Arc<dyn Device<FakeJob>>;
+        let device = |index| {
+            Arc::new(FakeDevice { world: world.clone(), index }) as Arc<dyn Device<FakeJob>>
+        };
         let devices = Vec::from_iter((0..ROOMS.len()).map(device));
         Self {
             rng: ChaCha8Rng::seed_from_u64(seed),
@@ -111,7 +98,7 @@ impl Simulation {
             now: Instant::now(),
             pending: BTreeMap::new(),
             hung: None,
-            spell: Spell::Calm,
+            scenario: Scenario::Calm,
             progress: Default::default(),
             card: None,
             accepted: Vec::new(),
@@ -126,40 +113,50 @@ impl Simulation {
     fn poll(&mut self) {
         for (device, count) in self.progress.iter_mut().enumerate() {
             // A device that is only slow keeps reading its key.
-            *count += u64::from(self.hung != Some(device));
+            if self.hung != Some(device) {
+                *count += 1;
+            }
             self.scheduler.note_progress(device, *count, self.now);
         }
         for task in self.scheduler.poll(self.now) {
-            assert_eq!(self.scheduler.taken_from_a_deadline(&task, self.now), None);
-            let time = match (&task, &mut self.card) {
-                (Task::Prove(_, device, _), _) if self.hung == Some(*device) => {
-                    Duration::from_secs(900)
-                }
-                (Task::Prove(batch, ..), Some(card)) => card.call(batch.len(), self.now),
-                (Task::Prove(..), _)
-                    if self.spell == Spell::SlowHost && self.rng.gen_bool(0.05) =>
-                {
-                    Duration::from_secs(400)
-                }
-                _ if self.spell == Spell::SlowHost => {
-                    Duration::from_secs(self.rng.gen_range(0..10))
-                }
-                _ => Duration::ZERO,
-            };
+            assert_eq!(self.scheduler.priority_inversion(&task, self.now), None);
+            let time = self.duration_of(&task);
             self.delay(Pending::Task(task), time);
         }
-        let order = self.scheduler.order(|key| self.scheduler.is_placed(key));
+        self.check_invariants();
+        let devices = &self.scheduler.devices;
+        self.world.lock().lost =
+            (0..devices.len()).filter(|&device| devices[device].is_lost()).collect();
+    }
+
+    /// The least time that a task which starts now takes.
+    fn duration_of(&mut self, task: &Task<FakeJob>) -> Duration {
+        let is_host_slow = self.scenario == Scenario::SlowHost;
+        if let Task::Prove { batch, device, .. } = task {
+            if self.hung == Some(*device) {
+                return Duration::from_secs(900);
+            }
+            if let Some(card) = &mut self.card {
+                return card.call(batch.len(), self.now);
+            }
+            if is_host_slow && self.rng.gen_bool(0.05) {
+                return Duration::from_secs(400);
+            }
+        }
+        if is_host_slow { Duration::from_secs(self.rng.gen_range(0..10)) } else { Duration::ZERO }
+    }
+
+    fn check_invariants(&self) {
+        let order = self.scheduler.service_order();
         let lanes = order.iter().map(|id| self.scheduler.jobs[id].lane());
         assert!(lanes.rev().is_sorted(), "a job stands before one of a more urgent lane");
-        let (memory, mut world) = (self.scheduler.memory(), self.world.lock());
+        let memory = self.scheduler.memory();
+        let world = self.world.lock();
         assert!(memory.requests <= world.config.request_budget);
         assert!(
             memory.keys + memory.partitions <= world.config.budget + world.config.express_budget
         );
         assert_eq!(world.violations, [""; 0]);
-        let devices = self.scheduler.devices.iter().enumerate();
-        world.lost =
-            devices.filter(|(_, station)| station.is_lost()).map(|(index, _)| index).collect();
     }
 
     fn run_for(&mut self, time: Duration) {
@@ -180,12 +177,15 @@ impl Simulation {
         self.now = end;
     }
 
-    /// Returns whether the job was accepted.
+    /// Submits a random job, and returns whether it was accepted.
     fn submit(&mut self, number: usize) -> bool {
         let rng = &mut self.rng;
         let mut terms = Terms::new([0, 0, 0, 1, 1, 1, 1, 2, 2, 3][rng.gen_range(0..10)]);
-        terms.priority = [Priority::Low, Priority::Normal, Priority::High, Priority::Critical]
-            [rng.gen_range(if self.spell == Spell::Drain { 2 } else { 0 }..4)];
+        let priorities: &[Priority] = match self.scenario {
+            Scenario::Drain => &[Priority::High, Priority::Critical],
+            _ => &[Priority::Low, Priority::Normal, Priority::High, Priority::Critical],
+        };
+        terms.priority = priorities[rng.gen_range(0..priorities.len())];
         terms.express = terms.key == 0 && rng.gen_bool(0.9);
         terms.request_bytes = rng.gen_range(0..12);
         let mut plan = Plan::new(rng.gen_range(0..6), rng.gen_range(0..7));
@@ -200,14 +200,13 @@ impl Simulation {
         self.offer(number, terms, plan)
     }
 
+    /// Submits a job with these terms and this plan, and returns whether it was accepted.
     fn offer(&mut self, number: usize, terms: Terms<usize>, plan: Plan) -> bool {
         if self.scheduler.admit(&terms).is_err() {
             return false;
         }
-        let (job, (reply, outcome)) = (
-            FakeJob { world: self.world.clone(), number, terms: terms.clone(), plan },
-            mpsc::channel(),
-        );
+        let job = FakeJob { world: self.world.clone(), number, terms: terms.clone(), plan };
+        let (reply, outcome) = mpsc::channel();
         let reply = Box::new(move |ending| drop(reply.send(ending)));
         let id = self.scheduler.push(job, terms, reply, self.now);
         self.accepted.push(Accepted { id, number, partitions: plan.partitions, outcome });
@@ -216,11 +215,11 @@ impl Simulation {
 
     fn run_jobs(&mut self, count: usize) {
         for number in 0..count {
-            let spell = SPELLS[number / 100 % SPELLS.len()];
-            if self.spell == Spell::Drain && spell != Spell::Drain {
+            let scenario = SCENARIOS[number / 100 % SCENARIOS.len()];
+            if self.scenario == Scenario::Drain && scenario != Scenario::Drain {
                 self.finish_drain();
             }
-            self.spell = spell;
+            self.scenario = scenario;
             let since = self.now;
             while !self.submit(number) {
                 self.run_for(Duration::from_secs(1));
@@ -239,8 +238,8 @@ impl Simulation {
                 _ => {}
             }
             self.hung = (number > count / 2).then_some(1);
-            self.world.lock().doomed = (number > count * 3 / 4).then_some(2);
-            let gap = self.rng.gen_range(0..if spell == Spell::Rush { 200 } else { 3000 });
+            self.world.lock().fatal_device = (number > count * 3 / 4).then_some(2);
+            let gap = self.rng.gen_range(0..if scenario == Scenario::Rush { 200 } else { 3000 });
             self.run_for(Duration::from_millis(gap));
         }
     }
@@ -248,14 +247,16 @@ impl Simulation {
     /// Waits for the background lane to empty.
     fn finish_drain(&mut self) {
         let since = self.now;
-        while self.scheduler.jobs.values().any(|entry| entry.lane() == Lane::Background) {
+        while self.scheduler.jobs.values().any(|job| job.lane() == Lane::Background) {
             self.run_for(Duration::from_secs(1));
             assert!(self.now - since < Duration::from_secs(3600), "the drain does not end");
         }
     }
 
-    fn settle(&mut self) {
-        (0..3600).for_each(|_| self.run_for(Duration::from_secs(1)));
+    fn run_until_idle(&mut self) {
+        for _ in 0..3600 {
+            self.run_for(Duration::from_secs(1));
+        }
         assert!(
             self.pending.is_empty() && self.scheduler.jobs.is_empty(),
             "{:#?}",
@@ -269,21 +270,25 @@ fn name_of(failure: &Failure<String>) -> String {
 }
 
 /// How each of 2,000 jobs ends.
-fn endings_of(seed: u64, budget: u64) -> Vec<String> {
+fn outcomes_of(seed: u64, budget: u64) -> Vec<String> {
     let mut simulation = Simulation::new(seed, budget);
     simulation.run_jobs(2000);
-    simulation.settle();
-    (0..KEYS.len()).for_each(|key| drop(simulation.scheduler.evict(key).unwrap()));
-    simulation.settle();
+    simulation.run_until_idle();
+    for key in 0..KEYS.len() {
+        simulation.scheduler.evict(key).unwrap();
+    }
+    simulation.run_until_idle();
 
-    let (status, world) = (simulation.scheduler.status(), simulation.world.lock());
-    assert_eq!((status.memory, status.keys.len()), (Memory::default(), 0));
+    let status = simulation.scheduler.status();
+    let world = simulation.world.lock();
+    assert_eq!(status.memory, Memory::default());
+    assert!(status.keys.is_empty());
     assert!(
         simulation.scheduler.in_flight.is_empty() && world.open.is_empty() && world.work_bytes == 0
     );
     let lost = status.devices.iter().map(|device| matches!(device.health, Health::Lost(_)));
     assert_eq!(Vec::from_iter(lost), [false, true, true, false]);
-    // The simulation, the store and the devices hold it, and no job does.
+    // Every job has been dropped: only the simulation, the store and the devices hold the world.
     assert_eq!(Arc::strong_count(&simulation.world), 2 + ROOMS.len());
 
     let ending = |Accepted { number, partitions, outcome, .. }: &Accepted| {
@@ -300,22 +305,22 @@ fn endings_of(seed: u64, budget: u64) -> Vec<String> {
 fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() {
     // From room for one key's host memory and a partition, to room for every copy.
     let runs = [(1, 48), (2, 70), (3, 120), (4, 160), (5, 250)]
-        .map(|(seed, budget)| std::thread::spawn(move || endings_of(seed, budget)));
-    let mut endings = BTreeMap::<String, usize>::new();
+        .map(|(seed, budget)| std::thread::spawn(move || outcomes_of(seed, budget)));
+    let mut outcomes = BTreeMap::<String, usize>::new();
     for ending in runs.into_iter().flat_map(|run| run.join().unwrap()) {
-        *endings.entry(ending).or_default() += 1;
+        *outcomes.entry(ending).or_default() += 1;
     }
-    assert_eq!(endings.values().sum::<usize>(), 10_000);
-    assert!(endings["Proved"] > 8500, "{endings:?}");
+    assert_eq!(outcomes.values().sum::<usize>(), 10_000);
+    assert!(outcomes["Proved"] > 8500, "{outcomes:?}");
     for ending in ["Cancelled", "Job", "KeyTooLarge", "NoDevice", "OverBudget", "Panicked"] {
-        assert!(endings.contains_key(ending), "{endings:?}");
+        assert!(outcomes.contains_key(ending), "{outcomes:?}");
     }
 }
 
 /// In this run a job is short of memory while another's partitions take none, and synthesis holds up all proving.
 #[test]
 fn a_partition_that_takes_no_memory_is_not_freed_to_make_room() {
-    assert_eq!(endings_of(202, 62).len(), 2000);
+    assert_eq!(outcomes_of(202, 62).len(), 2000);
 }
 
 #[test]
@@ -324,8 +329,8 @@ fn long_a_million_jobs_each_end_once_and_no_deadline_waits_behind_background_wor
     let half = |parity: u64| {
         let seeds = (0..250).map(|index| 2 * index + parity);
         let jobs_of = |seed| {
-            let endings = std::panic::catch_unwind(|| endings_of(seed, 48 + seed * 7 % 200));
-            endings.unwrap_or_else(|_| panic!("seed {seed} has failed")).len()
+            let outcomes = std::panic::catch_unwind(|| outcomes_of(seed, 48 + seed * 7 % 200));
+            outcomes.unwrap_or_else(|_| panic!("seed {seed} has failed")).len()
         };
         seeds.map(jobs_of).sum::<usize>()
     };

@@ -5,79 +5,82 @@ use std::time::Instant;
 use super::world::FakeJob;
 use crate::Lane;
 use crate::scheduler::Scheduler;
-use crate::scheduler::state::{Check, HostCopy, JobState, KeyLifecycle, Step};
+use crate::scheduler::state::{Check, HostCopy, JobState};
 use crate::task::{AdmittedJob, Task};
 
 impl Scheduler<FakeJob> {
-    /// What `task`, which the last poll has started, takes from a more urgent job that is waiting for it.
-    pub(super) fn taken_from_a_deadline(
+    /// Names the resource that `task`, which the last poll has started, takes from a more urgent job that is waiting
+    /// for it. `None` means that the task takes none.
+    pub(super) fn priority_inversion(
         &self,
         task: &Task<FakeJob>,
         now: Instant,
     ) -> Option<&'static str> {
-        let mut urgent = self.jobs.values().filter(|entry| entry.lane() > Lane::Background);
-        let is_background = |of: &AdmittedJob<FakeJob>| of.terms.lane() == Lane::Background;
+        let mut urgent = self.jobs.values().filter(|job| job.lane() > Lane::Background);
+        let is_background =
+            |admitted: &AdmittedJob<FakeJob>| admitted.terms.lane() == Lane::Background;
         match task {
-            Task::Prove(batch, device, _) if is_background(&batch[0].0.of) => {
-                urgent.find_map(|entry| {
-                    if self.awaits_a_turn(entry, *device, now) {
+            Task::Prove { batch, device, .. } if is_background(&batch[0].0.admitted) => {
+                for job in urgent {
+                    if self.awaits_a_turn(job, *device, now) {
                         return Some("a device's next turn");
                     }
-                    self.awaits_room_on(entry, *device, now)
-                        .then_some("a device that its key needs")
-                })
+                    if self.awaits_room_on(job, *device, now) {
+                        return Some("a device that its key needs");
+                    }
+                }
+                None
             }
-            Task::Load(of, device, _) if is_background(of) => urgent
-                .any(|entry| self.awaits_room_on(entry, *device, now))
+            Task::Load { admitted, device, .. } if is_background(admitted) => urgent
+                .any(|job| self.awaits_room_on(job, *device, now))
                 .then_some("a device's memory"),
-            Task::Synthesize(part)
-                if is_background(&part.of) && self.in_flight[&part.flight].bytes > 0 =>
+            Task::Synthesize(partition)
+                if is_background(&partition.admitted)
+                    && self.in_flight[&partition.id].bytes > 0 =>
             {
-                urgent.any(|entry| self.awaits_memory(entry, now)).then_some("the host's memory")
+                urgent.any(|job| self.awaits_memory(job, now)).then_some("the host's memory")
             }
             _ => None,
         }
     }
 
     /// Whether a job of the deadline lane has a partition that `device` could prove now.
-    fn awaits_a_turn(&self, entry: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
-        let mut own = self.in_flight.values().filter(|flight| flight.job == entry.of.id);
+    fn awaits_a_turn(&self, job: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
+        let mut own = self.in_flight.values().filter(|partition| partition.job == job.id());
         let is_held = self.config.tuning.whole_proofs
-            && own.clone().any(|flight| matches!(flight.step, Step::Synthesizing));
-        entry.lane() == Lane::Deadline
+            && own.clone().any(|partition| partition.is_synthesizing());
+        job.lane() == Lane::Deadline
             && !is_held
-            && own.any(|flight| matches!(flight.step, Step::Ready(_)))
-            && self.devices[device].has_loaded(entry.key())
-            && self.may_call(entry, device, now)
+            && own.any(|partition| partition.is_ready())
+            && self.devices[device].has_loaded(job.key())
+            && self.may_run_on(job, device, now)
     }
 
     /// Whether a job's key is ready on the host and could go to `device`, and yet no device is to have it. A more
     /// urgent job's key may keep it out.
-    fn awaits_room_on(&self, entry: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
+    fn awaits_room_on(&self, job: &JobState<FakeJob>, device: usize, now: Instant) -> bool {
         let is_urgent = |key| self.jobs_of(key).any(|other| other.lane() > Lane::Background);
-        self.unplaced_partitions(entry) > 0
-            && self.has_key_ready(entry, now)
-            && self.is_eligible(entry, device)
-            && self.candidate_devices(entry).next().is_none()
+        self.undispatched_partitions(job) > 0
+            && self.has_key_ready(job, now)
+            && self.is_eligible(job, device)
+            && self.candidate_devices(job).next().is_none()
             && !self.devices[device].planned_keys.iter().any(|&key| key != 0 && is_urgent(key))
     }
 
     /// Whether a job has a partition that only memory keeps from being synthesised.
-    fn awaits_memory(&self, entry: &JobState<FakeJob>, now: Instant) -> bool {
-        let Check::Passed(plan) = entry.check else { return false };
-        let lane_is_idle = self.in_flight.values().all(|flight| flight.lane != entry.lane());
-        !entry.waiting.is_empty()
+    fn awaits_memory(&self, job: &JobState<FakeJob>, now: Instant) -> bool {
+        let Check::Passed(plan) = job.check else { return false };
+        let lane_is_idle = self.in_flight.values().all(|partition| partition.lane != job.lane());
+        !job.waiting.is_empty()
             && lane_is_idle
-            && !self.uses_express_budget(entry, plan)
-            && self.has_key_ready(entry, now)
-            && self.candidate_devices(entry).next().is_some()
+            && !self.uses_express_budget(job, plan)
+            && self.has_key_ready(job, now)
+            && self.candidate_devices(job).next().is_some()
     }
 
-    fn has_key_ready(&self, entry: &JobState<FakeJob>, now: Instant) -> bool {
-        self.keys.get(&entry.key()).is_some_and(|state| {
-            state.charged
-                && state.lifecycle == KeyLifecycle::Active
-                && state.copy != HostCopy::Fetching
-        }) && !self.wants_copy(entry.key(), now)
+    fn has_key_ready(&self, job: &JobState<FakeJob>, now: Instant) -> bool {
+        self.keys.get(&job.key()).is_some_and(|state| {
+            state.charged && state.is_active() && state.host_copy != HostCopy::Fetching
+        }) && !self.wants_host_copy(job.key(), now)
     }
 }

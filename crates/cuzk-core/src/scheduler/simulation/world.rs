@@ -20,8 +20,10 @@ pub(super) const KEYS: [KeySizes; 5] = [
     KeySizes { device: 50, working: 15, least: 10, host: 40, copy: 32 },
     KeySizes { device: 200, working: 1, least: 0, host: 1, copy: 0 },
 ];
+/// The room of each device.
 pub(super) const ROOMS: [u64; 4] = [80, 80, 100, 60];
 
+/// The true state of the fake host and devices, against which the scheduler's calls are checked.
 pub(super) struct World {
     pub(super) rng: ChaCha8Rng,
     pub(super) config: Config,
@@ -31,19 +33,36 @@ pub(super) struct World {
     pub(super) charged: BTreeSet<usize>,
     pub(super) copied: BTreeSet<usize>,
     pub(super) loaded: [BTreeSet<usize>; ROOMS.len()],
-    /// Those that the scheduler has given up on, and whose late calls are not judged.
+    /// The devices that the scheduler has given up on. Their late calls are not held to the rules.
     pub(super) lost: BTreeSet<usize>,
     /// The device whose next proof is a fatal fault.
-    pub(super) doomed: Option<usize>,
+    pub(super) fatal_device: Option<usize>,
     /// Whether nothing fails at random.
-    pub(super) is_calm: bool,
+    pub(super) is_fault_free: bool,
     /// How many batches were called back.
     pub(super) recalls: usize,
-    /// A panic in a call would only fail its job.
+    /// The rules that have been broken. They are collected, since a panic in a call would only fail its job.
     pub(super) violations: Vec<String>,
 }
 
 impl World {
+    pub(super) fn new(rng: ChaCha8Rng, config: Config) -> Self {
+        Self {
+            rng,
+            config,
+            work_bytes: 0,
+            open: BTreeSet::new(),
+            charged: BTreeSet::new(),
+            copied: BTreeSet::new(),
+            loaded: Default::default(),
+            lost: BTreeSet::new(),
+            fatal_device: None,
+            is_fault_free: false,
+            recalls: 0,
+            violations: Vec::new(),
+        }
+    }
+
     fn require(&mut self, holds: bool, rule: &str) {
         if !holds {
             self.violations.push(rule.into());
@@ -57,37 +76,37 @@ impl World {
         self.require(keys + self.work_bytes <= budget, "the budget holds");
     }
 
-    /// Now and then, an error or a panic.
-    fn mishap(&mut self) -> Result<(), String> {
+    /// Now and then, returns an error or panics.
+    fn random_failure(&mut self) -> Result<(), String> {
         match self.rng.gen_range(0..400) {
-            _ if self.is_calm => Ok(()),
+            _ if self.is_fault_free => Ok(()),
             0 => Err("an error".into()),
             1 => resume_unwind(Box::new("a panic")),
             _ => Ok(()),
         }
     }
 
-    fn device_mishap(&mut self) -> Result<(), Fault<String>> {
+    fn random_device_fault(&mut self) -> Result<(), Fault<String>> {
         match self.rng.gen_range(0..100) {
-            _ if self.is_calm => Ok(()),
+            _ if self.is_fault_free => Ok(()),
             0 => Err(Fault::Device("a fault".into())),
             1 => Err(Fault::Full("no memory".into())),
-            _ => self.mishap().map_err(Fault::Job),
+            _ => self.random_failure().map_err(Fault::Job),
         }
     }
 }
 
-pub(super) type Shared = Arc<Mutex<World>>;
+pub(super) type SharedWorld = Arc<Mutex<World>>;
 
 pub(super) struct FakeJob {
-    pub(super) world: Shared,
+    pub(super) world: SharedWorld,
     pub(super) number: usize,
     pub(super) terms: Terms<usize>,
     pub(super) plan: Plan,
 }
 
 pub(super) struct Work {
-    world: Shared,
+    world: SharedWorld,
     bytes: u64,
     partition: usize,
 }
@@ -109,39 +128,43 @@ impl Job for FakeJob {
     }
 
     fn check(&self) -> Result<Plan, String> {
-        self.world.lock().mishap().map(|()| self.plan)
+        self.world.lock().random_failure().map(|()| self.plan)
     }
 
     fn synthesize(&self, partition: usize) -> Result<Work, String> {
-        let (mut world, bytes) = (self.world.lock(), self.plan.partition_bytes);
+        let mut world = self.world.lock();
+        let bytes = self.plan.partition_bytes;
         let is_open = world.open.contains(&self.terms.key);
         world.require(is_open, "a key is open for synthesis");
-        world.mishap()?;
+        world.random_failure()?;
         world.work_bytes += bytes;
         world.check_budget();
         Ok(Work { world: self.world.clone(), bytes, partition })
     }
 
     fn verify(&self, partition: usize, _: &Work, output: &(usize, usize)) -> Result<bool, String> {
-        self.world.lock().mishap().map(|()| *output == (self.number, partition))
+        self.world.lock().random_failure().map(|()| *output == (self.number, partition))
     }
 
     fn combine(&self, outputs: &[(usize, usize)]) -> Result<(), String> {
         let mut world = self.world.lock();
         world.require(outputs.len() == self.plan.partitions, "all outputs are combined");
-        world.mishap()
+        world.random_failure()
     }
 }
 
-pub(super) struct FakeDevice(pub(super) Shared, pub(super) usize);
+pub(super) struct FakeDevice {
+    pub(super) world: SharedWorld,
+    pub(super) index: usize,
+}
 
 impl Device<FakeJob> for FakeDevice {
     fn takes_turns(&self) -> bool {
-        self.1 < 2
+        self.index < 2
     }
 
     fn room(&self) -> u64 {
-        ROOMS[self.1]
+        ROOMS[self.index]
     }
 
     fn patience(&self) -> Option<Duration> {
@@ -149,18 +172,18 @@ impl Device<FakeJob> for FakeDevice {
     }
 
     fn load(&self, key: usize, stop: &AtomicBool) -> Result<(), Fault<String>> {
-        let mut world = self.0.lock();
-        if stop.load(Ordering::Relaxed) || world.lost.contains(&self.1) {
+        let mut world = self.world.lock();
+        if stop.load(Ordering::Relaxed) || world.lost.contains(&self.index) {
             return Err(Fault::Job("stopped".into()));
         }
-        world.device_mishap()?;
-        let is_new = world.open.contains(&key) && world.loaded[self.1].insert(key);
+        world.random_device_fault()?;
+        let is_new = world.open.contains(&key) && world.loaded[self.index].insert(key);
         world.require(is_new, "a key is loaded once, while it is open");
-        let sizes = world.loaded[self.1].iter().map(|&key| KEYS[key]);
-        let (keys, working) =
-            sizes.fold((0, 0), |sum, key| (sum.0 + key.device, key.working.max(sum.1)));
+        let sizes = world.loaded[self.index].iter().map(|&key| KEYS[key]);
+        let keys: u64 = sizes.clone().map(|key| key.device).sum();
+        let working = sizes.map(|key| key.working).max().unwrap_or(0);
         let large =
-            Vec::from_iter(world.loaded[self.1].iter().filter(|&&key| KEYS[key].device > 0));
+            Vec::from_iter(world.loaded[self.index].iter().filter(|&&key| KEYS[key].device > 0));
         let streams = matches!(large[..], [&only] if (1..=self.room()).contains(&KEYS[only].least));
         world.require(streams || keys + working <= self.room(), "keys fit their device");
         world.charged.insert(key);
@@ -169,38 +192,45 @@ impl Device<FakeJob> for FakeDevice {
     }
 
     fn unload(&self, key: usize) {
-        self.0.lock().loaded[self.1].remove(&key);
+        self.world.lock().loaded[self.index].remove(&key);
     }
 
     fn prove(&self, job: &FakeJob, work: &Work) -> Result<(usize, usize), Fault<String>> {
-        let mut world = self.0.lock();
-        let has_key = world.loaded[self.1].contains(&job.terms.key) || world.lost.contains(&self.1);
+        let mut world = self.world.lock();
+        let has_key =
+            world.loaded[self.index].contains(&job.terms.key) || world.lost.contains(&self.index);
         world.require(has_key, "a key is loaded for its proofs");
         world.require(
-            job.terms.device.is_none_or(|only| only == self.1),
+            job.terms.device.is_none_or(|only| only == self.index),
             "a job stays on its device",
         );
-        if world.doomed == Some(self.1) {
+        if world.fatal_device == Some(self.index) {
             return Err(Fault::Fatal("poisoned".into()));
         }
-        world.device_mishap()?;
-        if !world.is_calm && world.rng.gen_bool(0.003) {
+        world.random_device_fault()?;
+        if !world.is_fault_free && world.rng.gen_bool(0.003) {
             return Err(Fault::StaleKey);
         }
         // The last device is flaky enough to be rested.
-        let is_corrupt = !world.is_calm && world.rng.gen_bool(if self.1 == 3 { 0.4 } else { 0.01 });
-        Ok((job.number, work.partition + usize::from(is_corrupt)))
+        let is_corrupt =
+            !world.is_fault_free && world.rng.gen_bool(if self.index == 3 { 0.4 } else { 0.01 });
+        let partition = if is_corrupt { work.partition + 1 } else { work.partition };
+        Ok((job.number, partition))
     }
 
     fn batch_size(&self, key: usize) -> usize {
-        [1, 1 + self.1, 1, 3, 1][key]
+        match key {
+            1 => 1 + self.index,
+            3 => 3,
+            _ => 1,
+        }
     }
 
     fn prove_batch(&self, batch: &[(&FakeJob, &Work)]) -> Option<Vec<(usize, usize)>> {
         let class = |job: &FakeJob| (job.terms.key, job.terms.lane());
         let is_alike = batch.iter().all(|(job, _)| class(job) == class(batch[0].0));
         let fits = batch.len() <= self.batch_size(batch[0].0.terms.key);
-        self.0
+        self.world
             .lock()
             .require(is_alike && fits, "a batch has one key and lane, and at most its size");
         batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
@@ -215,19 +245,19 @@ impl Device<FakeJob> for FakeDevice {
             return self.prove_batch(batch);
         }
         let is_background = batch[0].0.terms.lane() == Lane::Background;
-        let mut world = self.0.lock();
+        let mut world = self.world.lock();
         world.require(is_background && self.takes_turns(), "only sealing is called back");
         world.recalls += 1;
         None
     }
 }
 
-pub(super) struct FakeStore(pub(super) Shared);
+pub(super) struct FakeStore(pub(super) SharedWorld);
 
 impl KeyStore<FakeJob> for FakeStore {
     fn open(&self, key: usize) -> Result<KeySizes, String> {
         let mut world = self.0.lock();
-        world.mishap()?;
+        world.random_failure()?;
         let is_new = world.open.insert(key);
         world.require(is_new, "a key is opened once");
         Ok(KEYS[key])
@@ -235,7 +265,7 @@ impl KeyStore<FakeJob> for FakeStore {
 
     fn fetch(&self, key: usize) -> Result<(), String> {
         let mut world = self.0.lock();
-        world.mishap()?;
+        world.random_failure()?;
         let is_new = world.open.contains(&key) && world.copied.insert(key);
         world.require(is_new, "a key is copied once, while it is open");
         world.check_budget();
