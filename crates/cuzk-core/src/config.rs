@@ -10,10 +10,11 @@ use std::time::Duration;
 pub struct Config {
     /// The most bytes that keys and partitions in flight hold together.
     pub budget: u64,
-    /// The same for the partitions of express jobs. One that is larger counts against `budget`.
+    /// The most bytes that the partitions of express jobs hold, in addition to `budget`. A partition that is larger
+    /// than this counts against `budget`.
     pub express_budget: u64,
-    /// The same for the jobs themselves. The background lane may fill three quarters of it, and the
-    /// deadline lane fifteen sixteenths.
+    /// The most bytes that the jobs themselves hold, by their [`Terms::request_bytes`](crate::Terms::request_bytes).
+    /// The background lane may fill three quarters of it, and the deadline lane fifteen sixteenths.
     pub request_budget: u64,
     /// The most unfinished jobs in each [`Lane`](crate::Lane); 64 by default.
     pub max_jobs: usize,
@@ -36,15 +37,15 @@ pub struct Config {
     /// How long the background lane holds a batch that is not full, for jobs that are yet to come. By default
     /// it does not. See [`Device::batch_size`](crate::Device::batch_size).
     pub max_batch_wait: Duration,
-    /// For benchmarks.
+    /// Switches that turn the scheduler's techniques off, for benchmarks.
     #[doc(hidden)]
     pub tuning: Tuning,
 }
 
-/// The scheduler's techniques, as switches. Each is off by default.
+/// Switches that each turn off one of the scheduler's techniques, so that it can be measured. None is set by default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
-    /// Synthesis and the devices take turns.
+    /// No partition is synthesised while one is being proved, nor the other way round.
     pub no_overlap: bool,
     /// No partition goes to a device until all of its job's are synthesised.
     pub whole_proofs: bool,

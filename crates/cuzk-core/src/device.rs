@@ -13,18 +13,19 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         2
     }
 
-    /// Whether those calls compute one at a time, as on a card. A background batch is then held until the call
-    /// before it is nearly done, so that a job with a deadline does not have to wait for both.
+    /// Whether the calls of its [`workers`](Self::workers) compute one at a time, as on a card. A background batch is
+    /// then held until the call before it is nearly done, so that a job with a deadline need not wait for both.
     fn takes_turns(&self) -> bool {
         false
     }
 
-    /// How many more call it with express jobs.
+    /// How many threads call [`prove`](Self::prove) at once with express jobs, in addition to the
+    /// [`workers`](Self::workers).
     fn express_workers(&self) -> usize {
         1
     }
 
-    /// Its memory for keys and for working, in bytes.
+    /// How many bytes the device has for keys and working memory.
     fn room(&self) -> u64 {
         u64::MAX
     }
@@ -42,7 +43,7 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         0
     }
 
-    /// Hears that the device is out of service for good, before its work moves to the others. It must not block.
+    /// Tells the device that it is out of service for good, before its work moves to the others. It must not block.
     #[doc(hidden)]
     fn lost(&self) {}
 
@@ -105,7 +106,7 @@ pub enum Fault<E> {
     /// and the partition proved again, which counts against nobody. So a device must not report it without end.
     #[doc(hidden)]
     StaleKey,
-    /// The engine had asked for the partition back.
+    /// The engine had recalled the partition's batch for a job with a deadline. The partition is proved again.
     #[doc(hidden)]
     Recalled,
 }
@@ -134,7 +135,7 @@ pub trait KeyStore<J: Job>: Send + Sync + 'static {
     /// the keys in use do not fit a device together. After an error it goes on without the copy.
     fn fetch(&self, key: J::Key) -> Result<(), J::Error>;
 
-    /// Frees that copy.
+    /// Frees the copy of a key that [`fetch`](Self::fetch) has made.
     fn discard(&self, key: J::Key);
 
     /// Frees all that the host holds of a key.
@@ -159,14 +160,17 @@ impl<J: Job> KeyStore<J> for () {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct KeySizes {
-    /// Of a device's [`room`](Device::room). A key that takes none is never unloaded for another.
+    /// What the loaded key takes of a device's [`room`](Device::room). A key that takes none is never unloaded for
+    /// another.
     pub device: u64,
-    /// Of that room while it proves. Keys on one device share their working memory.
+    /// What proving with the key takes of a device's room, beside the key itself. Keys on one device share this
+    /// working memory.
     pub working: u64,
-    /// If it is not 0, a device with this much room can prove with the key alone, by streaming the rest.
+    /// The least room with which a device can prove, by holding no other key and streaming this one. It is 0 if the
+    /// key cannot stream.
     pub least: u64,
-    /// On the host, from its first load until it is closed.
+    /// What the key takes on the host, from its first load until it is closed.
     pub host: u64,
-    /// On the host, for a copy. If it is 0, none is made.
+    /// What a [copy](KeyStore::fetch) of the key takes on the host. If this is 0, no copy is made.
     pub copy: u64,
 }

@@ -16,14 +16,14 @@ use crate::{Config, Device, Failure, Finished, Job, JobId, KeyStore, Span, Statu
 /// How often the scheduler looks for hung devices and for waits that are over.
 const TICK: Duration = Duration::from_millis(50);
 
-/// The right to a job's result. The job runs whether or not this is kept.
+/// A handle for waiting on a job's result. The job runs whether or not this is kept.
 pub struct Ticket<J: Job> {
     id: JobId,
     outcome: mpsc::Receiver<Outcome<J>>,
 }
 
 impl<J: Job> Ticket<J> {
-    /// The job's name.
+    /// The job's id, by which [`Engine::cancel`] and [`Status`] know it.
     pub fn id(&self) -> JobId {
         self.id
     }
@@ -39,7 +39,7 @@ impl<J: Job> Ticket<J> {
 #[error("the key is in use by {jobs} jobs")]
 #[non_exhaustive]
 pub struct InUse {
-    /// How many.
+    /// How many unfinished jobs need the key.
     pub jobs: usize,
 }
 
@@ -47,20 +47,26 @@ pub struct InUse {
 /// on a hung device.
 pub struct Engine<J: Job>(Arc<Shared<J>>);
 
+/// What the engine and its threads share.
 struct Shared<J: Job> {
     resources: Resources<J>,
     state: Mutex<State<J>>,
+    /// Wakes a worker when a task is queued, and all of them when the engine stops.
     has_tasks: Condvar,
+    /// Wakes the clock when the engine stops.
     stopped: Condvar,
 }
 
 struct State<J: Job> {
     scheduler: Scheduler<J>,
     timeline: Timeline<J::Key>,
+    /// The tasks that no worker has taken yet.
     tasks: VecDeque<Task<J>>,
-    /// There is a worker for every task, so that none waits behind another. The scheduler bounds them.
+    /// There is a worker for every task, so that none waits behind another. The scheduler bounds the tasks.
     workers: Vec<JoinHandle<()>>,
-    busy: usize,
+    /// How many workers are running a task.
+    busy_workers: usize,
+    /// The thread that polls the scheduler at every [`TICK`].
     clock: Option<JoinHandle<()>>,
     stopped: bool,
 }
@@ -81,7 +87,7 @@ impl<J: Job> Engine<J> {
             timeline: Timeline::new(),
             tasks: VecDeque::new(),
             workers: Vec::new(),
-            busy: 0,
+            busy_workers: 0,
             clock: None,
             stopped: false,
         };
@@ -92,8 +98,8 @@ impl<J: Job> Engine<J> {
             stopped: Condvar::new(),
         }));
         let mut state = engine.0.state.lock();
-        state.workers.push(engine.0.spawn("cuzk-worker", Shared::work)?);
-        state.clock = Some(engine.0.spawn("cuzk-clock", Shared::tick)?);
+        state.workers.push(engine.0.spawn("cuzk-worker", Shared::run_worker)?);
+        state.clock = Some(engine.0.spawn("cuzk-clock", Shared::run_clock)?);
         drop(state);
         Ok(engine)
     }
@@ -102,7 +108,7 @@ impl<J: Job> Engine<J> {
     pub fn submit(&self, job: J) -> Result<Ticket<J>, Failure<J::Error>> {
         let (reply, outcome) = mpsc::channel();
         // A caller that has dropped its ticket needs no reply.
-        let submitted = self.submit_then(job, move |ending| drop(reply.send(ending)));
+        let submitted = self.submit_then(job, move |result| drop(reply.send(result)));
         submitted.map(|id| Ticket { id, outcome }).map_err(|(failure, _)| failure)
     }
 
@@ -139,6 +145,7 @@ impl<J: Job> Engine<J> {
         let closed = state.scheduler.evict(key)?;
         self.0.dispatch(&mut state);
         drop(state);
+        // Nothing is ever sent: the channel hangs up when the key is closed.
         closed.recv().ok();
         Ok(())
     }
@@ -159,12 +166,12 @@ impl<J: Job> Drop for Engine<J> {
         let mut state = self.0.state.lock();
         state.scheduler.stop();
         self.0.dispatch(&mut state);
-        while !state.tasks.is_empty() || state.busy > state.scheduler.abandoned_tasks() {
+        while !state.tasks.is_empty() || state.busy_workers > state.scheduler.abandoned_tasks() {
             self.0.stopped.wait_for(&mut state, Duration::from_millis(1));
         }
         state.stopped = true;
         let mut threads = Vec::from_iter(state.clock.take());
-        if state.busy == 0 {
+        if state.busy_workers == 0 {
             threads.append(&mut state.workers);
         }
         drop(state);
@@ -182,7 +189,7 @@ impl<J: Job> Shared<J> {
         thread::Builder::new().name(name.into()).spawn(move || run(&shared))
     }
 
-    /// Hands out whatever the scheduler now wants done.
+    /// Polls the scheduler, queues the tasks that it starts, and spawns workers until there is one for each.
     fn dispatch(self: &Arc<Self>, state: &mut State<J>) {
         let now = Instant::now();
         for (index, device) in self.resources.devices.iter().enumerate() {
@@ -195,14 +202,15 @@ impl<J: Job> Shared<J> {
         for device in state.scheduler.take_newly_lost() {
             self.resources.devices[device].lost();
         }
-        while !state.stopped && state.workers.len() < state.busy + state.tasks.len() {
+        while !state.stopped && state.workers.len() < state.busy_workers + state.tasks.len() {
             // Without a new thread, the task waits for a busy one or for the next tick.
-            let Ok(worker) = self.spawn("cuzk-worker", Self::work) else { return };
+            let Ok(worker) = self.spawn("cuzk-worker", Self::run_worker) else { return };
             state.workers.push(worker);
         }
     }
 
-    fn work(self: &Arc<Self>) {
+    /// Runs tasks, each without the lock, until the engine stops.
+    fn run_worker(self: &Arc<Self>) {
         let mut state = self.state.lock();
         while !state.stopped {
             let Some(task) = state.tasks.pop_front() else {
@@ -210,20 +218,24 @@ impl<J: Job> Shared<J> {
                 continue;
             };
             let start = Instant::now();
-            let spans = Vec::from_iter(
-                task.spans(start).into_iter().map(|span| state.timeline.begin(span)),
-            );
-            state.busy += 1;
+            let mut span_ids = Vec::new();
+            for span in task.spans(start) {
+                span_ids.push(state.timeline.begin(span));
+            }
+            state.busy_workers += 1;
             let event = MutexGuard::unlocked(&mut state, || task.run(&self.resources));
-            state.busy -= 1;
+            state.busy_workers -= 1;
             let end = Instant::now();
-            spans.into_iter().for_each(|span| state.timeline.end(span, end));
+            for id in span_ids {
+                state.timeline.end(id, end);
+            }
             state.scheduler.complete(event, end - start, end);
             self.dispatch(&mut state);
         }
     }
 
-    fn tick(self: &Arc<Self>) {
+    /// Polls the scheduler until the engine stops, so that timeouts expire even if no task ends.
+    fn run_clock(self: &Arc<Self>) {
         let mut state = self.state.lock();
         while !state.stopped {
             self.dispatch(&mut state);

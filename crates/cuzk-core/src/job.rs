@@ -24,11 +24,11 @@ pub enum Lane {
     Background,
     /// High and critical priority.
     Deadline,
-    /// See [`Terms::express`].
+    /// Small jobs that cannot wait, of any priority. See [`Terms::express`].
     Express,
 }
 
-/// An engine's name for a job. Later jobs have greater ones.
+/// Identifies a job within one engine. Later jobs have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub(crate) u64);
 
@@ -42,26 +42,26 @@ impl fmt::Display for JobId {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Terms<K> {
-    /// The key that proves it.
+    /// The job's proving key.
     pub key: K,
-    /// Its name in a status. It need not be unique.
+    /// The job's name in a status or a timeline. It need not be unique.
     pub label: String,
-    /// Its priority.
+    /// The job's priority, which also decides its [`Lane`] unless it is `express`.
     pub priority: Priority,
-    /// Whether it is small and cannot wait. It then has reserved memory, and a slot of its own on each
+    /// Whether the job is small and cannot wait. It then has reserved memory, and a slot of its own on each
     /// device, beside the partitions that are already there.
     pub express: bool,
     /// The most memory that the job itself holds, also while it is checked.
     pub request_bytes: u64,
-    /// The index of the only device that may prove it.
+    /// The index of the only device that may prove the job, or `None` for any.
     pub device: Option<usize>,
-    /// Whether it is let into a full queue. That is for the few small jobs that the engine's owner makes itself.
+    /// Whether the job is let into a full queue. This is for the few small jobs that the engine's owner makes itself.
     #[doc(hidden)]
     pub is_exempt: bool,
 }
 
 impl<K> Terms<K> {
-    /// Normal priority, on any device.
+    /// Terms for a job of normal priority that any device may prove.
     pub fn new(key: K) -> Self {
         Self {
             key,
@@ -117,7 +117,7 @@ pub trait Job: Send + Sync + 'static {
     /// What goes wrong in the job, its key or a device.
     type Error: fmt::Display + Send + 'static;
 
-    /// Is called once, on submission.
+    /// The job's key, priority and size. The engine calls this once, on submission.
     fn terms(&self) -> Terms<Self::Key>;
 
     /// Parses and checks the input. No key is opened and no device used for a job that fails here.
@@ -167,15 +167,15 @@ pub struct Finished<T> {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Times {
-    /// In [`Job::check`].
+    /// The time in [`Job::check`].
     pub check: Duration,
-    /// From the check until the key was on a device, if it was on none.
+    /// The time from the end of the check until a device had loaded the key, or 0 if one had it already.
     pub key_wait: Duration,
-    /// Any other time before the first partition's synthesis.
+    /// The time before the first partition's synthesis that is in neither `check` nor `key_wait`.
     pub queue_wait: Duration,
-    /// In [`Job::synthesize`], summed over the partitions.
+    /// The time in [`Job::synthesize`], summed over the partitions.
     pub synthesis: Duration,
-    /// The same for [`Job::verify`].
+    /// The time in [`Job::verify`], summed over the partitions.
     pub verification: Duration,
 }
 
@@ -191,19 +191,19 @@ pub enum Failure<E> {
         "the queue is full: it holds {jobs} jobs of this urgency, and {bytes} bytes of requests"
     )]
     Overloaded {
-        /// The jobs in this one's [`Lane`].
+        /// How many jobs the refused job's [`Lane`] holds.
         jobs: usize,
-        /// The memory that all jobs hold.
+        /// The bytes that the requests of all jobs hold.
         bytes: u64,
     },
     /// The job would not fit the host's memory even if it were alone.
     #[error("{what} needs {needed} bytes of memory, and the budget allows {budget}")]
     OverBudget {
-        /// `the request` or `a partition`.
+        /// What does not fit: `the request` or `a partition`.
         what: &'static str,
-        /// For a partition, this includes what its key needs on the host.
+        /// The bytes needed. For a partition, this includes what its key needs on the host.
         needed: u64,
-        /// The part of the budget that applies.
+        /// The bytes of the budget that the job may use.
         budget: u64,
     },
     /// The key fits no device.
@@ -211,17 +211,17 @@ pub enum Failure<E> {
         "the key and its working memory need {needed} bytes, and the largest device has {room}"
     )]
     KeyTooLarge {
-        /// From [`KeySizes`](crate::KeySizes).
+        /// The fewest bytes with which a device can prove, from the key's [`KeySizes`](crate::KeySizes).
         needed: u64,
-        /// From [`Device::room`](crate::Device::room).
+        /// The largest [`Device::room`](crate::Device::room) among the devices that the job may use.
         room: u64,
     },
     /// The output failed verification every time, on every device.
     #[error("the device returned an invalid proof of partition {partition} {attempts} times")]
     Invalid {
-        /// The partition.
+        /// The index of the partition.
         partition: usize,
-        /// How often it was proved.
+        /// How many tries at the partition failed.
         attempts: usize,
     },
     /// The job, its key or a device panicked, with this message.

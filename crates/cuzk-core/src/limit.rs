@@ -7,38 +7,39 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryLimit {
-    /// The limit.
+    /// The limit, in bytes.
     pub bytes: u64,
-    /// The file that sets it.
+    /// The path of the file that sets the limit.
     pub source: String,
 }
 
 impl MemoryLimit {
     /// Reads Linux's `/proc` and `/sys/fs/cgroup`. Returns `None` if neither says anything.
     pub fn detect() -> Option<Self> {
-        Self::under(Path::new("/"))
+        Self::detect_under(Path::new("/"))
     }
 
     /// The bytes that the process could take now without making the machine or one of its cgroups swap or kill.
     /// The page cache counts as available.
     #[doc(hidden)]
     pub fn available() -> Option<u64> {
-        Files(Path::new("/")).available()
+        KernelFiles { root: Path::new("/") }.available()
     }
 
-    fn under(root: &Path) -> Option<Self> {
-        let files = Files(root);
+    fn detect_under(root: &Path) -> Option<Self> {
+        let files = KernelFiles { root };
         let limit = |file: &Path, bytes| Self { bytes, source: format!("/{}", file.display()) };
         let machine = files.meminfo("MemTotal:").map(|bytes| limit(Path::new(MEMINFO), bytes));
-        let groups = files.groups().into_iter().map(|group| limit(&group.file, group.limit));
-        machine.into_iter().chain(groups).min_by_key(|limit| limit.bytes)
+        let cgroups =
+            files.cgroup_limits().into_iter().map(|cgroup| limit(&cgroup.file, cgroup.bytes));
+        machine.into_iter().chain(cgroups).min_by_key(|limit| limit.bytes)
     }
 }
 
 const MEMINFO: &str = "proc/meminfo";
 
-/// The names in one version of cgroups.
-struct Version {
+/// The names of the memory controller's files in one version of cgroups.
+struct CgroupLayout {
     mount: &'static str,
     limits: &'static [&'static str],
     usage: &'static str,
@@ -46,13 +47,13 @@ struct Version {
     cache: [&'static str; 2],
 }
 
-const VERSION_1: Version = Version {
+const CGROUP_V1: CgroupLayout = CgroupLayout {
     mount: "sys/fs/cgroup/memory",
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     cache: ["total_active_file", "total_inactive_file"],
 };
-const VERSION_2: Version = Version {
+const CGROUP_V2: CgroupLayout = CgroupLayout {
     mount: "sys/fs/cgroup",
     // Above memory.high the process is throttled, which also misses deadlines.
     limits: &["memory.max", "memory.high"],
@@ -61,65 +62,77 @@ const VERSION_2: Version = Version {
 };
 
 /// One limit of the process's cgroup, or of an ancestor.
-struct Group {
-    version: &'static Version,
+struct CgroupLimit {
+    layout: &'static CgroupLayout,
     file: PathBuf,
-    limit: u64,
+    bytes: u64,
 }
 
-/// The kernel's files, under a root.
-struct Files<'a>(&'a Path);
+/// The kernel's files in `proc` and `sys`.
+struct KernelFiles<'a> {
+    /// `/`, except in tests.
+    root: &'a Path,
+}
 
-impl Files<'_> {
+impl KernelFiles<'_> {
+    /// A file's text, which is empty if the file cannot be read.
     fn read(&self, file: impl AsRef<Path>) -> String {
-        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+        fs::read_to_string(self.root.join(file)).unwrap_or_default()
     }
 
     /// The number after `name`, in a file with a name and a number on each line.
     fn row(&self, file: impl AsRef<Path>, name: &str) -> Option<u64> {
         self.read(file).lines().find_map(|line| {
             let mut words = line.split_whitespace();
-            words.next().filter(|&first| first == name)?;
+            if words.next() != Some(name) {
+                return None;
+            }
             words.next()?.parse().ok()
         })
     }
 
+    /// A row of `/proc/meminfo`, in bytes.
     fn meminfo(&self, name: &str) -> Option<u64> {
         self.row(MEMINFO, name).map(|kibibytes| kibibytes << 10)
     }
 
-    fn groups(&self) -> Vec<Group> {
-        let mut groups = Vec::new();
+    /// Every memory limit on the process's cgroups and their ancestors.
+    fn cgroup_limits(&self) -> Vec<CgroupLimit> {
+        let mut limits = Vec::new();
         for line in self.read("proc/self/cgroup").lines() {
             let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
                 continue;
             };
-            let version = match controllers {
-                "" => &VERSION_2,
-                _ if controllers.split(',').any(|name| name == "memory") => &VERSION_1,
+            let layout = match controllers {
+                "" => &CGROUP_V2,
+                _ if controllers.split(',').any(|name| name == "memory") => &CGROUP_V1,
                 _ => continue,
             };
             // In a container the mount may be the group itself, and the last ancestor finds that.
             for dir in Path::new(group.trim_start_matches('/')).ancestors() {
-                for name in version.limits {
-                    let file = Path::new(version.mount).join(dir).join(name);
-                    if let Ok(limit) = self.read(&file).trim().parse() {
-                        groups.push(Group { version, file, limit });
+                for name in layout.limits {
+                    let file = Path::new(layout.mount).join(dir).join(name);
+                    if let Ok(bytes) = self.read(&file).trim().parse() {
+                        limits.push(CgroupLimit { layout, file, bytes });
                     }
                 }
             }
         }
-        groups
+        limits
     }
 
     fn available(&self) -> Option<u64> {
-        let left_in = |Group { version, file, limit }| {
-            let usage: u64 = self.read(file.with_file_name(version.usage)).trim().parse().ok()?;
+        let left_in = |CgroupLimit { layout, file, bytes }| {
+            let usage: u64 = self.read(file.with_file_name(layout.usage)).trim().parse().ok()?;
             let stat = file.with_file_name("memory.stat");
-            let cache = version.cache.iter().filter_map(|name| self.row(&stat, name)).sum();
-            Some(limit.saturating_sub(usage.saturating_sub(cache)))
+            let cache = layout.cache.iter().filter_map(|name| self.row(&stat, name)).sum();
+            Some(bytes.saturating_sub(usage.saturating_sub(cache)))
         };
-        self.groups().into_iter().filter_map(left_in).chain(self.meminfo("MemAvailable:")).min()
+        self.cgroup_limits()
+            .into_iter()
+            .filter_map(left_in)
+            .chain(self.meminfo("MemAvailable:"))
+            .min()
     }
 }
 
@@ -141,21 +154,24 @@ mod tests {
             "MemTotal:        8388608 kB\nMemFree: 5 kB\nMemAvailable: 9 kB",
         );
         write("proc/self/cgroup".into(), groups);
-        files.iter().for_each(|(file, text)| write(format!("sys/fs/cgroup/{file}"), text));
+        for (file, text) in files {
+            write(format!("sys/fs/cgroup/{file}"), text);
+        }
         root
     }
 
     #[track_caller]
     fn assert_limit(groups: &str, files: &[(&str, &str)], (bytes, source): (u64, &str)) {
         assert_eq!(
-            MemoryLimit::under(machine(groups, files).path()),
+            MemoryLimit::detect_under(machine(groups, files).path()),
             Some(MemoryLimit { bytes, source: source.into() })
         );
     }
 
     #[test]
     fn what_is_available_is_the_least_that_the_machine_or_a_group_has_left_beside_its_cache() {
-        let available = |groups, files: &[_]| Files(machine(groups, files).path()).available();
+        let available =
+            |groups, files: &[_]| KernelFiles { root: machine(groups, files).path() }.available();
         assert_eq!(available("0::/a", &[("a/memory.max", "max")]), Some(9 << 10));
         let stat = ("a/memory.stat", "anon 1\ninactive_file 200\nactive_file 30");
         let files = [("a/memory.max", "7000"), ("a/memory.current", "6000"), stat];

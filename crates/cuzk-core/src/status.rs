@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::{JobId, KeySizes, Terms};
 
-/// An engine at one moment. `K` names keys.
+/// An engine at one moment. `K` is the [`Job::Key`](crate::Job::Key).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status<K> {
@@ -22,31 +22,31 @@ pub struct Status<K> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JobStatus<K> {
-    /// Its name.
+    /// The job's id.
     pub id: JobId,
-    /// What it was submitted with.
+    /// The terms that the job was submitted with.
     pub terms: Terms<K>,
-    /// When it was submitted.
+    /// When the job was submitted.
     pub submitted: Instant,
     /// Whether the synthesis of any partition has begun.
     pub started: bool,
-    /// Its partitions, or 0 until it is checked.
+    /// How many partitions the job has, or 0 until it is checked.
     pub partitions: usize,
-    /// Those that are verified.
+    /// How many of the job's partitions are verified.
     pub done: usize,
 }
 
-/// A device.
+/// A device's health and work.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceStatus {
-    /// Whether it gets work.
+    /// Whether the device gets work.
     pub health: Health,
-    /// Its invalid outputs, errors and hangs since the start.
+    /// How many invalid outputs, errors and hangs the device has had since the engine started.
     pub faults: u64,
-    /// Its verified partitions since the start.
+    /// How many valid partitions the device has proved since the engine started.
     pub proved: u64,
-    /// The job of each partition that it is proving, longest running first.
+    /// The job of each partition that the device is proving, longest running first.
     pub jobs: Vec<JobId>,
 }
 
@@ -54,11 +54,12 @@ pub struct DeviceStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Health {
-    /// It does.
+    /// The device gets work.
     InService,
-    /// Not until [`Config::rest`](crate::Config::rest) has passed.
+    /// The device has failed several times in a row, and gets no work until [`Config::rest`](crate::Config::rest)
+    /// has passed or no other device is in service.
     Resting,
-    /// Never again, for this reason.
+    /// The device is out of service for good, for this reason.
     Lost(String),
 }
 
@@ -66,15 +67,15 @@ pub enum Health {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KeyStatus<K> {
-    /// Its name.
+    /// Which key this is.
     pub key: K,
-    /// What the store said of it.
+    /// The memory that the key takes, from [`KeyStore::open`](crate::KeyStore::open).
     pub sizes: KeySizes,
-    /// The indices of the devices that have it loaded.
+    /// The indices of the devices that have the key loaded.
     pub devices: Vec<usize>,
-    /// Whether host memory holds a copy.
+    /// Whether host memory holds a copy of the key.
     pub on_host: bool,
-    /// The unfinished jobs that need it.
+    /// How many unfinished jobs need the key.
     pub jobs: usize,
 }
 
@@ -82,16 +83,16 @@ pub struct KeyStatus<K> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// For the jobs themselves.
+    /// The bytes that the jobs themselves hold.
     pub requests: u64,
-    /// For keys and their copies.
+    /// The bytes that keys and their host copies hold.
     pub keys: u64,
-    /// For partitions in flight.
+    /// The bytes that partitions in flight hold.
     pub partitions: u64,
 }
 
 impl Memory {
-    /// All of it.
+    /// The bytes for requests, keys and partitions together.
     pub fn total(&self) -> u64 {
         self.requests + self.keys + self.partitions
     }

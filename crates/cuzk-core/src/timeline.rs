@@ -34,30 +34,32 @@ impl fmt::Display for Stage {
     }
 }
 
-/// One step. `K` names keys.
+/// One step of one job, with its start and end. `K` is the [`Job::Key`](crate::Job::Key).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Span<K> {
     /// What was done.
     pub stage: Stage,
-    /// For which job.
+    /// The job that the step is for.
     pub job: JobId,
-    /// That job's label.
+    /// The job's [`Terms::label`](crate::Terms::label).
     pub label: String,
-    /// That job's key.
+    /// The job's proving key.
     pub key: K,
     /// The partition, if the step is for one.
     pub partition: Option<usize>,
     /// The index of the device, if the step uses one.
     pub device: Option<usize>,
-    /// When it began.
+    /// When the step began.
     pub start: Instant,
-    /// When it ended, unless it is under way.
+    /// When the step ended, or `None` while it is under way.
     pub end: Option<Instant>,
 }
 
+/// The latest [`SPANS_KEPT`] spans, oldest first.
 pub(crate) struct Timeline<K> {
     spans: VecDeque<Span<K>>,
+    /// How many older spans have been forgotten. A span's id is this plus its index in `spans`.
     dropped: usize,
 }
 
@@ -66,7 +68,7 @@ impl<K: Clone> Timeline<K> {
         Self { spans: VecDeque::new(), dropped: 0 }
     }
 
-    /// Returns the number that ends it.
+    /// Records a span that has just begun, and returns the id to pass to [`Self::end`].
     pub(crate) fn begin(&mut self, span: Span<K>) -> usize {
         if self.spans.len() == SPANS_KEPT {
             self.spans.pop_front();
@@ -76,8 +78,9 @@ impl<K: Clone> Timeline<K> {
         self.dropped + self.spans.len() - 1
     }
 
-    pub(crate) fn end(&mut self, number: usize, at: Instant) {
-        if let Some(index) = number.checked_sub(self.dropped) {
+    /// Sets a span's end, unless the span has been forgotten.
+    pub(crate) fn end(&mut self, id: usize, at: Instant) {
+        if let Some(index) = id.checked_sub(self.dropped) {
             self.spans[index].end = Some(at);
         }
     }
