@@ -1,10 +1,10 @@
 //! The threads that run the scheduler's tasks.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -31,6 +31,12 @@ impl<J: Job> Ticket<J> {
     /// Blocks until the job ends.
     pub fn wait(self) -> Result<Finished<J::Output>, Failure<J::Error>> {
         self.outcome.recv().unwrap_or(Err(Failure::Stopped))
+    }
+}
+
+impl<J: Job> fmt::Debug for Ticket<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("id", &self.id).finish_non_exhaustive()
     }
 }
 
@@ -158,6 +164,14 @@ impl<J: Job> Engine<J> {
     /// The last thousand steps or so, in the order in which they began.
     pub fn timeline(&self) -> Vec<Span<J::Key>> {
         self.0.state.lock().timeline.spans()
+    }
+}
+
+/// Takes no lock. [`Engine::status`] has the jobs and keys.
+impl<J: Job> fmt::Debug for Engine<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let devices = self.0.resources.devices.len();
+        f.debug_struct("Engine").field("devices", &devices).finish_non_exhaustive()
     }
 }
 

@@ -6,6 +6,7 @@
 //! device out of service. It sees work only through [`Job`], [`Device`] and [`KeyStore`]:
 //!
 #![doc = concat!("```\n", include_str!("../examples/squares.rs"), "```")]
+#![warn(missing_debug_implementations)]
 
 mod config;
 mod device;
