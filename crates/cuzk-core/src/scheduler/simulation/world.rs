@@ -12,7 +12,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{Config, Device, Fault, Job, KeySizes, KeyStore, Lane, Plan, Terms};
 
-/// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, key 3 streams on the smallest, and key 4 fits none.
+/// Key 0 is the express one. No two of keys 1 to 3 fit the smaller devices, key 3 streams on the smallest,
+/// and key 4 fits none.
 pub(super) const KEYS: [KeySizes; 5] = [
     KeySizes { device: 0, working: 0, least: 0, host: 0, copy: 0 },
     KeySizes { device: 44, working: 15, least: 0, host: 3, copy: 44 },
