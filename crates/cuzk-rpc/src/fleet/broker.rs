@@ -21,35 +21,41 @@ const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a refused permission is taken to be missing still.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(30);
 
-/// Subjects that nothing stores.
+/// The subject on which every worker hears [`Notice`](messages::Notice)s. Nothing stores it.
 pub(super) const NOTICES: &str = "notices";
+/// The subject on which every front hears [`Heartbeat`](messages::Heartbeat)s. Nothing stores it.
 pub(super) const HEARTBEATS: &str = "heartbeats";
-/// Carries the name of a task whose record has changed.
+/// The subject that carries the name of each task that has just been answered. Nothing stores it.
 pub(super) const ANSWERS: &str = "answers";
 
+/// A front's or a worker's connection to NATS.
 pub(super) struct Broker {
     pub(super) config: FleetConfig,
     pub(super) jetstream: jetstream::Context,
     client: Client,
+    /// `None` after a failed call, so that the next call makes any streams that the server has lost.
     stores: Mutex<Option<Arc<Stores>>>,
     last_denial: Arc<Mutex<Option<Denial>>>,
 }
 
-/// A permission that the server has refused. It says so apart from the call, which only times out.
+/// A permission that the server has refused. The server reports it as an event, and the call only times out.
 struct Denial {
     message: String,
     at: Instant,
 }
 
+/// The fleet's three streams.
 pub(super) struct Stores {
+    /// All work queues, with a subject for each task.
     pub(super) work: Stream,
     pub(super) inputs: Inputs,
     records: kv::Store,
+    /// The stream behind `records`.
     records_stream: Stream,
 }
 
 impl Broker {
-    /// Once connected, it reconnects for ever.
+    /// Connects, and makes the fleet's streams if they are missing. After that the client reconnects for ever.
     pub(super) async fn connect(config: FleetConfig) -> Result<Self, Error> {
         let connect = async {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
@@ -65,7 +71,7 @@ impl Broker {
                 .ping_interval(PING_INTERVAL)
                 .request_timeout(Some(CALL_TIMEOUT))
                 .event_callback(move |event| {
-                    report(event, &denial);
+                    on_event(event, &denial);
                     async {}
                 });
             let client = options.connect(servers).await?;
@@ -82,7 +88,7 @@ impl Broker {
         self.client.connection_state() == State::Connected
     }
 
-    /// The server's words, if it has lately refused a permission.
+    /// The server's message, if it has lately refused a permission.
     pub(super) fn denial(&self) -> Option<String> {
         let denial = self.last_denial.lock();
         let recent = denial.as_ref().filter(|denial| denial.at.elapsed() < DENIAL_LIFETIME);
@@ -94,11 +100,12 @@ impl Broker {
         self.denial().unwrap_or_else(|| error.to_string())
     }
 
-    /// Makes whichever streams the server lacks, unless that was done since the last [`Self::trouble`].
+    /// The fleet's streams. The first call after a [`Self::report_failure`] makes whichever the server lacks.
     pub(super) async fn stores(&self) -> Result<Arc<Stores>> {
         if !self.is_connected() {
             return Err("NATS is down".into());
-        } else if let Some(stores) = self.stores.lock().clone() {
+        }
+        if let Some(stores) = self.stores.lock().clone() {
             return Ok(stores);
         }
         let Streams { work, inputs, records } =
@@ -121,21 +128,23 @@ impl Broker {
         Ok(())
     }
 
-    /// Reports a failed call. The server may have come back without its streams.
-    pub(super) fn trouble(&self, error: &async_nats::Error) {
-        if self.stores.lock().take().is_some() && self.is_connected() {
+    /// Logs a failed call, and forgets the streams, since the server may have come back without them.
+    pub(super) fn report_failure(&self, error: &async_nats::Error) {
+        let is_first_failure = self.stores.lock().take().is_some();
+        if is_first_failure && self.is_connected() {
             let error = self.cause_of(error);
             tracing::warn!(error, "a call to NATS failed, and will be tried again");
         }
     }
 
-    /// The start of the subjects in one work queue.
-    pub(super) fn queue(&self, priority: Priority, circuit: CircuitId) -> String {
-        format!("{}.work.{}.{circuit}", self.config.name, format!("{priority:?}").to_lowercase())
+    /// The prefix of the subjects in one work queue.
+    pub(super) fn queue_subject(&self, priority: Priority, circuit: CircuitId) -> String {
+        let priority = format!("{priority:?}").to_lowercase();
+        format!("{}.work.{priority}.{circuit}", self.config.name)
     }
 
-    /// Nothing depends on its arrival but speed.
-    pub(super) async fn announce(&self, subject: &str, payload: Vec<u8>) {
+    /// Publishes on one of the fleet's unstored subjects. The message may be lost, and errors are ignored.
+    pub(super) async fn broadcast_bytes(&self, subject: &str, payload: Vec<u8>) {
         if self.is_connected() {
             self.client
                 .publish(format!("{}.{subject}", self.config.name), payload.into())
@@ -144,17 +153,18 @@ impl Broker {
         }
     }
 
-    pub(super) async fn say(&self, subject: &str, message: &impl Serialize) {
-        self.announce(subject, messages::encode(message)).await;
+    /// Publishes a message as versioned JSON on one of the fleet's unstored subjects. It may be lost.
+    pub(super) async fn broadcast(&self, subject: &str, message: &impl Serialize) {
+        self.broadcast_bytes(subject, messages::encode(message)).await;
     }
 
-    pub(super) async fn listen(&self, subject: &str) -> Result<Subscriber, Error> {
+    pub(super) async fn subscribe(&self, subject: &str) -> Result<Subscriber, Error> {
         let subscriber = self.client.subscribe(format!("{}.{subject}", self.config.name)).await;
         subscriber.map_err(|error| Error::Fleet(error.into()))
     }
 
-    /// A word that no other call, on any host, returns.
-    pub(super) fn unique_word(&self) -> String {
+    /// A string of letters and digits that no other call, on any host, returns.
+    pub(super) fn unique_id(&self) -> String {
         self.client.new_inbox().rsplit('.').next().unwrap_or_default().into()
     }
 
@@ -163,7 +173,8 @@ impl Broker {
     }
 }
 
-fn report(event: Event, last_denial: &Mutex<Option<Denial>>) {
+/// Logs a connection's event, and remembers a refused permission.
+fn on_event(event: Event, last_denial: &Mutex<Option<Denial>>) {
     match event {
         Event::Connected => tracing::info!("connected to NATS"),
         Event::Disconnected => tracing::warn!("NATS is down; accepted jobs wait for it"),
@@ -178,11 +189,12 @@ fn report(event: Event, last_denial: &Mutex<Option<Denial>>) {
 impl Stores {
     /// A task's record unless it is unreadable, and its revision, which is 0 if there is none.
     pub(super) async fn record(&self, name: &str) -> Result<(Option<Record>, u64)> {
-        let entry = self.records.entry(name).await?;
-        Ok(entry.map_or((None, 0), |entry| (messages::decode(&entry.value).ok(), entry.revision)))
+        let Some(entry) = self.records.entry(name).await? else { return Ok((None, 0)) };
+        Ok((messages::decode(&entry.value).ok(), entry.revision))
     }
 
     pub(super) async fn put_record(&self, name: &str, record: &Record) -> Result<()> {
-        Ok(self.records.put(name, messages::encode(record).into()).await.map(drop)?)
+        self.records.put(name, messages::encode(record).into()).await?;
+        Ok(())
     }
 }

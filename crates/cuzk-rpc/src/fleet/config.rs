@@ -9,33 +9,34 @@ pub struct FleetConfig {
     /// A NATS server with JetStream, or several with commas between them. A URL may have `USER:PASSWORD@`
     /// or `TOKEN@` before its host.
     pub url: String,
-    /// Letters, digits, `-` and `_`. Fleets with different names can share a server. It is `cuzk` by default.
+    /// The fleet's name, of letters, digits, `-` and `_`; `cuzk` by default. Fleets with different names can share a
+    /// server.
     pub name: String,
-    /// A user and its password.
+    /// A user and its password, to log in with.
     pub user: Option<(String, String)>,
-    /// A token.
+    /// A token to log in with.
     pub token: Option<String>,
-    /// A `.creds` file.
+    /// A NATS `.creds` file to log in with.
     pub credentials: Option<PathBuf>,
-    /// The authority that signs the server's certificate. With it, TLS is required.
+    /// The certificate file of the authority that signs the server's certificate. With it, TLS is required.
     pub ca: Option<PathBuf>,
-    /// This client's certificate and key.
+    /// The files of this client's certificate and private key, for mutual TLS.
     pub identity: Option<(PathBuf, PathBuf)>,
-    /// How many servers of a cluster keep each message; 1 by default. It counts when the streams are made.
+    /// How many servers of a cluster keep each message; 1 by default. Streams that exist keep their value.
     pub replicas: usize,
-    /// How long NATS keeps a partition, its input or its result; an hour by default. It counts when the
-    /// streams are made.
+    /// How long NATS keeps a partition, its input or its result; an hour by default. Streams that exist
+    /// keep their value.
     pub lifetime: Duration,
     /// How long a partition waits while no worker can prove its circuit, or while JetStream fails; two minutes by
     /// default.
     pub worker_wait: Duration,
-    /// The most bytes that NATS keeps for the fleet; 4 GiB by default, or what the server has. It counts when the
-    /// streams are made.
+    /// The most bytes that NATS keeps for the fleet; 4 GiB by default, or what the server has. Streams that exist
+    /// keep their value.
     pub store_limit: u64,
 }
 
 impl FleetConfig {
-    /// The defaults.
+    /// The default settings, for the servers in `url`.
     pub fn new(url: String) -> Self {
         Self {
             url,

@@ -1,12 +1,13 @@
-//! A front's end of the fleet: who the workers are, and which orders wait for answers.
+//! A front's end of the fleet: who the workers are, and which tasks wait for answers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use async_nats::Subscriber;
 use cuzk_filecoin::internal::{Fleet, Order};
 use cuzk_filecoin::{CircuitId, Request};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -15,30 +16,39 @@ use tokio_stream::StreamExt;
 use super::FleetConfig;
 use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Heartbeat, Notice};
-use super::order::Placed;
-use super::room::{self, Room};
+use super::order::RemoteTask;
+use super::quota::{self, InputQuota};
 use crate::Error;
 
 /// A worker that has been silent for this long is gone.
-const SILENCE: Duration = Duration::from_secs(10);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a front asks whether JetStream works.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Has a fleet prove partitions. Its orders block, and are not for tokio's workers.
 #[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Dispatcher {
-    shared: Arc<Shared>,
-    _listeners: JoinSet<()>,
+    state: Arc<FrontState>,
+    /// The front's background loops, which end when this is dropped.
+    _loops: JoinSet<()>,
 }
 
-pub(super) struct Shared {
+/// What a dispatcher shares with its background loops and its [`RemoteTask`]s.
+pub(super) struct FrontState {
     pub(super) broker: Broker,
     pub(super) runtime: Handle,
-    pub(super) room: Room,
+    pub(super) quota: InputQuota,
     outage: Mutex<Option<Outage>>,
-    roster: Mutex<BTreeMap<String, (Heartbeat, Instant)>>,
-    /// By the name of their task.
+    /// The workers that have been heard, by name.
+    workers: Mutex<BTreeMap<String, KnownWorker>>,
+    /// What wakes each wait for an answer, by the name of its task.
     waiting: Mutex<HashMap<String, Weak<Notify>>>,
+}
+
+/// A worker's latest heartbeat, and when it arrived.
+struct KnownWorker {
+    heartbeat: Heartbeat,
+    heard_at: Instant,
 }
 
 /// JetStream's failure to answer, on a server that is connected.
@@ -50,61 +60,49 @@ struct Outage {
 impl Dispatcher {
     /// Connects, and makes the fleet's streams if they are not there.
     pub async fn connect(config: FleetConfig) -> Result<Self, Error> {
-        let (broker, mut listeners) = (Broker::connect(config).await?, JoinSet::new());
-        let (mut heartbeats, mut answers) =
-            (broker.listen(HEARTBEATS).await?, broker.listen(ANSWERS).await?);
-        broker.say(NOTICES, &Notice::Roll).await;
-        let (room, outage, roster, waiting) = Default::default();
-        let runtime = Handle::current();
-        let shared = Arc::new(Shared { broker, runtime, room, outage, roster, waiting });
+        let broker = Broker::connect(config).await?;
+        let heartbeats = broker.subscribe(HEARTBEATS).await?;
+        let answers = broker.subscribe(ANSWERS).await?;
+        broker.broadcast(NOTICES, &Notice::Roll).await;
+        let state = Arc::new(FrontState {
+            broker,
+            runtime: Handle::current(),
+            quota: InputQuota::default(),
+            outage: Mutex::default(),
+            workers: Mutex::default(),
+            waiting: Mutex::default(),
+        });
 
-        let own = shared.clone();
-        listeners.spawn(async move { own.watch_jetstream().await });
-        let own = shared.clone();
-        listeners.spawn(async move { room::sweep(&own.broker).await });
-        let own = shared.clone();
-        listeners.spawn(async move {
-            while let Some(message) = heartbeats.next().await {
-                if let Ok(heartbeat) = messages::decode::<Heartbeat>(&message.payload) {
-                    own.roster.lock().insert(heartbeat.worker.clone(), (heartbeat, Instant::now()));
-                }
-            }
-        });
-        let own = shared.clone();
-        listeners.spawn(async move {
-            while let Some(message) = answers.next().await {
-                let name = String::from_utf8_lossy(&message.payload);
-                if let Some(answered) = own.waiting.lock().get(&*name).and_then(Weak::upgrade) {
-                    answered.notify_one();
-                }
-            }
-        });
-        Ok(Self { shared, _listeners: listeners })
+        let mut loops = JoinSet::new();
+        loops.spawn(state.clone().watch_jetstream());
+        loops.spawn(state.clone().sweep_inputs());
+        loops.spawn(state.clone().receive_heartbeats(heartbeats));
+        loops.spawn(state.clone().receive_answers(answers));
+        Ok(Self { state, _loops: loops })
     }
 
     /// Why the fleet can take no job now, if there is a reason.
     pub(crate) fn unreadiness(&self) -> Option<&'static str> {
-        if !self.shared.broker.is_connected() {
+        if !self.state.broker.is_connected() {
             return Some("NATS is down");
         }
-        self.shared.outage.lock().is_some().then_some("JetStream does not work")
+        self.state.outage.lock().is_some().then_some("JetStream does not work")
     }
 
     /// The live workers, by name.
     pub fn workers(&self) -> Vec<Heartbeat> {
-        self.shared.with_roster(|workers| workers.map(|worker| worker.clone()).collect())
+        self.state.live_workers().values().map(|worker| worker.heartbeat.clone()).collect()
     }
 }
 
 impl Fleet for Dispatcher {
     fn check_reachable(&self) -> Result<(), cuzk_filecoin::Error> {
-        if !self.shared.broker.is_connected() {
+        if !self.state.broker.is_connected() {
             return Err(cuzk_filecoin::Error::Unavailable("NATS is down".into()));
         }
-        let Some(Outage { since, cause }) = &*self.shared.outage.lock() else { return Ok(()) };
-        let passing =
-            || cuzk_filecoin::Error::Unavailable(format!("JetStream does not work: {cause}"));
-        Err(self.shared.lasting_failure(*since, cause).unwrap_or_else(passing))
+        let Some(Outage { since, cause }) = &*self.state.outage.lock() else { return Ok(()) };
+        self.state.check_outage(*since, cause)?;
+        Err(cuzk_filecoin::Error::Unavailable(format!("JetStream does not work: {cause}")))
     }
 
     fn order(
@@ -112,23 +110,25 @@ impl Fleet for Dispatcher {
         share: Request,
         partition: usize,
     ) -> Result<Box<dyn Order>, cuzk_filecoin::Error> {
-        Ok(Box::new(Placed::new(self.shared.clone(), share, partition)?))
+        Ok(Box::new(RemoteTask::new(self.state.clone(), share, partition)?))
     }
 }
 
-impl Shared {
+impl FrontState {
     /// Keeps `outage` current, for ever.
-    async fn watch_jetstream(&self) {
+    async fn watch_jetstream(self: Arc<Self>) {
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
             let mut outcome = self.broker.probe().await;
             if let Err(error) = &outcome {
                 // Streams that were only missing are made again.
-                self.broker.trouble(error);
+                self.broker.report_failure(error);
                 outcome = self.broker.probe().await;
             }
             let failure = outcome.err().map(|error| error.to_string());
-            let cause = self.broker.denial().or(failure).filter(|_| self.broker.is_connected());
+            // A server that is down is no outage of JetStream.
+            let cause =
+                if self.broker.is_connected() { self.broker.denial().or(failure) } else { None };
             let mut outage = self.outage.lock();
             match (&*outage, &cause) {
                 (None, Some(cause)) => tracing::error!(cause, "JetStream does not work"),
@@ -142,54 +142,85 @@ impl Shared {
         }
     }
 
-    /// What ends a job if JetStream has failed `since` then, and that is too long to wait.
-    pub(super) fn lasting_failure(
+    async fn sweep_inputs(self: Arc<Self>) {
+        quota::sweep(&self.broker).await
+    }
+
+    /// Keeps `workers` current, for ever.
+    async fn receive_heartbeats(self: Arc<Self>, mut heartbeats: Subscriber) {
+        while let Some(message) = heartbeats.next().await {
+            if let Ok(heartbeat) = messages::decode::<Heartbeat>(&message.payload) {
+                let name = heartbeat.worker.clone();
+                self.workers
+                    .lock()
+                    .insert(name, KnownWorker { heartbeat, heard_at: Instant::now() });
+            }
+        }
+    }
+
+    /// Wakes the wait for each task that a worker has answered, for ever.
+    async fn receive_answers(self: Arc<Self>, mut answers: Subscriber) {
+        while let Some(message) = answers.next().await {
+            let name = String::from_utf8_lossy(&message.payload);
+            if let Some(answered) = self.waiting.lock().get(&*name).and_then(Weak::upgrade) {
+                answered.notify_one();
+            }
+        }
+    }
+
+    /// Fails if an outage of JetStream that began at `since` has lasted too long for a job to wait.
+    pub(super) fn check_outage(
         &self,
         since: Instant,
         cause: &str,
-    ) -> Option<cuzk_filecoin::Error> {
+    ) -> Result<(), cuzk_filecoin::Error> {
         let wait = self.broker.config.worker_wait;
-        let message = || format!("JetStream has not worked for {wait:?}: {cause}");
-        (since.elapsed() > wait).then(|| cuzk_filecoin::Error::Engine(message()))
+        if since.elapsed() > wait {
+            let message = format!("JetStream has not worked for {wait:?}: {cause}");
+            return Err(cuzk_filecoin::Error::Engine(message));
+        }
+        Ok(())
     }
 
-    fn with_roster<T>(
-        &self,
-        work: impl FnOnce(&mut dyn Iterator<Item = &mut Heartbeat>) -> T,
-    ) -> T {
-        let mut roster = self.roster.lock();
-        roster.retain(|_, (_, heard)| heard.elapsed() < SILENCE);
-        work(&mut roster.values_mut().map(|(heartbeat, _)| heartbeat))
+    /// Locks the workers, and forgets those that have been silent for too long.
+    fn live_workers(&self) -> MutexGuard<'_, BTreeMap<String, KnownWorker>> {
+        let mut workers = self.workers.lock();
+        workers.retain(|_, worker| worker.heard_at.elapsed() < HEARTBEAT_TIMEOUT);
+        workers
     }
 
     /// Whether any worker takes this circuit or has this task.
     pub(super) fn has_worker(&self, circuit: CircuitId, task: &String) -> bool {
         let circuit = circuit.to_string();
-        self.with_roster(|mut workers| {
-            (&mut workers).any(|one| one.circuits.contains(&circuit) || one.tasks.contains(task))
+        self.live_workers().values().any(|KnownWorker { heartbeat, .. }| {
+            heartbeat.circuits.contains(&circuit) || heartbeat.tasks.contains(task)
         })
     }
 
-    /// Tells a worker to leave a circuit to the others, if there are any.
-    pub(super) async fn rest(&self, worker: String, circuit: CircuitId) {
+    /// Tells a worker whose answer was no good to leave a circuit to the other workers, if any of them takes it.
+    pub(super) async fn rest_worker(&self, worker: String, circuit: CircuitId) {
         let circuit = circuit.to_string();
-        let has_others = self.with_roster(|workers| {
-            let able = workers.filter(|one| one.circuits.contains(&circuit));
-            let (own, others): (Vec<_>, Vec<_>) = able.partition(|one| one.worker == worker);
-            if !others.is_empty() {
-                own.into_iter().for_each(|one| one.circuits.retain(|other| *other != circuit));
+        let has_others = {
+            let mut workers = self.live_workers();
+            let has_others = workers.iter().any(|(name, other)| {
+                *name != worker && other.heartbeat.circuits.contains(&circuit)
+            });
+            if has_others && let Some(resting) = workers.get_mut(&worker) {
+                // Until its next heartbeat says so, it must not count as another worker's substitute.
+                resting.heartbeat.circuits.retain(|other| *other != circuit);
             }
-            !others.is_empty()
-        });
+            has_others
+        };
         tracing::warn!(worker, circuit, resting = has_others, "a worker's answer was no good");
         if has_others {
-            self.broker.say(NOTICES, &Notice::Rest { worker, circuit }).await;
+            self.broker.broadcast(NOTICES, &Notice::Rest { worker, circuit }).await;
         }
     }
 
-    /// What is notified when a task's record changes.
-    pub(super) fn watch(&self, name: &str) -> Arc<Notify> {
-        let (mut waiting, answered) = (self.waiting.lock(), Arc::default());
+    /// Returns what is notified when a worker says that it has answered this task.
+    pub(super) fn watch_task(&self, name: &str) -> Arc<Notify> {
+        let answered = Arc::new(Notify::new());
+        let mut waiting = self.waiting.lock();
         waiting.retain(|_, answered| answered.strong_count() > 0);
         waiting.insert(name.into(), Arc::downgrade(&answered));
         answered

@@ -21,9 +21,10 @@ use tokio_stream::StreamExt;
 use super::streams::{input_capacity, inputs_bucket, remove};
 use super::{CALL_TIMEOUT, FleetConfig, Result};
 
-/// The client library's size, and an eighth of what a server takes in a message by default.
+/// The size of an object's chunks. It is the client library's, and an eighth of what a server takes in a
+/// message by default.
 const CHUNK_BYTES: usize = 128 << 10;
-/// More than a server keeps with a chunk, and than an object's description takes.
+/// An upper bound on the bytes that a server keeps with each chunk, and on those of an object's description.
 const MESSAGE_OVERHEAD: usize = 1 << 10;
 
 pub(super) struct Inputs {
@@ -92,7 +93,7 @@ impl Inputs {
         Ok(())
     }
 
-    /// `None` if it has expired or been withdrawn.
+    /// Reads an object, or returns `None` if it has expired or been withdrawn.
     pub(super) async fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let mut object = match self.objects.get(name).await {
             Err(error) if error.kind() == GetErrorKind::NotFound => return Ok(None),
@@ -113,7 +114,7 @@ impl Inputs {
         let mut id = name.to_owned();
         match self.stream.get_last_raw_message_by_subject(&self.description_subject(name)).await {
             Ok(description) => {
-                // An earlier release gave the chunks a random id.
+                // An object that the client library wrote has a random id for its chunks.
                 id = serde_json::from_slice::<ObjectInfo>(&description.payload)?.nuid;
                 remove(&self.jetstream, &self.stream, description.sequence).await?;
             }

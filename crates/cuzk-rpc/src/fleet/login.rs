@@ -38,9 +38,13 @@ pub(super) async fn options(
     config: &FleetConfig,
     servers: &[ServerAddr],
 ) -> Result<ConnectOptions> {
-    let password = config.user.clone().map(|(user, password)| Secret::Password { user, password });
-    let mut secrets =
-        Vec::from_iter(password.into_iter().chain(config.token.clone().map(Secret::Token)));
+    let mut secrets = Vec::new();
+    if let Some((user, password)) = config.user.clone() {
+        secrets.push(Secret::Password { user, password });
+    }
+    if let Some(token) = config.token.clone() {
+        secrets.push(Secret::Token(token));
+    }
     for server in servers {
         match secret_in(server)? {
             Some(secret) if secrets.is_empty() => secrets.push(secret),

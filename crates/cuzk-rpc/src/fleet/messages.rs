@@ -42,9 +42,9 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 /// A partition in a work queue.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
-    /// Names its [`Record`].
+    /// The key of the task's [`Record`]: a hash of its input, and its partition's index.
     pub(super) name: String,
-    /// Names its `SubmitProofRequest` in the object store. Each upload has a name of its own, since two
+    /// The name of the task's `SubmitProofRequest` in the object store. Each upload has a name of its own, since two
     /// at once under one name would leave chunks that nothing refers to.
     pub(super) input: String,
     pub(super) partition: usize,
@@ -53,9 +53,9 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// The name of one upload of a task's input. `unique_word` has no `-`.
-    pub(super) fn input_name(name: &str, unique_word: &str) -> String {
-        format!("{name}-{unique_word}")
+    /// The name of one upload of a task's input. `unique_id` has no `-`.
+    pub(super) fn input_name(name: &str, unique_id: &str) -> String {
+        format!("{name}-{unique_id}")
     }
 
     /// The name of the task that an input was uploaded for.
@@ -75,15 +75,15 @@ pub(super) struct Record {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub(super) enum State {
-    /// With the number of workers that have begun it and not handed it back.
+    /// A worker is proving the partition. `starts` counts the workers that have begun it and not handed it back.
     Running { starts: u32 },
     Proved {
         #[serde(with = "hex")]
         proof: Vec<u8>,
-        /// See [`stages`]. A reader takes as many as it knows.
+        /// The time of each of [`SENT_STAGES`]. A reader takes as many as it knows.
         microseconds: Vec<u64>,
     },
-    /// If it `is_final`, no other worker would do better.
+    /// The worker has failed. If the failure `is_final`, no other worker would do better.
     Failed { cause: String, is_final: bool },
 }
 
@@ -106,6 +106,7 @@ const SENT_STAGES: [Stage; 8] = [
     Stage::KeyStream,
 ];
 
+/// The timings in a [`State::Proved`].
 pub(super) fn timings(microseconds: Vec<u64>) -> Timings {
     let mut timings = Timings::default();
     for (stage, time) in SENT_STAGES.into_iter().zip(microseconds) {
@@ -114,7 +115,7 @@ pub(super) fn timings(microseconds: Vec<u64>) -> Timings {
     timings
 }
 
-/// What every worker hears.
+/// A message to every worker.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "notice", rename_all = "snake_case")]
 pub(super) enum Notice {
@@ -131,20 +132,20 @@ pub(super) enum Notice {
 /// What a worker says of itself, every few seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// Its host's name, a colon and its id.
+    /// The worker's name: its host's name, a colon and its id.
     pub worker: String,
-    /// The circuits whose partitions it takes.
+    /// The circuits whose partitions the worker takes.
     pub circuits: Vec<String>,
     /// The circuits whose key is on a device.
     pub resident: Vec<String>,
     /// The circuits whose key is open and derived.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived: Vec<String>,
-    /// How many partitions its devices work on at once.
+    /// How many partitions the worker's devices work on at once.
     pub slots: usize,
-    /// The names of the tasks that it has.
+    /// The names of the tasks that the worker has under way.
     pub tasks: Vec<String>,
-    /// Its devices.
+    /// The state of each of the worker's devices.
     pub devices: Vec<DeviceReport>,
 }
 
@@ -169,7 +170,8 @@ mod tests {
         let proved = br#"{"format":1,"worker":"w","state":"proved","proof":"0aff","microseconds":[1,2,3,4,5,6,7,8]}"#;
         let state = State::proved(vec![10, 255], timings((1..=9).collect()));
         let record = Record { worker: "w".into(), state };
-        assert_eq!((encode(&record), decode(proved)), (proved.into(), Ok(record)));
+        assert_eq!(encode(&record), proved);
+        assert_eq!(decode(proved), Ok(record));
         assert_eq!(timings((1..=7).collect()).compute(), Duration::from_micros(3 + 4 + 5 + 6));
         assert_eq!(decode(br#"{"format":1,"notice":"queued"}"#), Ok(Notice::Queued));
         assert!(decode::<Task>(br#"{"format":2}"#).unwrap_err().contains("format 2"));

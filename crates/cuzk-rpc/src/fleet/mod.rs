@@ -1,4 +1,8 @@
 //! Proving across machines, over NATS JetStream. docs/fleet.md has the design and the formats.
+//!
+//! A *task* is one partition in a work queue, its *input* is the request that proves it, and its *record* says how far
+//! it has got. A front ([`Dispatcher`]) uploads the input, queues the task and polls the record. A [`Worker`] pulls the
+//! task and writes its *answer*, a proof or an error, to the record.
 
 mod broker;
 mod config;
@@ -10,7 +14,7 @@ mod name;
 mod order;
 mod prover;
 mod queues;
-mod room;
+mod quota;
 mod streams;
 mod worker;
 
@@ -24,5 +28,5 @@ pub use worker::{Worker, run_worker};
 
 type Result<T, E = async_nats::Error> = std::result::Result<T, E>;
 
-/// For what NATS answers at once.
+/// The time limit for a call that NATS answers at once.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,10 +8,11 @@ use std::io;
 use std::path::Path;
 
 /// The directory of the ids. Its name has the version of this format.
-const IDS: &str = "workers-1";
+const IDS_DIR: &str = "workers-1";
 
 pub(super) struct WorkerName {
     pub(super) text: String,
+    /// The id's file, whose lock keeps other workers from taking the id.
     _lock: Option<File>,
 }
 
@@ -19,23 +20,30 @@ impl WorkerName {
     /// Takes an id that `state_dir` has free, or else `new_id`. Without a directory that can be written, the name
     /// lasts only as long as the process.
     pub(super) fn claim(state_dir: Option<&Path>, new_id: &str) -> Self {
-        let claimed = state_dir.and_then(|dir| {
-            let warn = |error: &io::Error| {
-                tracing::warn!(dir = %dir.display(), %error, "cannot keep the worker's name");
-            };
-            claim_id(&dir.join(IDS), new_id).inspect_err(warn).ok()
-        });
-        let (id, lock) = claimed.unzip();
+        let mut id = new_id.to_owned();
+        let mut lock = None;
+        if let Some(dir) = state_dir {
+            match claim_id(&dir.join(IDS_DIR), new_id) {
+                Ok((claimed, file)) => {
+                    id = claimed;
+                    lock = Some(file);
+                }
+                Err(error) => {
+                    tracing::warn!(dir = %dir.display(), %error, "cannot keep the worker's name");
+                }
+            }
+        }
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self { text: format!("{host}:{}", id.as_deref().unwrap_or(new_id)), _lock: lock }
+        Self { text: format!("{host}:{id}"), _lock: lock }
     }
 }
 
+/// Locks the first free id in `dir`, or else `new_id`, and returns it with its locked file.
 fn claim_id(dir: &Path, new_id: &str) -> io::Result<(String, File)> {
     fs::create_dir_all(dir)?;
-    // Workers that start together take turns.
-    let turn = File::open(dir)?;
-    turn.lock()?;
+    // Workers that start together claim their ids one at a time.
+    let dir_lock = File::open(dir)?;
+    dir_lock.lock()?;
     let names = fs::read_dir(dir)?.flatten().filter_map(|file| file.file_name().into_string().ok());
     let mut ids = Vec::from_iter(names);
     ids.sort();
@@ -58,12 +66,13 @@ mod tests {
     fn workers_with_one_process_id_differ_and_a_name_outlives_its_worker() {
         let dir = tempfile::tempdir().unwrap();
         let claim = |new_id| WorkerName::claim(Some(dir.path()), new_id);
-        let (first, second) = (claim("a"), claim("b"));
+        let first = claim("a");
+        let second = claim("b");
         assert!(first.text.ends_with(":a") && second.text.ends_with(":b"));
         drop(second);
         assert!(claim("c").text.ends_with(":b"));
 
-        let not_a_directory = dir.path().join(IDS).join("a");
+        let not_a_directory = dir.path().join(IDS_DIR).join("a");
         assert!(WorkerName::claim(Some(&not_a_directory), "d").text.ends_with(":d"));
     }
 }

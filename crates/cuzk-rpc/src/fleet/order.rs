@@ -1,8 +1,9 @@
 //! One partition that a front waits for.
 //!
-//! The front keeps looking at what NATS holds, and puts back whatever is missing. So it needs no memory of
+//! The front keeps polling what NATS holds, and puts back whatever is missing. So it needs no memory of
 //! what went wrong: a lost message, an expired input, or another front that withdrew the same partition.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -19,128 +20,156 @@ use prost::Message;
 use tokio::sync::Notify;
 
 use super::broker::NOTICES;
-use super::front::Shared;
+use super::front::FrontState;
 use super::inputs::stored_bytes;
 use super::messages::{self, Notice, Record, State, Task};
-use super::room::Admission;
+use super::quota::Admission;
 use super::{Result, streams};
 use crate::jobs::job_id;
 use crate::proto::SubmitProofRequest;
 
-/// The first and the longest time between two looks. A worker's answer cuts it short.
-const LOOKS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(4));
-/// How soon the end of the job is noticed.
-const TICK: Duration = Duration::from_millis(100);
+/// The time between two polls of a task, which doubles from the first bound to the second. A worker's answer cuts it
+/// short.
+const POLL_BACKOFF: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(4);
+/// How often a wait checks whether its job is over.
+const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) struct Placed {
-    shared: Arc<Shared>,
-    /// From the content, so fronts that have the same partition share its task.
+/// A front's handle on one task. Dropping it before an answer withdraws the task.
+pub(super) struct RemoteTask {
+    front: Arc<FrontState>,
+    /// The task's name. It is derived from the input, so fronts that have the same partition use one task.
     name: String,
+    /// The task's subject in the work stream.
     subject: String,
     circuit: CircuitId,
     lane: Lane,
     partition: usize,
+    /// The encoded `SubmitProofRequest` for this partition.
     input: Vec<u8>,
+    /// Wakes the wait when a worker says that it has answered.
     answered: Arc<Notify>,
-    /// The worker and the revision of the answer that `prove` last returned.
-    last_answer: Mutex<Option<(String, u64)>>,
+    /// The answer that `prove` last returned.
+    last_answer: Mutex<Option<AnswerId>>,
+}
+
+/// Who gave an answer, and in which revision of the task's record.
+struct AnswerId {
+    worker: String,
+    revision: u64,
 }
 
 /// The state of one wait for an answer.
 struct Wait<'a> {
+    /// Set once the job has ended.
     is_over: &'a AtomicBool,
-    /// The revision of a record that is no answer, once there has been a look.
-    stale: Option<u64>,
+    /// The revision of the record that does not count as an answer: a rejected one, or that of the first poll.
+    stale_revision: Option<u64>,
+    /// When a worker could last have taken the task. The clock is held while NATS or JetStream fails.
     last_worker_seen: Instant,
     /// Since when every round of calls to a connected server has failed.
     failing_since: Option<Instant>,
 }
 
 /// What NATS holds of a task.
-enum Found {
-    Answer(Record, u64),
+enum TaskStatus {
+    Answered {
+        record: Record,
+        revision: u64,
+    },
+    /// The task is queued or being proved.
     Pending,
-    /// It has to be queued. Any record with this revision is from an earlier attempt.
-    Missing(u64),
+    /// The task has to be queued. Any record with this revision is from an earlier attempt.
+    Missing {
+        stale_revision: u64,
+    },
 }
 
-impl Placed {
+impl RemoteTask {
     pub(super) fn new(
-        shared: Arc<Shared>,
+        front: Arc<FrontState>,
         share: Request,
         partition: usize,
     ) -> Result<Self, Error> {
-        let (circuit, name) = (share.circuit()?, format!("{}-{partition}", job_id(&share)));
+        let circuit = share.circuit()?;
+        let name = format!("{}-{partition}", job_id(&share));
         Ok(Self {
-            subject: format!("{}.{name}", shared.broker.queue(share.priority, circuit)),
+            subject: format!("{}.{name}", front.broker.queue_subject(share.priority, circuit)),
             lane: share.lane(),
             input: SubmitProofRequest::from(share).encode_to_vec(),
-            answered: shared.watch(&name),
+            answered: front.watch_task(&name),
             last_answer: Mutex::default(),
-            shared,
+            front,
             name,
             circuit,
             partition,
         })
     }
 
-    /// Only a record that is newer than `stale` is an answer. A failure that is there at the very first look is
-    /// from an earlier job.
-    async fn look(&self, stale: &mut Option<u64>) -> Result<Found> {
-        let stores = self.shared.broker.stores().await?;
+    /// Asks NATS for the task's status. A record with `stale_revision` is no answer. The first poll sets that revision
+    /// and accepts only a proof, since a failure that is there already is from an earlier job.
+    async fn poll(&self, stale_revision: &mut Option<u64>) -> Result<TaskStatus> {
+        let stores = self.front.broker.stores().await?;
         let (record, revision) = stores.record(&self.name).await?;
-        let is_new = match stale {
+        let is_new = match *stale_revision {
             // Revisions start again if the server has lost its data.
-            Some(stale) => revision != *stale,
+            Some(stale) => revision != stale,
             None => matches!(record, Some(Record { state: State::Proved { .. }, .. })),
         };
-        stale.get_or_insert(revision);
-        if let Some(record) =
-            record.filter(|record| is_new && !matches!(record.state, State::Running { .. }))
+        stale_revision.get_or_insert(revision);
+        if let Some(record) = record
+            && is_new
+            && !matches!(record.state, State::Running { .. })
         {
-            return Ok(Found::Answer(record, revision));
+            return Ok(TaskStatus::Answered { record, revision });
         }
         match stores.work.get_last_raw_message_by_subject(&self.subject).await {
+            Ok(_) => return Ok(TaskStatus::Pending),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {}
-            other => return Ok(other.map(|_| Found::Pending)?),
+            Err(error) => return Err(error.into()),
         }
-        if stores.record(&self.name).await?.1 != revision {
-            // A worker has answered and taken the task away since the first call.
+        let (_, latest_revision) = stores.record(&self.name).await?;
+        if latest_revision != revision {
+            // A worker has answered and taken the task away since the record was first read.
             self.answered.notify_one();
-            return Ok(Found::Pending);
+            return Ok(TaskStatus::Pending);
         }
-        Ok(Found::Missing(revision))
+        Ok(TaskStatus::Missing { stale_revision: revision })
     }
 
-    /// Waits for room, and queues the task. The outer error ends the job, and the inner one is a call's to NATS.
-    async fn queue(&self, stale_revision: u64, wait: &mut Wait<'_>) -> Result<Result<()>, Error> {
-        let (broker, bytes) = (&self.shared.broker, stored_bytes(self.input.len()));
+    /// Waits for room in the store of inputs, and queues the task. The outer error ends the job. The inner one is a
+    /// failed call to NATS, which is tried again.
+    async fn enqueue(&self, stale_revision: u64, wait: &mut Wait<'_>) -> Result<Result<()>, Error> {
+        let broker = &self.front.broker;
+        let bytes = stored_bytes(self.input.len());
         let asked = Instant::now();
         let admission = tokio::select! {
             biased;
-            error = self.reason_to_end(wait) => return Err(error),
-            admission = self.shared.room.reserve(broker, self.lane, bytes) => admission,
+            error = self.until_abandoned(wait) => return Err(error),
+            admission = self.front.quota.reserve(broker, self.lane, bytes) => admission,
         };
         let _reservation = match admission {
             Ok(Admission::Granted(reservation)) => reservation,
-            Ok(Admission::TooLarge(part)) => {
+            Ok(Admission::TooLarge { limit }) => {
                 return Err(Error::Engine(format!(
-                    "partition {} needs {bytes} bytes of the fleet's store, which has {part} for jobs of its urgency",
+                    "partition {} needs {bytes} bytes of the fleet's store, which has {limit} for jobs of its urgency",
                     self.partition
                 )));
             }
             Err(error) => return Ok(Err(error)),
         };
         // Waiting for room is no failure.
-        wait.failing_since = wait.failing_since.map(|since| since + asked.elapsed());
+        if let Some(since) = &mut wait.failing_since {
+            *since += asked.elapsed();
+        }
         Ok(self.upload_and_publish(stale_revision, wait.is_over).await)
     }
 
-    /// Leaves no input behind without its task. So that it can clean up, it must not be dropped halfway.
+    /// Uploads the input and publishes the task. Unless that queues the task, the input is deleted again, so the future
+    /// must not be dropped halfway.
     async fn upload_and_publish(&self, stale_revision: u64, is_over: &AtomicBool) -> Result<()> {
-        let broker = &self.shared.broker;
+        let broker = &self.front.broker;
         let stores = broker.stores().await?;
-        let input = Task::input_name(&self.name, &broker.unique_word());
+        let input = Task::input_name(&self.name, &broker.unique_id());
         let task =
             Task { name: self.name.clone(), input, partition: self.partition, stale_revision };
         let publish = async {
@@ -156,85 +185,96 @@ impl Placed {
         };
         let is_queued = publish.await;
         match is_queued {
-            Ok(true) => broker.say(NOTICES, &Notice::Queued).await,
+            Ok(true) => broker.broadcast(NOTICES, &Notice::Queued).await,
             Ok(false) | Err(_) => stores.inputs.delete(&task.input).await,
         }
         is_queued.map(drop)
     }
 
-    /// Is ready once the job is over, or no worker has been there for too long.
-    async fn reason_to_end(&self, wait: &mut Wait<'_>) -> Error {
-        let broker = &self.shared.broker;
-        let patience = broker.config.worker_wait;
+    /// Resolves once the job is over, or no worker has been able to take the task for `worker_wait`.
+    async fn until_abandoned(&self, wait: &mut Wait<'_>) -> Error {
+        let broker = &self.front.broker;
+        let worker_wait = broker.config.worker_wait;
         while !wait.is_over.load(Ordering::Relaxed) {
             if !broker.is_connected()
                 || wait.failing_since.is_some()
-                || self.shared.has_worker(self.circuit, &self.name)
+                || self.front.has_worker(self.circuit, &self.name)
             {
                 wait.last_worker_seen = Instant::now();
-            } else if wait.last_worker_seen.elapsed() > patience {
+            } else if wait.last_worker_seen.elapsed() > worker_wait {
                 let circuit = self.circuit;
                 return Error::Engine(format!(
-                    "no worker has been able to prove {circuit} for {patience:?}"
+                    "no worker has been able to prove {circuit} for {worker_wait:?}"
                 ));
             }
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(CANCEL_CHECK_INTERVAL).await;
         }
         Error::Cancelled
     }
 
-    /// Notes how a round of calls went, and fails once they have failed for too long.
-    fn note(&self, outcome: Result<()>, wait: &mut Wait<'_>) -> Result<(), Error> {
-        let broker = &self.shared.broker;
+    /// Records how a round of calls to NATS went. Fails once the job is over, or the calls have failed for
+    /// `worker_wait`.
+    fn record_round(&self, outcome: Result<()>, wait: &mut Wait<'_>) -> Result<(), Error> {
+        let broker = &self.front.broker;
         if wait.is_over.load(Ordering::Relaxed) {
             return Err(Error::Cancelled);
         }
-        let failure = outcome.err().inspect(|error| broker.trouble(error));
-        let Some(error) = failure.filter(|_| broker.is_connected()) else {
+        let Err(error) = outcome else {
             wait.failing_since = None;
             return Ok(());
         };
+        broker.report_failure(&error);
+        if !broker.is_connected() {
+            // An accepted job waits for NATS to come back, however long that takes.
+            wait.failing_since = None;
+            return Ok(());
+        }
         let since = *wait.failing_since.get_or_insert_with(Instant::now);
-        self.shared.lasting_failure(since, &broker.cause_of(&error)).map_or(Ok(()), Err)
+        self.front.check_outage(since, &broker.cause_of(&error))
     }
 
-    async fn answer(&self, mut wait: Wait<'_>) -> Result<(Record, u64), Error> {
-        let mut pause = LOOKS.0;
+    /// Polls the task, and queues it whenever it is missing, until there is an answer. Returns that and its revision.
+    async fn wait_for_answer(&self, mut wait: Wait<'_>) -> Result<(Record, u64), Error> {
+        let mut pause = *POLL_BACKOFF.start();
         loop {
-            let outcome = match self.look(&mut wait.stale).await {
-                Ok(Found::Answer(record, revision)) => return Ok((record, revision)),
-                Ok(Found::Pending) => Ok(()),
-                Ok(Found::Missing(revision)) => self.queue(revision, &mut wait).await?,
+            let outcome = match self.poll(&mut wait.stale_revision).await {
+                Ok(TaskStatus::Answered { record, revision }) => return Ok((record, revision)),
+                Ok(TaskStatus::Pending) => Ok(()),
+                Ok(TaskStatus::Missing { stale_revision }) => {
+                    self.enqueue(stale_revision, &mut wait).await?
+                }
                 Err(error) => Err(error),
             };
-            self.note(outcome, &mut wait)?;
+            self.record_round(outcome, &mut wait)?;
             tokio::select! {
                 biased;
-                error = self.reason_to_end(&mut wait) => return Err(error),
+                error = self.until_abandoned(&mut wait) => return Err(error),
                 _ = tokio::time::timeout(pause, self.answered.notified()) => {}
             }
-            pause = LOOKS.1.min(2 * pause);
+            pause = (2 * pause).min(*POLL_BACKOFF.end());
         }
     }
 }
 
-impl Order for Placed {
+impl Order for RemoteTask {
     fn worker(&self) -> String {
-        self.last_answer.lock().as_ref().map(|(worker, _)| worker.clone()).unwrap_or_default()
+        self.last_answer.lock().as_ref().map(|answer| answer.worker.clone()).unwrap_or_default()
     }
 
     fn prove(&self, is_over: &AtomicBool) -> Result<(Vec<u8>, Timings), Fault<Error>> {
-        let (rejected, mut stale) = (self.last_answer.lock().take(), None);
-        let answer = self.shared.runtime.block_on(async {
-            if let Some((worker, revision)) = rejected {
-                self.shared.rest(worker, self.circuit).await;
-                stale = Some(revision);
+        // The engine asks again only if the last answer was no good.
+        let rejected = self.last_answer.lock().take();
+        let stale_revision = rejected.as_ref().map(|answer| answer.revision);
+        let answer = self.front.runtime.block_on(async {
+            if let Some(AnswerId { worker, .. }) = rejected {
+                self.front.rest_worker(worker, self.circuit).await;
             }
             let last_worker_seen = Instant::now();
-            self.answer(Wait { is_over, stale, last_worker_seen, failing_since: None }).await
+            let wait = Wait { is_over, stale_revision, last_worker_seen, failing_since: None };
+            self.wait_for_answer(wait).await
         });
         let (Record { worker, state }, revision) = answer.map_err(Fault::Job)?;
-        *self.last_answer.lock() = Some((worker.clone(), revision));
+        *self.last_answer.lock() = Some(AnswerId { worker: worker.clone(), revision });
         let failed = |cause| {
             Error::Engine(format!(
                 "partition {} failed on worker {worker}: {cause}",
@@ -251,18 +291,19 @@ impl Order for Placed {
 }
 
 /// Withdraws a task that has no answer. What this fails to remove expires.
-impl Drop for Placed {
+impl Drop for RemoteTask {
     fn drop(&mut self) {
         if self.last_answer.get_mut().is_some() {
             return;
         }
-        let (shared, subject) = (self.shared.clone(), self.subject.clone());
-        self.shared.runtime.spawn(async move {
-            let stores = shared.broker.stores().await?;
+        let front = self.front.clone();
+        let subject = self.subject.clone();
+        self.front.runtime.spawn(async move {
+            let stores = front.broker.stores().await?;
             let queued = stores.work.get_last_raw_message_by_subject(&subject).await?;
             let Task { name, input, .. } = messages::decode(&queued.payload)?;
-            streams::remove(&shared.broker.jetstream, &stores.work, queued.sequence).await?;
-            shared.broker.say(NOTICES, &Notice::Withdrawn { name }).await;
+            streams::remove(&front.broker.jetstream, &stores.work, queued.sequence).await?;
+            front.broker.broadcast(NOTICES, &Notice::Withdrawn { name }).await;
             stores.inputs.delete(&input).await;
             Result::<()>::Ok(())
         });

@@ -14,7 +14,7 @@ use crate::devices;
 
 /// A service, or in tests and simulations a stand-in for one.
 pub trait Prover: Send + Sync + 'static {
-    /// The circuits that it has a key for.
+    /// The circuits that the prover has a key for.
     fn circuits(&self) -> Vec<CircuitId>;
 
     /// Where the worker keeps its name across restarts.
@@ -22,13 +22,14 @@ pub trait Prover: Send + Sync + 'static {
         None
     }
 
-    /// Whether a circuit's key is sound and fits. The first call for a key can take minutes.
+    /// Fails unless a circuit's key is sound and fits. The first call for a key can take minutes.
     fn open(&self, circuit: CircuitId) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// Fills in `resident`, `derived`, `slots` and `devices`. It fails once no device is left.
+    /// A heartbeat with only `resident`, `derived`, `slots` and `devices` set. It fails once no device is left.
     fn describe(&self) -> Result<Heartbeat, crate::Error>;
 
-    /// Proves one partition. Dropping the future stops that.
+    /// Proves one partition from its `share`, which is the request without the other partitions' data. Dropping the
+    /// future stops the proof.
     fn prove(
         &self,
         share: Request,
@@ -51,11 +52,14 @@ impl ServiceProver {
     }
 }
 
-struct CancelOnDrop<'a>(&'a Service, JobId);
+struct CancelOnDrop<'a> {
+    service: &'a Service,
+    job: JobId,
+}
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.cancel(self.1);
+        self.service.cancel(self.job);
     }
 }
 
@@ -84,23 +88,23 @@ impl Prover for ServiceProver {
     }
 
     fn describe(&self) -> Result<Heartbeat, crate::Error> {
-        let own = self.service.status();
+        let status = self.service.status();
         self.service.record_faults();
-        devices::check(&own)?;
-        let resident = own.engine.keys.iter().filter(|key| !key.devices.is_empty());
+        devices::check(&status)?;
+        let resident = status.engine.keys.iter().filter(|key| !key.devices.is_empty());
         Ok(Heartbeat {
             resident: resident.map(|key| key.key.to_string()).collect(),
-            derived: own.derived.iter().map(CircuitId::to_string).collect(),
-            // Each task is a job there, and a worker holds one more than this.
-            slots: own.workers.min(self.service.config().scheduler.max_jobs.saturating_sub(1)),
-            devices: devices::own(&own),
+            derived: status.derived.iter().map(CircuitId::to_string).collect(),
+            // Each task is a job of the service, and a worker holds one task more than it has slots.
+            slots: status.workers.min(self.service.config().scheduler.max_jobs.saturating_sub(1)),
+            devices: devices::own(&status),
             ..Heartbeat::default()
         })
     }
 
     async fn prove(&self, share: Request, partition: usize) -> Result<(Vec<u8>, Timings), Error> {
         let ticket = self.service.submit_share(share, partition)?;
-        let _cancel = CancelOnDrop(&self.service, ticket.id());
+        let _cancel = CancelOnDrop { service: &self.service, job: ticket.id() };
         blocking(|| ticket.wait()).await.map(|proved| (proved.proof, proved.times.device))
     }
 }

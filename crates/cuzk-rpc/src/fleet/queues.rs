@@ -14,27 +14,29 @@ use super::broker::Broker;
 
 /// A task that has not been acknowledged or reported on for this long goes to another worker.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(12);
-/// Every so many pulls go through the queues backwards, so that none starves.
+/// One pull in this many goes through the queues backwards, so that none starves.
 const BACKWARDS_EVERY: usize = 16;
 /// How long a worker leaves alone a circuit that it has failed at.
-const REST: Duration = Duration::from_secs(60);
-/// A server that holds a task for a pull that was given up keeps it until `ACK_WAIT` has passed.
+const REST_PERIOD: Duration = Duration::from_secs(60);
+/// The time limit for one pull. If the server has given a task to a pull that timed out, no worker gets that task until
+/// [`ACK_WAIT`] has passed.
 const PULL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a worker knows of a circuit whose key file it has.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum KeyState {
+    /// The key is being checked, and the worker pulls none of the circuit's tasks meanwhile.
     Opening,
+    /// The key is sound and fits.
     Open,
+    /// The key did not open, or a front has rejected an answer. This lasts for [`REST_PERIOD`].
     RestingSince(Instant),
 }
 
-impl Standing {
-    /// `None` is a circuit that has not been tried since its last rest.
-    pub(super) fn current(known: Option<&Self>) -> Option<Self> {
-        known.copied().filter(
-            |standing| !matches!(standing, Self::RestingSince(start) if start.elapsed() >= REST),
-        )
+impl KeyState {
+    /// Whether this is a rest that is over, so that the key should be tried again.
+    pub(super) fn has_expired(self) -> bool {
+        matches!(self, Self::RestingSince(start) if start.elapsed() >= REST_PERIOD)
     }
 }
 
@@ -42,6 +44,7 @@ impl Standing {
 pub(super) struct Queues {
     priorities: &'static [Priority],
     consumers: BTreeMap<(Priority, CircuitId), PullConsumer>,
+    /// How many pulls have returned a task.
     pulls: usize,
 }
 
@@ -61,14 +64,20 @@ impl Queues {
         if self.pulls % BACKWARDS_EVERY == BACKWARDS_EVERY - 1 {
             order.reverse();
         }
-        for queue in order {
-            let pulled = tokio::time::timeout(PULL_TIMEOUT, self.pull_from(broker, queue)).await;
-            if let Some(message) = pulled
-                .unwrap_or_else(|late| Err(late.into()))
-                .inspect_err(|_| self.consumers.clear())?
-            {
-                self.pulls += 1;
-                return Ok(Some((queue.1, message)));
+        for (priority, circuit) in order {
+            let pull = self.pull_from(broker, priority, circuit);
+            let pulled = tokio::time::timeout(PULL_TIMEOUT, pull).await;
+            match pulled.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(None) => {}
+                Ok(Some(message)) => {
+                    self.pulls += 1;
+                    return Ok(Some((circuit, message)));
+                }
+                Err(error) => {
+                    // The server may have lost its consumers.
+                    self.consumers.clear();
+                    return Err(error);
+                }
             }
         }
         Ok(None)
@@ -77,13 +86,14 @@ impl Queues {
     async fn pull_from(
         &mut self,
         broker: &Broker,
-        queue: (Priority, CircuitId),
+        priority: Priority,
+        circuit: CircuitId,
     ) -> Result<Option<Message>> {
         let stores = broker.stores().await?;
-        let consumer = match self.consumers.entry(queue) {
+        let consumer = match self.consumers.entry((priority, circuit)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
-                let subjects = broker.queue(queue.0, queue.1);
+                let subjects = broker.queue_subject(priority, circuit);
                 let name = subjects.replace('.', "_");
                 let config = pull::Config {
                     durable_name: Some(name.clone()),

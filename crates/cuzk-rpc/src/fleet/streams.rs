@@ -10,11 +10,11 @@ use serde::de::IgnoredAny;
 
 use super::{FleetConfig, Result};
 
-/// The inputs get this many times the bytes of the work queues, and of the records.
-const INPUTS_OVER_OTHERS: i64 = 14;
+/// The stream of inputs is this many times as large as each of the other two.
+const INPUT_SIZE_RATIO: i64 = 14;
 /// A server without this much room for inputs is of no use.
-const LEAST_INPUT_BYTES: i64 = 64 << 10;
-/// The answers to a stream that is too large for a server, an account or a cluster.
+const MIN_INPUT_BYTES: i64 = 64 << 10;
+/// The error codes for a stream that is too large for a server, an account or a cluster.
 const TOO_LARGE: [ErrorCode; 4] = [
     ErrorCode::STORAGE_RESOURCES_EXCEEDED,
     ErrorCode::INSUFFICIENT_RESOURCES,
@@ -41,10 +41,10 @@ pub(super) fn records_bucket(config: &FleetConfig) -> String {
 /// The inputs' part of the configured limit.
 fn configured_input_bytes(config: &FleetConfig) -> i64 {
     let limit = i64::try_from(config.store_limit).unwrap_or(i64::MAX);
-    (limit / (INPUTS_OVER_OTHERS + 2) * INPUTS_OVER_OTHERS).max(LEAST_INPUT_BYTES)
+    (limit / (INPUT_SIZE_RATIO + 2) * INPUT_SIZE_RATIO).max(MIN_INPUT_BYTES)
 }
 
-/// The most bytes that a stream of inputs may hold. One that an earlier release made has no limit of its own.
+/// The most bytes that a stream of inputs may hold. If the stream has no limit, the configured one counts.
 pub(super) fn input_capacity(config: &FleetConfig, inputs: &Config) -> u64 {
     let bytes =
         if inputs.max_bytes > 0 { inputs.max_bytes } else { configured_input_bytes(config) };
@@ -59,16 +59,17 @@ pub(super) async fn open(jetstream: &Context, config: &FleetConfig) -> Result<St
         let wanted = inputs_config(config, input_bytes);
         let error = match get_or_create(jetstream, wanted).await {
             Ok(inputs) => {
-                let mut own = inputs.cached_info().config.clone();
-                input_bytes = input_bytes.min(input_capacity(config, &own) as i64);
-                let error = match beside(inputs, jetstream, config, input_bytes).await {
-                    Ok(streams) => return Ok(streams),
-                    Err(error) => error,
-                };
-                if may_shrink(&error, input_bytes) && own.max_bytes > 0 {
+                let mut actual = inputs.cached_info().config.clone();
+                input_bytes = input_bytes.min(input_capacity(config, &actual) as i64);
+                let error =
+                    match open_work_and_records(inputs, jetstream, config, input_bytes).await {
+                        Ok(streams) => return Ok(streams),
+                        Err(error) => error,
+                    };
+                if may_shrink(&error, input_bytes) && actual.max_bytes > 0 {
                     // The inputs have taken the room that the others need.
-                    own.max_bytes = smaller(input_bytes);
-                    jetstream.update_stream(own).await?;
+                    actual.max_bytes = smaller(input_bytes);
+                    jetstream.update_stream(actual).await?;
                 }
                 error
             }
@@ -76,7 +77,8 @@ pub(super) async fn open(jetstream: &Context, config: &FleetConfig) -> Result<St
         };
         if error.kind() == CreateStreamErrorKind::JetStreamUnavailable {
             return Err(format!("{error}; is JetStream on (`nats-server -js`)?").into());
-        } else if !may_shrink(&error, input_bytes) {
+        }
+        if !may_shrink(&error, input_bytes) {
             return Err(error.into());
         }
         input_bytes = smaller(input_bytes);
@@ -89,9 +91,11 @@ pub(super) async fn remove(jetstream: &Context, stream: &Stream, sequence: u64) 
     let subject = format!("STREAM.MSG.DELETE.{}", stream.cached_info().config.name);
     // The client library's call would have the server overwrite the message first.
     let request = serde_json::json!({ "seq": sequence, "no_erase": true });
-    Ok(jetstream.request::<_, _, IgnoredAny>(subject, &request).await.map(drop)?)
+    jetstream.request::<_, _, IgnoredAny>(subject, &request).await?;
+    Ok(())
 }
 
+/// The size to try after the server has refused `bytes`.
 fn smaller(bytes: i64) -> i64 {
     bytes - bytes / 8
 }
@@ -105,7 +109,7 @@ fn code_of(error: &CreateStreamError) -> Option<ErrorCode> {
 
 /// Whether smaller streams are worth a try after `error`.
 fn may_shrink(error: &CreateStreamError, input_bytes: i64) -> bool {
-    input_bytes > LEAST_INPUT_BYTES && code_of(error).is_some_and(|code| TOO_LARGE.contains(&code))
+    input_bytes > MIN_INPUT_BYTES && code_of(error).is_some_and(|code| TOO_LARGE.contains(&code))
 }
 
 async fn get_or_create(jetstream: &Context, config: Config) -> Result<Stream, CreateStreamError> {
@@ -119,8 +123,13 @@ async fn get_or_create(jetstream: &Context, config: Config) -> Result<Stream, Cr
 }
 
 fn stream_config(config: &FleetConfig, name: String, max_bytes: i64) -> Config {
-    let (num_replicas, max_age) = (config.replicas, config.lifetime);
-    Config { name, num_replicas, max_age, max_bytes, ..Config::default() }
+    Config {
+        name,
+        num_replicas: config.replicas,
+        max_age: config.lifetime,
+        max_bytes,
+        ..Config::default()
+    }
 }
 
 fn inputs_config(config: &FleetConfig, max_bytes: i64) -> Config {
@@ -135,13 +144,13 @@ fn inputs_config(config: &FleetConfig, max_bytes: i64) -> Config {
 }
 
 /// Opens or makes the two small streams, in proportion to `input_bytes`.
-async fn beside(
+async fn open_work_and_records(
     inputs: Stream,
     jetstream: &Context,
     config: &FleetConfig,
     input_bytes: i64,
 ) -> Result<Streams, CreateStreamError> {
-    let max_bytes = input_bytes / INPUTS_OVER_OTHERS;
+    let max_bytes = input_bytes / INPUT_SIZE_RATIO;
     let work = Config {
         subjects: vec![format!("{}.work.>", config.name)],
         retention: RetentionPolicy::WorkQueue,

@@ -1,4 +1,4 @@
-//! Keeps room in the store of inputs: each lane may fill only its part, and inputs without a task are swept up.
+//! Keeps room in the store of inputs: each lane may fill only its quota, and inputs without a task are swept up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,33 +14,37 @@ use super::inputs::Usage;
 use super::messages::Task;
 
 /// How often a lane that is full looks for room.
-const POLL: Duration = Duration::from_millis(100);
-/// Longer than an upload that is alive can go without a step.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The time between two sweeps. It is longer than a live upload can go without storing a chunk.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(12);
 
 /// Admits one front's uploads. Fronts do not see what the others are about to upload, so together they can pass a
-/// lane's part by that much; the stream's own limit holds whatever they do.
+/// lane's quota by that much; the stream's own limit holds whatever they do.
 #[derive(Default)]
-pub(super) struct Room {
-    /// A lane's uploads get room in the order in which they asked.
-    turns: [Mutex<()>; 3],
+pub(super) struct InputQuota {
+    background_queue: Mutex<()>,
+    deadline_queue: Mutex<()>,
+    express_queue: Mutex<()>,
+    /// The total of the [`Reservation`]s.
     reserved_bytes: AtomicU64,
 }
 
-/// Room that no other upload of this front takes, until this is dropped.
+/// InputQuota that no other upload of this front takes, until this is dropped.
 pub(super) struct Reservation<'a> {
-    room: &'a Room,
+    quota: &'a InputQuota,
     bytes: u64,
 }
 
 pub(super) enum Admission<'a> {
     Granted(Reservation<'a>),
-    /// The lane's part of the store is only this many bytes.
-    TooLarge(u64),
+    /// The input can never fit, since the lane may fill only `limit` bytes of the store.
+    TooLarge {
+        limit: u64,
+    },
 }
 
 /// How much of the store may be in use once a lane's input is in it.
-fn part_of(capacity: u64, lane: Lane) -> u64 {
+fn lane_limit(capacity: u64, lane: Lane) -> u64 {
     match lane {
         Lane::Background => capacity / 2,
         Lane::Deadline => capacity - capacity / 16,
@@ -48,7 +52,16 @@ fn part_of(capacity: u64, lane: Lane) -> u64 {
     }
 }
 
-impl Room {
+impl InputQuota {
+    /// A lane's lock. It is fair, so the lane's uploads get room in the order in which they asked.
+    fn queue_of(&self, lane: Lane) -> &Mutex<()> {
+        match lane {
+            Lane::Background => &self.background_queue,
+            Lane::Deadline => &self.deadline_queue,
+            Lane::Express => &self.express_queue,
+        }
+    }
+
     /// Waits until the store has `bytes` for `lane`.
     pub(super) async fn reserve(
         &self,
@@ -56,27 +69,28 @@ impl Room {
         lane: Lane,
         bytes: u64,
     ) -> Result<Admission<'_>> {
-        let _turn = self.turns[lane as usize].lock().await;
+        let _first_in_lane = self.queue_of(lane).lock().await;
         loop {
-            // This comes first, or an upload that ends between the two would be in neither.
+            // Read before the usage, or an upload that ends between the two reads would count in neither.
             let reserved = self.reserved_bytes.load(Ordering::SeqCst);
             let Usage { used, capacity } =
                 broker.stores().await?.inputs.usage(&broker.config).await?;
-            let part = part_of(capacity, lane);
-            if bytes > part {
-                return Ok(Admission::TooLarge(part));
-            } else if used + reserved + bytes <= part {
-                self.reserved_bytes.fetch_add(bytes, Ordering::SeqCst);
-                return Ok(Admission::Granted(Reservation { room: self, bytes }));
+            let limit = lane_limit(capacity, lane);
+            if bytes > limit {
+                return Ok(Admission::TooLarge { limit });
             }
-            tokio::time::sleep(POLL).await;
+            if used + reserved + bytes <= limit {
+                self.reserved_bytes.fetch_add(bytes, Ordering::SeqCst);
+                return Ok(Admission::Granted(Reservation { quota: self, bytes }));
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.room.reserved_bytes.fetch_sub(self.bytes, Ordering::SeqCst);
+        self.quota.reserved_bytes.fetch_sub(self.bytes, Ordering::SeqCst);
     }
 }
 
@@ -107,7 +121,7 @@ async fn inputs_without_a_task(broker: &Broker) -> Result<BTreeMap<String, usize
     while let Some((subject, _)) = subjects.try_next().await? {
         tasks.insert(subject.rsplit('.').next().unwrap_or_default().to_owned());
     }
-    // The chunks of an earlier release do not name their task, and are left to expire.
+    // Chunks with a random id, as the client library writes them, name no task and are left to expire.
     inputs.retain(|input, _| Task::name_of_input(input).is_some_and(|task| !tasks.contains(task)));
     Ok(inputs)
 }
