@@ -12,9 +12,9 @@ use crate::Config;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Budget {
-    /// For keys, pools, requests and partitions together.
+    /// The bytes for keys, pools, requests and partitions together.
     pub bytes: u64,
-    /// What sets it, for people.
+    /// What sets the budget, as text for people: a limit of the machine or its container, or the configuration.
     pub source: String,
 }
 
@@ -25,67 +25,71 @@ impl Budget {
         Self::within(MemoryLimit::detect().map(|limit| (limit.bytes, limit.source)), config)
     }
 
+    /// The smaller of the configured budget and the host's `limit` less the margin. `limit` is bytes and their source.
     fn within(limit: Option<(u64, String)>, config: &Config) -> Self {
         let detected = limit.map(|(bytes, source)| {
             let margin = margin(bytes, config);
             let source = format!("{source}, less a margin of {} MiB", margin >> 20);
             Self { bytes: bytes.saturating_sub(margin), source }
         });
-        let chosen =
+        let configured =
             config.memory_budget.map(|bytes| Self { bytes, source: "the configuration".into() });
-        let least = detected.into_iter().chain(chosen).min_by_key(|budget| budget.bytes);
+        let least = detected.into_iter().chain(configured).min_by_key(|budget| budget.bytes);
         least.unwrap_or(Self { bytes: u64::MAX, source: "nothing".into() })
     }
 
-    fn for_requests(&self) -> u64 {
+    /// The part of the budget for the requests of unfinished jobs.
+    fn request_bytes(&self) -> u64 {
         (self.bytes / 8).min(4 << 30)
     }
 
-    /// This much is set aside twice for WinningPoSt: for its key, and for its partitions.
-    pub(super) fn for_express(&self) -> u64 {
+    /// The part of the budget that is set aside for WinningPoSt's partitions. As much again is set aside for its key.
+    pub(super) fn express_bytes(&self) -> u64 {
         (self.bytes / 32).min(256 << 20)
     }
 
-    /// What is left for all other keys and partitions.
-    pub(super) fn for_work(&self) -> u64 {
-        self.bytes - self.for_requests() - 2 * self.for_express()
+    /// The part of the budget for all keys and partitions but WinningPoSt's.
+    pub(super) fn work_bytes(&self) -> u64 {
+        self.bytes - self.request_bytes() - 2 * self.express_bytes()
     }
 
-    /// Divides the budget among the scheduler's three.
+    /// Sets the scheduler's three budgets, for requests, express partitions and all other work, from this one.
     pub(super) fn apply(&self, mut scheduler: cuzk_core::Config) -> cuzk_core::Config {
         tracing::info!(bytes = self.bytes, "the memory budget is set by {}", self.source);
-        (scheduler.request_budget, scheduler.express_budget) =
-            (self.for_requests(), self.for_express());
-        scheduler.budget = self.for_work();
+        scheduler.request_budget = self.request_bytes();
+        scheduler.express_budget = self.express_bytes();
+        scheduler.budget = self.work_bytes();
         scheduler
     }
 }
 
-/// What is left alone of a machine or a container with `limit` bytes.
+/// The bytes that the service leaves unused of a machine or a container that has `limit` bytes.
 fn margin(limit: u64, config: &Config) -> u64 {
     config.safety_margin.unwrap_or((limit / 4).min(5 << 30))
 }
 
-/// The host's memory that other programs leave. The budget does not know of them, so this limits what is optional.
-pub(super) struct Spare {
+/// The host's memory that other programs leave. The budget does not know of them, so a key that could be read from
+/// its file is pinned only if this has room for it too.
+pub(super) struct SpareMemory {
     margin: u64,
-    pretended: Option<Arc<AtomicU64>>,
+    /// In tests, what stands in for the host's available memory.
+    available_override: Option<Arc<AtomicU64>>,
 }
 
-impl Spare {
+impl SpareMemory {
     pub(super) fn new(config: &Config) -> Self {
         let margin = margin(MemoryLimit::detect().map_or(0, |limit| limit.bytes), config);
-        Self { margin, pretended: config.tuning.available_memory.clone() }
+        Self { margin, available_override: config.tuning.available_memory.clone() }
     }
 
     fn available(&self) -> u64 {
-        match &self.pretended {
+        match &self.available_override {
             Some(bytes) => bytes.load(Ordering::Relaxed),
             None => MemoryLimit::available().unwrap_or(u64::MAX),
         }
     }
 
-    /// What could be taken now, and leave the margin.
+    /// How many bytes could be taken now without touching the margin.
     pub(super) fn bytes(&self) -> u64 {
         self.available().saturating_sub(self.margin)
     }
@@ -96,32 +100,37 @@ impl Spare {
     }
 }
 
-/// The scheduler budgets what is in use. The pool's idle buffers get whatever that leaves.
+/// Keeps the pool's idle buffers within the budget. The scheduler budgets only what is in use, so this counts those
+/// bytes and leaves the idle buffers the rest.
 pub(super) struct Ledger {
     pub(super) pool: Pool,
     budget: u64,
+    /// The total of the [`Reservation`]s.
     in_use: Arc<AtomicU64>,
 }
 
-/// Bytes that are in use until this is dropped.
-pub(super) struct Use(Arc<AtomicU64>, u64);
+/// Bytes that a [`Ledger`] counts as in use until this is dropped.
+pub(super) struct Reservation {
+    total: Arc<AtomicU64>,
+    bytes: u64,
+}
 
 impl Ledger {
     pub(super) fn new(pool: Pool, budget: &Budget) -> Self {
-        Self { pool, budget: budget.bytes - budget.for_requests(), in_use: Arc::default() }
+        Self { pool, budget: budget.bytes - budget.request_bytes(), in_use: Arc::default() }
     }
 
-    /// Call this before allocating.
-    pub(super) fn begin_use(&self, bytes: u64) -> Use {
+    /// Counts `bytes` as in use, and frees idle buffers to make room for them. Call it before allocating.
+    pub(super) fn reserve(&self, bytes: u64) -> Reservation {
         let in_use = self.in_use.fetch_add(bytes, Ordering::Relaxed) + bytes;
         self.pool.shrink_idle_to(self.budget.saturating_sub(in_use) as usize);
-        Use(self.in_use.clone(), bytes)
+        Reservation { total: self.in_use.clone(), bytes }
     }
 }
 
-impl Drop for Use {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Relaxed);
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -149,10 +158,10 @@ mod tests {
         let prover = Config { devices: Devices::Cpu, ..Config::default() }.open_prover().unwrap();
         let ledger = Ledger::new(prover.pool().clone(), &Budget { bytes: 8000, source: "".into() });
         drop(ledger.pool.take(100).unwrap());
-        drop(ledger.begin_use(3000));
-        let _first = ledger.begin_use(3800);
+        drop(ledger.reserve(3000));
+        let _first = ledger.reserve(3800);
         assert_eq!(ledger.pool.allocated_bytes(), 3200);
-        let _second = ledger.begin_use(1);
+        let _second = ledger.reserve(1);
         assert_eq!(ledger.pool.allocated_bytes(), 0);
     }
 }

@@ -15,7 +15,7 @@ pub enum Devices {
     /// Every card, or the CPU if the machine has none.
     #[default]
     Auto,
-    /// The CPU.
+    /// The CPU, even if the machine has cards.
     Cpu,
     /// These cards, each by its CUDA ordinal or by its UUID as `nvidia-smi -L` prints it. No other card
     /// is opened. An empty list is like `Auto`.
@@ -26,23 +26,29 @@ impl FromStr for Devices {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let card = |name: &str| match name.parse::<usize>().is_ok() || name.starts_with("GPU-") {
-            true => Ok(name.to_owned()),
-            false => Err(Error::UnknownName {
-                name: name.into(),
-                expected: "auto, cpu, a card's ordinal, or its UUID from `nvidia-smi -L`".into(),
-            }),
-        };
         Ok(match text {
             "auto" => Self::Auto,
             "cpu" => Self::Cpu,
-            _ => Self::Cards(text.split(',').map(str::trim).map(card).collect::<Result<_, _>>()?),
+            _ => Self::Cards(
+                text.split(',').map(str::trim).map(parse_card_name).collect::<Result<_, _>>()?,
+            ),
         })
     }
 }
 
+/// Fails unless `name` has the form of a card's ordinal or UUID.
+fn parse_card_name(name: &str) -> Result<String, Error> {
+    if name.parse::<usize>().is_err() && !name.starts_with("GPU-") {
+        return Err(Error::UnknownName {
+            name: name.into(),
+            expected: "auto, cpu, a card's ordinal, or its UUID from `nvidia-smi -L`".into(),
+        });
+    }
+    Ok(name.to_owned())
+}
+
 impl Devices {
-    /// At least one, and none twice.
+    /// The backends that these devices stand for on this machine. There is at least one, and none comes twice.
     #[doc(hidden)]
     pub fn backends(&self) -> Result<Vec<Backend>, Error> {
         let ordinals = match self {

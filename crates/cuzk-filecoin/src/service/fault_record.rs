@@ -8,16 +8,18 @@ use cuzk_synth::internal::StoredFile;
 
 const FORMAT_VERSION: u32 = 1;
 
+/// One card's count of faults, over all processes with this state directory.
 pub(super) struct FaultRecord {
-    /// Its payload is a little-endian u64.
+    /// The file with the count, as a little-endian u64.
     file: StoredFile,
-    /// The faults under earlier processes.
+    /// How many faults the card had under earlier processes.
     pub(super) earlier: u64,
-    /// This process's faults that the file has too.
+    /// How many of this process's faults the file counts already.
     recorded: AtomicU64,
 }
 
 impl FaultRecord {
+    /// Reads the count of the card with this UUID. It is 0 if the file is missing or unreadable.
     pub(super) fn open(state_dir: &Path, uuid: &str) -> Self {
         let path = state_dir.join("faults").join(uuid);
         let file =

@@ -10,6 +10,7 @@ use blstrs::Bls12;
 use cuzk_core::{Device, Engine, Fault, Job, JobId, KeySizes, KeyStore, Plan, Span, Terms};
 use cuzk_gpu::Timings;
 use parking_lot::Mutex;
+use rayon::ThreadPool;
 
 use super::Proving;
 use super::intake::{self, Checked, ProvedPartition};
@@ -21,15 +22,17 @@ use crate::keys::{self, KeyPart, KeyProvider, read_verifying_key};
 use crate::statement::Statement;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
 
-/// Each partition that is out with the fleet has a thread that waits for it.
-const MOST_PARTITIONS_OUT: usize = 1024;
+/// The most partitions that are with the fleet at once, of express jobs and again of all others. Each has a thread that
+/// waits for it.
+const MAX_REMOTE_PARTITIONS: usize = 1024;
 
-/// The way to a fleet of workers.
+/// A connection to a fleet of workers.
 pub trait Fleet: Send + Sync + 'static {
     /// Fails if the fleet cannot be reached now: with [`Error::Unavailable`] while that is worth waiting out.
     fn check_reachable(&self) -> Result<(), Error>;
 
-    /// `share` is for [`Service::submit_share`](crate::Service::submit_share). Nothing is sent yet.
+    /// Prepares an order for one partition, and sends nothing yet. `share` is the request without the other partitions'
+    /// data, which a worker passes to [`Service::submit_share`](crate::Service::submit_share).
     fn order(&self, share: Request, partition: usize) -> Result<Box<dyn Order>, Error>;
 }
 
@@ -47,38 +50,45 @@ pub trait Order: Send + 'static {
 #[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Front {
     engine: Engine<FrontJob>,
-    shared: Arc<Shared>,
+    device: Arc<FleetDevice>,
     budget: Budget,
 }
 
-struct Shared {
+/// The fleet as the engine's one device, and as its store of verifying keys.
+struct FleetDevice {
     config: Config,
     keys: Box<dyn KeyProvider>,
     threads: Threads,
     fleet: Arc<dyn Fleet>,
+    /// The verifying key of each open circuit.
     verifiers: Mutex<BTreeMap<CircuitId, Arc<PreparedVerifyingKey<Bls12>>>>,
 }
 
+/// A request as the engine's job. Its "synthesis" of a partition is to make an [`Order`].
 struct FrontJob {
     terms: Terms<CircuitId>,
-    /// After the check, it has only what the statement cannot give back.
+    /// `None` for a job that only opens its key. The check drops the `vanilla_proof`, which the statement holds parsed.
     request: Mutex<Option<Arc<Request>>>,
     checked: Checked,
+    /// Set once the job has ended, so that its orders stop waiting.
     is_over: Arc<AtomicBool>,
-    shared: Arc<Shared>,
+    device: Arc<FleetDevice>,
 }
 
 impl Front {
-    /// The devices in `config` are not used.
+    /// Starts a front that has `fleet` prove. The devices in `config` are not used.
     pub fn start(config: Config, fleet: Arc<dyn Fleet>) -> Result<Self, Error> {
-        let (budget, threads) = (Budget::of(&config), Threads::start(config.threads)?);
+        let budget = Budget::of(&config);
+        let threads = Threads::start(config.threads)?;
         let scheduler = budget.apply(config.scheduler.clone());
         let keys = keys::provider(&config);
-        let shared = Arc::new(Shared { config, keys, threads, fleet, verifiers: Mutex::default() });
-        let engine = Engine::start(scheduler, shared.clone(), vec![shared.clone()]);
-        Ok(Self { engine: engine.map_err(Error::internal)?, shared, budget })
+        let device =
+            Arc::new(FleetDevice { config, keys, threads, fleet, verifiers: Mutex::default() });
+        let engine = Engine::start(scheduler, device.clone(), vec![device.clone()]);
+        Ok(Self { engine: engine.map_err(Error::internal)?, device, budget })
     }
 
+    /// Queues a job for `request`, or without one, a job that only opens the circuit's key.
     fn queue(
         &self,
         circuit: CircuitId,
@@ -92,7 +102,7 @@ impl Front {
             request: Mutex::new(request.map(Arc::new)),
             checked: Checked::default(),
             is_over: Arc::default(),
-            shared: self.shared.clone(),
+            device: self.device.clone(),
         };
         let is_over = job.is_over.clone();
         let reply = Box::new(move |proved| {
@@ -100,6 +110,12 @@ impl Front {
             reply(proved)
         });
         submission::submit(&self.engine, job, reply)
+    }
+}
+
+impl FrontJob {
+    fn threads(&self) -> &ThreadPool {
+        self.device.threads.of(self.terms.lane())
     }
 }
 
@@ -116,7 +132,7 @@ impl RequestJob for FrontJob {
 impl Proving for Front {
     fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
         let circuit = request.circuit()?;
-        match self.shared.fleet.check_reachable() {
+        match self.device.fleet.check_reachable() {
             Ok(()) => self.queue(circuit, Some(request), reply),
             Err(error @ Error::Unavailable(_)) => {
                 Err(Refused { error, request: Some(request.into()) })
@@ -130,13 +146,14 @@ impl Proving for Front {
     }
 
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        let open =
-            |&circuit| Ticket::of(|reply| self.queue(circuit, None, reply))?.wait().map(drop);
-        circuits.iter().try_for_each(open)
+        for &circuit in circuits {
+            Ticket::of(|reply| self.queue(circuit, None, reply))?.wait()?;
+        }
+        Ok(())
     }
 
     fn prepare(&self) -> Result<(), Error> {
-        keys::require_any(&self.shared.config, KeyPart::Verifying).map(drop)
+        keys::require_any(&self.device.config, KeyPart::Verifying).map(drop)
     }
 
     fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
@@ -144,16 +161,14 @@ impl Proving for Front {
     }
 
     fn status(&self) -> Status {
-        let (engine, budget) = (self.engine.status(), self.budget.clone());
-        let allows_dev_keys = self.shared.config.allow_dev_keys;
         Status {
-            allows_dev_keys,
-            engine,
+            allows_dev_keys: self.device.config.allow_dev_keys,
+            engine: self.engine.status(),
             derived: Vec::new(),
             cards: Vec::new(),
             workers: 0,
             pool_bytes: 0,
-            budget,
+            budget: self.budget.clone(),
         }
     }
 
@@ -176,9 +191,9 @@ impl Job for FrontJob {
         let Some(mut request) = self.request.lock().take().map(Arc::unwrap_or_clone) else {
             return Ok(Plan::new(0, 0));
         };
-        let check = || self.checked.set(Statement::new(&request)?, &*self.shared.keys);
-        let partitions = self.shared.threads.of(self.terms.lane()).install(check)?.partitions();
-        // A share exists twice while it is encoded.
+        let check = || self.checked.set(Statement::new(&request)?, &*self.device.keys);
+        let partitions = self.threads().install(check)?.partitions();
+        // A partition's share of the request exists twice while it is encoded.
         let mut plan = Plan::new(partitions, 2 * request.payload_bytes() / partitions as u64);
         let parsed = intake::parsed_bytes(&request);
         request.vanilla_proof = Vec::new();
@@ -190,7 +205,8 @@ impl Job for FrontJob {
     fn synthesize(&self, partition: usize) -> Result<Box<dyn Order>, Error> {
         let request =
             self.request.lock().clone().ok_or_else(|| Error::internal("the job has no request"))?;
-        self.shared.fleet.order(self.checked.statement()?.share(&request, partition)?, partition)
+        let share = self.checked.statement()?.share(&request, partition)?;
+        self.device.fleet.order(share, partition)
     }
 
     fn verify(
@@ -200,21 +216,21 @@ impl Job for FrontJob {
         output: &ProvedPartition,
     ) -> Result<bool, Error> {
         let statement = self.checked.statement()?;
-        self.shared.threads.of(self.terms.lane()).install(|| output.is_valid(statement, partition))
+        self.threads().install(|| output.is_valid(statement, partition))
     }
 
     fn combine(&self, outputs: &[ProvedPartition]) -> Result<(), Error> {
-        self.shared.threads.of(self.terms.lane()).install(|| self.checked.aggregate(outputs))
+        self.threads().install(|| self.checked.aggregate(outputs))
     }
 }
 
-impl Device<FrontJob> for Shared {
+impl Device<FrontJob> for FleetDevice {
     fn workers(&self) -> usize {
-        MOST_PARTITIONS_OUT
+        MAX_REMOTE_PARTITIONS
     }
 
     fn express_workers(&self) -> usize {
-        MOST_PARTITIONS_OUT
+        MAX_REMOTE_PARTITIONS
     }
 
     fn prove(
@@ -225,21 +241,17 @@ impl Device<FrontJob> for Shared {
         let verifier = self.verifiers.lock().get(&job.terms.key).cloned();
         let verifier =
             verifier.ok_or_else(|| Fault::Job(Error::internal("the key is not open")))?;
-        let (bytes, device) = order.prove(&job.is_over)?;
+        let (bytes, timings) = order.prove(&job.is_over)?;
         let unreadable = |error| {
             Fault::Device(Error::Engine(format!("a worker's answer is not a proof: {error}")))
         };
         let proof = Proof::read(&bytes[..]).map_err(unreadable)?;
-        Ok(ProvedPartition::new(
-            proof,
-            verifier,
-            PartitionTimes { device, ..PartitionTimes::default() },
-            order.worker(),
-        ))
+        let times = PartitionTimes { device: timings, ..PartitionTimes::default() };
+        Ok(ProvedPartition::new(proof, verifier, times, order.worker()))
     }
 }
 
-impl KeyStore<FrontJob> for Shared {
+impl KeyStore<FrontJob> for FleetDevice {
     fn open(&self, circuit: CircuitId) -> Result<KeySizes, Error> {
         let key = read_verifying_key(&self.config, circuit)?;
         self.verifiers.lock().insert(circuit, Arc::new(prepare_verifying_key(&key)));

@@ -14,30 +14,45 @@ use crate::keys::KeyProvider;
 use crate::statement::Statement;
 use crate::{CircuitId, Error, Kind, Request};
 
-/// The terms of a request, or without one, of a job that only opens its key.
+/// The terms of the job that proves `request`. Without a request, the job only opens the circuit's key.
 pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<CircuitId> {
     let mut terms = Terms::new(circuit);
-    terms.priority = request.map_or(circuit.kind.priority(), |own| own.priority);
-    terms.express =
-        request.map_or(circuit.kind == Kind::WinningPost, |own| own.lane() == Lane::Express);
-    terms.label = request.map_or("preload".into(), |own| own.label.clone());
-    // The bytes, what base64 makes of them, and the parsed value.
-    terms.request_bytes = request.map_or(0, |own| 3 * own.payload_bytes());
+    match request {
+        Some(request) => {
+            terms.priority = request.priority;
+            terms.express = request.lane() == Lane::Express;
+            terms.label = request.label.clone();
+            // The payload, what base64 makes of it, and the parsed value.
+            terms.request_bytes = 3 * request.payload_bytes();
+        }
+        None => {
+            terms.priority = circuit.kind.priority();
+            terms.express = circuit.kind == Kind::WinningPost;
+            terms.label = "preload".into();
+        }
+    }
     terms
 }
 
-/// A parsed PoRep is far smaller than its JSON. The other kinds are a little larger than their bincode.
+/// An estimate of the memory that a request holds once it is parsed.
 pub(super) fn parsed_bytes(request: &Request) -> u64 {
-    request.payload_bytes() / if request.kind == Kind::PoRep { 3 } else { 1 } * 5 / 4
+    // A parsed PoRep is far smaller than its JSON. The other kinds are a little larger than their bincode.
+    let binary_bytes = match request.kind {
+        Kind::PoRep => request.payload_bytes() / 3,
+        Kind::Snap | Kind::WindowPost | Kind::WinningPost => request.payload_bytes(),
+    };
+    binary_bytes * 5 / 4
 }
 
-/// What a job's check leaves, for its later steps and its ticket.
+/// The result of a job's check, for its later steps and its ticket. It is empty until the check has passed.
 #[derive(Clone, Default)]
-pub(super) struct Checked(Arc<OnceLock<Parts>>);
+pub(super) struct Checked(Arc<OnceLock<CheckedRequest>>);
 
-struct Parts {
+struct CheckedRequest {
     statement: Statement,
+    /// The key for aggregating the partitions, if the statement needs that.
     aggregator: Option<Aggregator>,
+    /// The aggregate proof, once it is made.
     aggregate: OnceLock<Vec<u8>>,
 }
 
@@ -48,29 +63,30 @@ impl Checked {
         statement: Statement,
         keys: &dyn KeyProvider,
     ) -> Result<&Statement, Error> {
-        let load = |_| {
+        let mut aggregator = None;
+        if statement.aggregation_transcript().is_some() {
             let (file, path) = keys.aggregation_key()?;
-            Aggregator::load(file, &path, statement.partitions())
-        };
-        let aggregator = statement.aggregation_transcript().map(load);
-        let aggregator = aggregator.transpose()?;
-        Ok(&self
-            .0
-            .get_or_init(|| Parts { statement, aggregator, aggregate: OnceLock::new() })
-            .statement)
+            aggregator = Some(Aggregator::load(file, &path, statement.partitions())?);
+        }
+        let checked = self.0.get_or_init(|| CheckedRequest {
+            statement,
+            aggregator,
+            aggregate: OnceLock::new(),
+        });
+        Ok(&checked.statement)
     }
 
-    fn parts(&self) -> Result<&Parts, Error> {
+    fn get(&self) -> Result<&CheckedRequest, Error> {
         self.0.get().ok_or_else(|| Error::internal("the job is not checked"))
     }
 
     pub(super) fn statement(&self) -> Result<&Statement, Error> {
-        Ok(&self.parts()?.statement)
+        Ok(&self.get()?.statement)
     }
 
     /// Adds the aggregation to `plan`, if the statement needs one. The job then keeps the memory for it.
     pub(super) fn with_aggregation(&self, mut plan: Plan) -> Result<Plan, Error> {
-        if let Some(aggregator) = &self.parts()?.aggregator {
+        if let Some(aggregator) = &self.get()?.aggregator {
             plan.combines = true;
             plan.released_bytes = plan.released_bytes.saturating_sub(aggregator.bytes());
         }
@@ -79,9 +95,9 @@ impl Checked {
 
     /// Aggregates these verified partitions for [`Self::proof`], if the statement needs that.
     pub(super) fn aggregate(&self, partitions: &[ProvedPartition]) -> Result<(), Error> {
-        let Parts { statement, aggregator, aggregate } = self.parts()?;
-        if let Some((aggregator, transcript)) =
-            aggregator.as_ref().zip(statement.aggregation_transcript())
+        let CheckedRequest { statement, aggregator, aggregate } = self.get()?;
+        if let Some(aggregator) = aggregator
+            && let Some(transcript) = statement.aggregation_transcript()
         {
             let proofs = Vec::from_iter(partitions.iter().map(|partition| partition.proof.clone()));
             let bytes =
@@ -91,26 +107,26 @@ impl Checked {
         Ok(())
     }
 
-    /// What the chain expects of these verified partitions: their aggregate, or else each in turn.
+    /// What the chain expects of these verified partitions: their aggregate, or else their proofs in order.
     pub(super) fn proof(&self, partitions: &[ProvedPartition]) -> Result<Vec<u8>, Error> {
-        if let Some(aggregate) = self.0.get().and_then(|parts| parts.aggregate.get()) {
+        if let Some(aggregate) = self.0.get().and_then(|checked| checked.aggregate.get()) {
             return Ok(aggregate.clone());
         }
         let mut bytes = Vec::new();
-        partitions
-            .iter()
-            .try_for_each(|partition| partition.proof.write(&mut bytes))
-            .map_err(Error::internal)?;
+        for partition in partitions {
+            partition.proof.write(&mut bytes).map_err(Error::internal)?;
+        }
         Ok(bytes)
     }
 }
 
+/// One partition's Groth16 proof, with what is needed to verify it and to report on it.
 pub(super) struct ProvedPartition {
     pub(super) proof: Proof<Bls12>,
     pub(super) times: Mutex<PartitionTimes>,
-    /// Whether it was made with a derived key.
+    /// Whether the proof was made with a derived key.
     pub(super) is_derived: bool,
-    /// The card or the worker that made it, for people.
+    /// The card or the worker that made the proof, as text for people.
     pub(super) prover: String,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
 }
@@ -125,6 +141,7 @@ impl ProvedPartition {
         Self { proof, times: times.into(), is_derived: false, prover, verifier }
     }
 
+    /// Verifies the proof against the partition's public inputs, and records how long that took.
     pub(super) fn is_valid(&self, statement: &Statement, partition: usize) -> Result<bool, Error> {
         let start = Instant::now();
         let is_valid =

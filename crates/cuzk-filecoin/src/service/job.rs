@@ -9,7 +9,7 @@ use cuzk_synth::Witness;
 use parking_lot::Mutex;
 use rayon::ThreadPool;
 
-use super::budget::Use;
+use super::budget::Reservation;
 use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::PartitionSize;
@@ -21,23 +21,25 @@ use crate::{CircuitId, Error, Kind, Request, Route};
 
 pub(super) struct ProofJob {
     pub(super) terms: Terms<CircuitId>,
-    /// Until the check. A job without one only opens its key.
+    /// The request, until the check takes it. A job that never had one only opens its key.
     request: Mutex<Option<Request>>,
     /// The one partition to check and prove, if not all.
     pub(super) only: Option<usize>,
-    /// Whether it ends once its key is open and a partition is known to fit.
+    /// Whether the job ends once its key is open and a partition is known to fit.
     pub(super) is_rehearsal: bool,
     checked: Checked,
     store: Arc<Store>,
     threads: Arc<Threads>,
 }
 
+/// A synthesised partition.
 pub(super) struct Work {
     pub(super) input: Input,
     pub(super) times: PartitionTimes,
-    _use: Use,
+    _reservation: Reservation,
 }
 
+/// What a device proves from: a witness on [`Route::Compiled`], and an assignment on [`Route::Assignment`].
 pub(super) enum Input {
     Witness(Witness),
     Assignment(Assignment),
@@ -50,10 +52,9 @@ impl ProofJob {
         store: Arc<Store>,
         threads: Arc<Threads>,
     ) -> Self {
-        let (terms, request) = (intake::terms(circuit, request.as_ref()), Mutex::new(request));
         Self {
-            terms,
-            request,
+            terms: intake::terms(circuit, request.as_ref()),
+            request: Mutex::new(request),
             only: None,
             is_rehearsal: false,
             checked: Checked::default(),
@@ -66,13 +67,13 @@ impl ProofJob {
         self.threads.of(self.terms.lane())
     }
 
-    /// The statement, and its number for the engine's partition `index`.
-    fn partition(&self, index: usize) -> Result<(&Statement, usize), Error> {
-        Ok((self.checked.statement()?, self.only.unwrap_or(index)))
+    /// Which of the statement's partitions the engine's partition `index` is.
+    fn partition(&self, index: usize) -> usize {
+        self.only.unwrap_or(index)
     }
 
     fn partition_size(&self, statement: &Statement, domain: usize) -> PartitionSize {
-        self.store.sizing.partition(statement.aux(), statement.elements(), domain)
+        self.store.sizing.partition_size(statement.aux(), statement.elements(), domain)
     }
 }
 
@@ -98,12 +99,12 @@ impl Job for ProofJob {
 
     fn check(&self) -> Result<Plan, Error> {
         let Some(request) = self.request.lock().take() else { return Ok(Plan::new(0, 0)) };
-        // A WindowPoSt's check takes as long as its one witness. Where no key would be loaded for nothing, the
-        // witness is the check.
-        let samples = request.kind == Kind::WindowPost
+        // A WindowPoSt's full check takes as long as its witness, which finds the same faults. So if the key is on a
+        // device already, and a bad request could not cause a load, only a sample is checked here.
+        let checks_a_sample = request.kind == Kind::WindowPost
             && self.store.config.route == Route::Compiled
             && self.store.get(self.terms.key).is_ok_and(|open| open.is_on_a_device());
-        let blocks = if samples { 1 } else { usize::MAX };
+        let blocks = if checks_a_sample { 1 } else { usize::MAX };
         let check = || {
             self.checked.set(Statement::sampled(&request, self.only, blocks)?, &*self.store.keys)
         };
@@ -121,19 +122,25 @@ impl Job for ProofJob {
     }
 
     fn synthesize(&self, index: usize) -> Result<Work, Error> {
-        let ((statement, partition), ledger) = (self.partition(index)?, &self.store.ledger);
+        let statement = self.checked.statement()?;
+        let partition = self.partition(index);
+        let ledger = &self.store.ledger;
+        let route = self.store.config.route;
         let domain = self.store.get(self.terms.key)?.compiled.shape().domain();
-        let PartitionSize { pooled, bytes } = self.partition_size(statement, domain);
-        let (route, start) = (self.store.config.route, Instant::now());
-        let pooled = if self.store.config.tuning.growing_vectors && route == Route::Compiled {
-            0
-        } else {
-            pooled
-        };
+        let size = self.partition_size(statement, domain);
+        let grows_on_heap = self.store.config.tuning.growing_vectors && route == Route::Compiled;
+        let pooled_scalars = if grows_on_heap { 0 } else { size.pooled_scalars };
+
+        let start = Instant::now();
         // An idle buffer is taken first, or the ledger might free it.
-        let (idle, in_use) = (ledger.pool.take_idle(pooled), ledger.begin_use(bytes));
-        let buffer = idle.map_or_else(|| ledger.pool.take(pooled), Ok)?;
+        let idle_buffer = ledger.pool.take_idle(pooled_scalars);
+        let reservation = ledger.reserve(size.bytes);
+        let buffer = match idle_buffer {
+            Some(buffer) => buffer,
+            None => ledger.pool.take(pooled_scalars)?,
+        };
         let pinning = start.elapsed();
+
         self.store.prover.throttle();
         let start = Instant::now();
         let input = match route {
@@ -149,11 +156,12 @@ impl Job for ProofJob {
         };
         let times =
             PartitionTimes { pinning, witness: start.elapsed(), ..PartitionTimes::default() };
-        Ok(Work { input, times, _use: in_use })
+        Ok(Work { input, times, _reservation: reservation })
     }
 
     fn verify(&self, index: usize, work: &Work, output: &ProvedPartition) -> Result<bool, Error> {
-        let (statement, partition) = self.partition(index)?;
+        let statement = self.checked.statement()?;
+        let partition = self.partition(index);
         let witness = match &work.input {
             Input::Witness(witness) => witness,
             Input::Assignment(assignment) => assignment.witness(),
@@ -163,7 +171,9 @@ impl Job for ProofJob {
                 return Ok(true);
             }
             let compiled = &self.store.get(self.terms.key)?.compiled;
-            statement.blame(partition, compiled, witness).map(|()| false)
+            // This fails if the witness is at fault, and not the device.
+            statement.blame(partition, compiled, witness)?;
+            Ok(false)
         })
     }
 

@@ -9,7 +9,7 @@ use cuzk_gpu::internal::{KeyLayout, Placement, Workload};
 use cuzk_gpu::{LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 
-use super::budget::{Budget, Spare};
+use super::budget::{Budget, SpareMemory};
 use super::card_room::CardRoom;
 use crate::{Config, Kind, Route};
 
@@ -21,9 +21,9 @@ const STREAMED_BATCH: usize = 10;
 /// Where the sections of a key that a card has no room for come from, in each pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Streaming {
-    /// They are in pinned memory.
+    /// The sections are kept in pinned host memory.
     Pinned,
-    /// The file is read.
+    /// The sections are read from the key's file.
     File,
 }
 
@@ -36,41 +36,53 @@ impl fmt::Display for Streaming {
     }
 }
 
+/// Works out what keys and partitions need on a service's devices.
 pub(super) struct Sizing {
-    /// Each with what its card had at the start, or `None` on the CPU.
-    provers: Vec<(Arc<Prover>, Option<CardRoom>)>,
+    devices: Vec<DeviceAtStart>,
     /// The host's budget for keys and partitions.
     budget: u64,
     route: Route,
     max_batch_size: Option<usize>,
+    /// Whether a key that has a file may stream from pinned memory instead.
     may_pin: bool,
 }
 
-/// What a partition holds.
+/// A device, and the room that it had when the service started.
+struct DeviceAtStart {
+    prover: Arc<Prover>,
+    /// `None` on the CPU.
+    room: Option<CardRoom>,
+}
+
+/// The host memory that a partition holds.
 pub(super) struct PartitionSize {
-    /// The scalars that it takes from the pool.
-    pub(super) pooled: usize,
-    /// Those and all else.
+    /// How many scalars the partition takes from the pool.
+    pub(super) pooled_scalars: usize,
+    /// All of the partition's bytes, in the pool and outside it.
     pub(super) bytes: u64,
 }
 
-/// What is foreseen for a key when it is opened.
+/// The memory that a key is expected to take, and how it will stream, as worked out when it is opened.
 #[derive(Default)]
 pub(super) struct Forecast {
     pub(super) sizes: KeySizes,
-    /// For each card, the room that the key is expected to have.
+    /// For each device, the room that the key is expected to have. It is 0 on the CPU.
     pub(super) rooms: Vec<usize>,
+    /// Where the key streams from, or `None` if it fits every device.
     pub(super) streaming: Option<Streaming>,
-    /// What streams to any card, if that is to be pinned.
+    /// A placement that streams whatever any card streams, if those sections are to be pinned.
     pub(super) to_pin: Option<Placement>,
 }
 
 impl Sizing {
     pub(super) fn new(provers: &[Arc<Prover>], budget: &Budget, config: &Config) -> Self {
-        let with_room = |prover: &Arc<Prover>| (prover.clone(), CardRoom::now(prover, config, 0));
+        let measure = |prover: &Arc<Prover>| DeviceAtStart {
+            prover: prover.clone(),
+            room: CardRoom::now(prover, config, 0),
+        };
         Self {
-            provers: provers.iter().map(with_room).collect(),
-            budget: budget.for_work(),
+            devices: provers.iter().map(measure).collect(),
+            budget: budget.work_bytes(),
             route: config.route,
             max_batch_size: config.max_batch_size.map(usize::from),
             may_pin: !config.tuning.keys_from_file,
@@ -78,21 +90,27 @@ impl Sizing {
     }
 
     fn on_cpu(&self) -> bool {
-        self.provers[0].0.card().is_none()
+        self.devices[0].prover.card().is_none()
     }
 
-    /// Of `aux` variables, `elements` are not bits.
-    pub(super) fn partition(&self, aux: usize, elements: usize, domain: usize) -> PartitionSize {
-        let (pooled, others, bits_each) = match self.route {
+    /// The host memory of a partition with `aux` variables, of which `elements` are not bits, and `domain` rows.
+    pub(super) fn partition_size(
+        &self,
+        aux: usize,
+        elements: usize,
+        domain: usize,
+    ) -> PartitionSize {
+        let (pooled_scalars, heap_scalars, bits_per_variable) = match self.route {
             // While a witness is generated, its blocks have their own copies of the two bit vectors.
             Route::Compiled => (elements, 0, 4),
             // A and B, and a growing vector's spare room. Densities and ranks take three more bits.
             Route::Assignment => (2 * domain, 2 * elements, 5),
         };
         // A CPU prover has three vectors and their roots.
-        let working = if self.on_cpu() { 4 * domain } else { 0 };
-        let bytes = (pooled + others + working) * size_of::<Scalar>() + aux * bits_each / 8;
-        PartitionSize { pooled, bytes: bytes as u64 }
+        let working_scalars = if self.on_cpu() { 4 * domain } else { 0 };
+        let scalars = pooled_scalars + heap_scalars + working_scalars;
+        let bytes = scalars * size_of::<Scalar>() + aux * bits_per_variable / 8;
+        PartitionSize { pooled_scalars, bytes: bytes as u64 }
     }
 
     /// The most partitions that share a pass over a key.
@@ -122,31 +140,34 @@ impl Sizing {
         }
     }
 
-    /// `taken` is what other keys hold of the budget. A key without a file has to be pinned if it streams.
-    pub(super) fn key(
+    /// Works out a key's sizes, and where it streams from if a card has no room for it. `other_keys_bytes` is what the
+    /// other open keys hold of the budget. A key without a file has to be pinned if it streams.
+    pub(super) fn forecast(
         &self,
-        (kind, circuit): (Kind, &CompiledCircuit),
+        kind: Kind,
+        circuit: &CompiledCircuit,
         layout: &KeyLayout,
         has_file: bool,
-        (taken, spare): (u64, &Spare),
+        other_keys_bytes: u64,
+        spare: &SpareMemory,
     ) -> Forecast {
         let shape = circuit.shape();
-        let matrices = LoadedCircuit::card_bytes_for(circuit);
+        let matrix_bytes = LoadedCircuit::card_bytes_for(circuit);
         let workload = self.workload(kind, circuit);
         let mut sizes = KeySizes::default();
         let mut rooms = Vec::new();
         let mut placements = Vec::new();
         sizes.host = circuit.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
-        for (prover, at_start) in &self.provers {
+        for DeviceAtStart { prover, room: at_start } in &self.devices {
             let footprint = prover.footprint(layout);
-            let room = at_start.map_or(0, |card| card.expected(kind, footprint, matrices));
+            let room = at_start.map_or(0, |card| card.expected(kind, footprint, matrix_bytes));
             let placement = prover.placement(layout, room, Some(&workload));
             sizes.host += placement.host_bytes(layout) as u64;
             if let Some(card) = at_start {
                 let working = footprint.working + card.headroom(footprint);
-                sizes.device = (layout.bytes() + matrices) as u64;
+                sizes.device = (layout.bytes() + matrix_bytes) as u64;
                 sizes.working = sizes.working.max(working as u64);
-                sizes.least = sizes.least.max((footprint.least + matrices) as u64);
+                sizes.least = sizes.least.max((footprint.least + matrix_bytes) as u64);
             }
             rooms.push(room);
             placements.push(placement);
@@ -160,9 +181,10 @@ impl Sizing {
 
         let to_pin = if has_file { to_pin } else { to_pin.streaming_whole_queries(layout) };
         let pinned = to_pin.streamed_bytes(layout) as u64;
-        let largest_partition = self.partition(shape.aux, shape.aux, shape.domain()).bytes;
-        let fits = taken + sizes.host + pinned + largest_partition <= self.budget;
-        if has_file && !(self.may_pin && fits && spare.bytes() >= pinned) {
+        let largest_partition = self.partition_size(shape.aux, shape.aux, shape.domain()).bytes;
+        let fits = other_keys_bytes + sizes.host + pinned + largest_partition <= self.budget;
+        let can_pin = || self.may_pin && fits && spare.bytes() >= pinned;
+        if has_file && !can_pin() {
             return Forecast { sizes, rooms, streaming: Some(Streaming::File), to_pin: None };
         }
         sizes.host += pinned;
@@ -170,7 +192,7 @@ impl Sizing {
     }
 }
 
-/// bellperson's verifier keeps 256 multiples of each input's point.
+/// The memory of a prepared verifying key: bellperson keeps 256 multiples of each input's point, of 96 bytes each.
 pub(super) fn verifier_bytes(inputs: usize) -> u64 {
     96 * 256 * inputs as u64
 }

@@ -14,7 +14,7 @@ use cuzk_gpu::{Key, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 
-use super::budget::{Budget, Ledger, Spare, Use};
+use super::budget::{Budget, Ledger, Reservation, SpareMemory};
 use super::card_room::CardRoom;
 use super::job::ProofJob;
 use super::sizing::{Forecast, Sizing, Streaming};
@@ -24,9 +24,11 @@ use crate::{CircuitId, Config, Error, Kind};
 
 /// The speed that a key's disk is taken to have when the key is placed, in bytes a second: that of an NVMe drive.
 const DISK_SPEED: u64 = 3_000_000_000;
-/// A copy is freed only once the batches that stream from it have ended, so the next one is not given up before.
-const TIME_TO_UNPIN: Duration = Duration::from_secs(15);
+/// The least time between giving up two pinned copies. A copy is freed only once the batches that stream from it have
+/// ended, and until then the host looks no less short of memory.
+const MIN_UNPIN_INTERVAL: Duration = Duration::from_secs(15);
 
+/// The engine's key store, which a service's jobs and devices share.
 pub(super) struct Store {
     pub(super) config: Config,
     pub(super) keys: Box<dyn KeyProvider>,
@@ -37,25 +39,28 @@ pub(super) struct Store {
     /// Grows while any key is being pinned.
     pub(super) pinned_pieces: AtomicU64,
     /// Held while a key is sized, so that each sees what the others have taken.
-    sizing_turn: Mutex<()>,
-    spare: Spare,
+    sizing_lock: Mutex<()>,
+    spare: SpareMemory,
     /// When a copy was last given up for other programs.
     last_unpinned: Mutex<Option<Instant>>,
     /// The least that each preloaded WindowPoSt needs of a card.
     deadline_bytes: Mutex<BTreeMap<CircuitId, u64>>,
-    for_express_key: u64,
+    /// The host memory that is set aside for WinningPoSt's key.
+    express_key_budget: u64,
     open: Mutex<BTreeMap<CircuitId, Arc<OpenKey>>>,
 }
 
+/// A key that the engine has opened and not yet closed.
 pub(super) struct OpenKey {
     pub(super) compiled: Arc<CompiledCircuit>,
-    /// The layout that it was opened and sized with. If a derived key is set aside, the original takes no more.
+    /// The layout that the key was opened and sized with. If a derived key is set aside, the original takes no more.
     pub(super) layout: KeyLayout,
     /// Whether loads take the derived key.
     is_derived: AtomicBool,
+    /// Whether the key is in a file, from which it can stream.
     pub(super) has_file: bool,
     pub(super) forecast: Forecast,
-    /// Each device that has the key holds a clone.
+    /// Counts the devices that have the key: each holds a clone.
     pub(super) on_devices: Arc<()>,
     first_load: OnceLock<FirstLoad>,
     copy: Mutex<Option<HostCopy>>,
@@ -67,7 +72,7 @@ pub(super) struct OpenKey {
 struct FirstLoad {
     vk: VerifyingKey<Bls12>,
     verifier: Arc<PreparedVerifyingKey<Bls12>>,
-    _use: Use,
+    _reservation: Reservation,
 }
 
 impl OpenKey {
@@ -83,16 +88,26 @@ impl OpenKey {
         self.is_derived.load(Ordering::Relaxed)
     }
 
-    fn is_pinned(&self) -> bool {
+    /// Whether the key is to stream from pinned memory. It may have no copy there at the moment.
+    fn streams_from_memory(&self) -> bool {
         self.forecast.to_pin.is_some()
     }
 
+    /// Whether any of the key is in pinned memory now.
     pub(super) fn has_copy(&self) -> bool {
         self.copy.lock().is_some()
     }
 
+    /// Whether the key streams from pinned memory, and its copy is there now.
     pub(super) fn is_on_host(&self) -> bool {
-        self.is_pinned() && self.has_copy()
+        self.streams_from_memory() && self.has_copy()
+    }
+
+    /// Gives up the key's copy in pinned memory, if it has one.
+    fn drop_copy(&self) {
+        // Unpinning a copy is slow, so it is dropped outside the lock.
+        let copy = self.copy.lock().take();
+        drop(copy);
     }
 }
 
@@ -107,16 +122,16 @@ pub(super) struct LoadedKey {
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
     pub(super) prover: &'a Prover,
-    /// Its place among the service's devices.
+    /// The device's index among the service's devices.
     pub(super) index: usize,
-    /// `None` on the CPU.
+    /// The card's memory just before the load, or `None` on the CPU.
     pub(super) room: Option<CardRoom>,
 }
 
 /// A key in pinned memory: what streams of it, or all of it if it is to change places with another.
 struct HostCopy {
     source: KeySource,
-    _use: Use,
+    _reservation: Reservation,
 }
 
 impl Store {
@@ -126,11 +141,11 @@ impl Store {
             ledger: Ledger::new(provers[0].pool().clone(), budget),
             prover: provers[0].clone(),
             sizing: Sizing::new(provers, budget, &config),
-            sizing_turn: Mutex::default(),
-            spare: Spare::new(&config),
+            sizing_lock: Mutex::default(),
+            spare: SpareMemory::new(&config),
             last_unpinned: Mutex::default(),
             deadline_bytes: Mutex::default(),
-            for_express_key: budget.for_express(),
+            express_key_budget: budget.express_bytes(),
             pinned_pieces: AtomicU64::new(0),
             open: Mutex::default(),
             config,
@@ -153,9 +168,7 @@ impl Store {
                  Delete the file, and run `cuzk-daemon derive {circuit}`",
                 path.display()
             );
-            // Unpinning a copy is slow, so it is dropped outside the lock.
-            let copy = open.copy.lock().take();
-            drop(copy);
+            open.drop_copy();
         }
     }
 
@@ -173,7 +186,7 @@ impl Store {
     }
 
     /// Runs `attempt`, and once more with the original key if the derived one fails it.
-    fn falling_back<T>(
+    fn with_fallback_to_original<T>(
         &self,
         circuit: CircuitId,
         attempt: impl Fn() -> Result<T, Error>,
@@ -196,10 +209,11 @@ impl Store {
         circuit: CircuitId,
         open: &OpenKey,
     ) -> Result<KeySource, Error> {
-        let source = match open.is_derived() {
-            true => self.keys.derived_key(prover, circuit, &open.compiled),
-            false => self.keys.proving_key(prover, circuit, &open.compiled),
-        }?;
+        let source = if open.is_derived() {
+            self.keys.derived_key(prover, circuit, &open.compiled)?
+        } else {
+            self.keys.proving_key(prover, circuit, &open.compiled)?
+        };
         Ok(if self.has_b_g1() { source } else { source.without(Query::BG1) })
     }
 
@@ -211,14 +225,15 @@ impl Store {
         stop: &AtomicBool,
     ) -> Result<LoadedKey, Error> {
         let open = self.get(circuit)?;
-        let first_use =
-            (!open.has_been_loaded()).then(|| self.ledger.begin_use(open.forecast.sizes.host));
-        let key = self.falling_back(circuit, || self.read(target, circuit, &open, stop));
+        let reservation =
+            (!open.has_been_loaded()).then(|| self.ledger.reserve(open.forecast.sizes.host));
+        let key =
+            self.with_fallback_to_original(circuit, || self.read(target, circuit, &open, stop));
         let path = key_path(&self.config.params_dir, circuit)?;
         let refuse = |problem| Error::Key { path, problem };
         let (key, streaming) = match key {
             Err(Error::Prover(mismatch @ cuzk_gpu::Error::KeyMismatch { .. })) => {
-                // Either is stale, and the circuit is the one that the next request can make again.
+                // The key or the cached circuit is stale, and only the circuit can be made again by the next request.
                 CircuitCache::new(&self.config.state_dir, circuit)?.forget();
                 return Err(refuse(format!("does not fit {circuit} ({mismatch})")));
             }
@@ -227,7 +242,7 @@ impl Store {
         let first = open.first_load.get_or_init(|| FirstLoad {
             vk: key.verifying_key().clone(),
             verifier: Arc::new(prepare_verifying_key(key.verifying_key())),
-            _use: first_use.unwrap_or(self.ledger.begin_use(0)),
+            _reservation: reservation.unwrap_or(self.ledger.reserve(0)),
         });
         if first.vk != *key.verifying_key() {
             return Err(refuse("was replaced while it was in use".into()));
@@ -243,10 +258,13 @@ impl Store {
         open: &OpenKey,
         stop: &AtomicBool,
     ) -> Result<(Key, Option<Streaming>), Error> {
-        let copy = self.copy_of(prover, circuit, open)?;
+        let copy = self.pinned_copy(prover, circuit, open)?;
         let streaming =
             if copy.is_some() || !open.has_file { Streaming::Pinned } else { Streaming::File };
-        let mut source = copy.map_or_else(|| self.source(prover, circuit, open), Ok)?;
+        let mut source = match copy {
+            Some(copy) => copy,
+            None => self.source(prover, circuit, open)?,
+        };
         let layout = source.layout().clone();
         layout.check_circuit(&open.compiled)?;
 
@@ -275,16 +293,16 @@ impl Store {
     }
 
     /// A key's copy in pinned memory, if it has one, or is to stream from one and the host can spare that.
-    fn copy_of(
+    fn pinned_copy(
         &self,
         prover: &Prover,
         circuit: CircuitId,
         open: &OpenKey,
     ) -> Result<Option<KeySource>, Error> {
-        let _pinning = open.is_pinned().then(|| open.pinning.lock());
+        let _pinning = open.streams_from_memory().then(|| open.pinning.lock());
         let copied = open.copy.lock().as_ref().map(|copy| copy.source.clone());
         let copied = copied.filter(|source| source.layout().is_derived() == open.is_derived());
-        if copied.is_some() || !open.is_pinned() {
+        if copied.is_some() || !open.streams_from_memory() {
             return Ok(copied);
         }
         let source = match self.pin(prover, circuit, open, open.forecast.to_pin.as_ref()) {
@@ -294,14 +312,14 @@ impl Store {
             }
             other => other?,
         };
-        // These bytes are among the key's own.
+        // The key's own reservation counts these bytes.
         *open.copy.lock() =
-            Some(HostCopy { source: source.clone(), _use: self.ledger.begin_use(0) });
+            Some(HostCopy { source: source.clone(), _reservation: self.ledger.reserve(0) });
         Ok(Some(source))
     }
 
-    /// Pins what streams with a `placement`, or else the whole key. If the key has a file, the host must be able to
-    /// spare that.
+    /// Pins the sections that stream under `placement`, or without one, the whole key. It fails if the host cannot
+    /// spare that memory, unless the key streams and has no file to stream from.
     fn pin(
         &self,
         prover: &Prover,
@@ -314,10 +332,10 @@ impl Store {
         if (open.has_file || placement.is_none()) && needed as u64 > self.spare.bytes() {
             return Err(cuzk_gpu::Error::HostMemory { needed }.into());
         }
-        let count_piece = || {
+        let note_progress = || {
             self.pinned_pieces.fetch_add(1, Ordering::Relaxed);
         };
-        Ok(prover.pin_key(&self.source(prover, circuit, open)?, placement, &count_piece)?)
+        Ok(prover.pin_key(&self.source(prover, circuit, open)?, placement, &note_progress)?)
     }
 
     /// If other programs are running the host out of memory, gives up one key's copy. WindowPoSt's goes last.
@@ -328,23 +346,25 @@ impl Store {
         copies.retain(|(_, open)| is_optional(open));
         let least_urgent = copies.into_iter().min_by_key(|(id, _)| id.kind == Kind::WindowPost);
         if let Some((circuit, open)) = least_urgent
-            && last_unpinned.is_none_or(|at| at.elapsed() >= TIME_TO_UNPIN)
+            && last_unpinned.is_none_or(|at| at.elapsed() >= MIN_UNPIN_INTERVAL)
             && self.spare.is_running_out()
         {
             tracing::warn!(%circuit, "the host is short of memory, so the key is unpinned, and is read from its file");
             *last_unpinned = Some(Instant::now());
-            let copy = open.copy.lock().take();
-            drop(copy);
+            open.drop_copy();
         }
     }
 
     /// Has each card hold the least memory that an open circuit needs, if it is a WindowPoSt.
     pub(super) fn keep_memory_for(&self, circuit: CircuitId) {
-        if let (Kind::WindowPost, Ok(open)) = (circuit.kind, self.get(circuit)) {
+        if circuit.kind == Kind::WindowPost
+            && let Ok(open) = self.get(circuit)
+        {
             self.deadline_bytes.lock().insert(circuit, open.forecast.sizes.least);
         }
     }
 
+    /// Stops the cards from holding memory for a circuit.
     pub(super) fn keep_no_memory_for(&self, circuit: CircuitId) {
         self.deadline_bytes.lock().remove(&circuit);
     }
@@ -367,13 +387,16 @@ impl Store {
         if !self.has_b_g1() {
             layout = layout.without(Query::BG1);
         }
-        let _sizing = self.sizing_turn.lock();
-        let taken = self.open.lock().values().map(|other| other.forecast.sizes.host).sum();
-        let forecast = self.sizing.key(
-            (circuit.kind, &compiled),
+        let _sizing = self.sizing_lock.lock();
+        let other_keys_bytes =
+            self.open.lock().values().map(|other| other.forecast.sizes.host).sum();
+        let forecast = self.sizing.forecast(
+            circuit.kind,
+            &compiled,
             &layout,
             offer.is_in_files,
-            (taken, &self.spare),
+            other_keys_bytes,
+            &self.spare,
         );
         let mut sizes = forecast.sizes;
         let key = OpenKey {
@@ -390,17 +413,22 @@ impl Store {
         self.open.lock().insert(circuit, Arc::new(key));
         if circuit.kind == Kind::WinningPost {
             // Its memory is set aside, on the cards and, unless the budget is tiny, on the host.
-            (sizes.device, sizes.working, sizes.copy) = (0, 0, 0);
-            sizes.host = if sizes.host <= self.for_express_key { 0 } else { sizes.host };
+            sizes.device = 0;
+            sizes.working = 0;
+            sizes.copy = 0;
+            if sizes.host <= self.express_key_budget {
+                sizes.host = 0;
+            }
         }
         Ok(sizes)
     }
 
     fn pin_copy(&self, circuit: CircuitId) -> Result<(), Error> {
         let open = self.get(circuit)?;
-        let in_use = self.ledger.begin_use(open.forecast.sizes.copy);
-        let source = self.falling_back(circuit, || self.pin(&self.prover, circuit, &open, None))?;
-        *open.copy.lock() = Some(HostCopy { source, _use: in_use });
+        let reservation = self.ledger.reserve(open.forecast.sizes.copy);
+        let source = self
+            .with_fallback_to_original(circuit, || self.pin(&self.prover, circuit, &open, None))?;
+        *open.copy.lock() = Some(HostCopy { source, _reservation: reservation });
         Ok(())
     }
 }
@@ -415,7 +443,9 @@ impl KeyStore<ProofJob> for Store {
     }
 
     fn discard(&self, circuit: CircuitId) {
-        drop(self.get(circuit).map(|open| open.copy.lock().take()));
+        if let Ok(open) = self.get(circuit) {
+            open.drop_copy();
+        }
     }
 
     fn close(&self, circuit: CircuitId) {

@@ -1,4 +1,4 @@
-//! What a card does between calls: it gives memory back to other programs, and holds on to a deadline's.
+//! What a card does between calls: it gives memory back to other programs, and holds what a WindowPoSt needs.
 
 use std::sync::{Weak, mpsc};
 use std::thread;
@@ -8,10 +8,11 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::Error;
 
-/// How often a card is looked after.
+/// The time between two rounds of a card's upkeep.
 const INTERVAL: Duration = Duration::from_millis(200);
 
-/// Calls `upkeep` on a thread of its own, until the returned sender or the subject is dropped.
+/// Calls `upkeep` at every [`INTERVAL`] on a thread of its own, until the returned sender or the subject is
+/// dropped.
 pub(super) fn start<T: Send + Sync + 'static>(
     subject: Weak<T>,
     upkeep: fn(&T),
@@ -29,11 +30,13 @@ pub(super) fn start<T: Send + Sync + 'static>(
 
 /// Whether any call is using a card's working memory, and since when none has.
 pub(super) struct Activity {
+    /// Each call holds this for reading, so the card is idle if it can be locked for writing.
     calls: RwLock<()>,
+    /// When the latest call ended.
     last_end: Mutex<Instant>,
 }
 
-/// A call that is under way.
+/// Marks a call as under way until this is dropped.
 pub(super) struct Call<'a> {
     activity: &'a Activity,
     _under_way: RwLockReadGuard<'a, ()>,
