@@ -1,6 +1,7 @@
 //! Native witness generators. Each pushes the values that a stock gadget allocates, in its order, and
 //! returns the gadget's result. Which variables are bits and which are wide never depends on the values.
 
+mod linear;
 pub(crate) mod path;
 pub(crate) mod poseidon;
 pub(crate) mod sha256;
