@@ -43,6 +43,7 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "gpu_workers_per_device": setup.config.workers_per_device = value.parse::<std::num::NonZeroUsize>()?.get(),
     "msm_sync": setup.config.tuning.prover.sync_each_batch = second(value, ["deferred", "each"])?,
     "witness_msms": setup.config.tuning.prover.plain_witness_msms = second(value, ["split", "plain"])?,
+    "repeats": setup.config.tuning.prover.plain_repeats = second(value, ["summed", "plain"])?,
     "buckets": setup.config.tuning.prover.affine_buckets = choice(value, [("affine", true), ("xyzz", false)])?,
     "max_batch_size": setup.config.max_batch_size = unless_auto(value)?,
     "max_batch_wait_ms": setup.config.scheduler.max_batch_wait = Duration::from_millis(value.parse()?),

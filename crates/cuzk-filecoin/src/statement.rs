@@ -199,9 +199,16 @@ impl Statement {
     fn generate(&self, partition: usize, witness: &mut Witness) -> bool {
         witness.clear();
         let is_sound = AtomicBool::new(self.kind.prefix(partition, witness).is_ok());
-        witness.push_blocks(self.kind.blocks(), |block, part| {
+        let generate_block = |block, part: &mut Witness| {
             is_sound.fetch_and(self.kind.block(partition, block, part).is_ok(), Ordering::Relaxed);
-        });
+        };
+        let distinct = self.kind.distinct_blocks();
+        witness.push_blocks(distinct, generate_block);
+        if distinct < self.kind.blocks() {
+            let mut last = Witness::new();
+            generate_block(distinct - 1, &mut last);
+            witness.push_repeats(&last, self.kind.blocks() - distinct);
+        }
         is_sound.into_inner() && witness.inputs()[1..] == self.public_inputs[partition]
     }
 

@@ -13,6 +13,8 @@ pub struct Tuning {
     pub sync_each_batch: bool,
     /// Whether zeros and ones go through Pippenger's method like any other variable.
     pub plain_witness_msms: bool,
+    /// Whether the copies of a block that a witness ends with go through Pippenger's method like any other variables.
+    pub plain_repeats: bool,
     /// Whether buckets start with batched affine additions. By default it depends on the card and the size.
     pub affine_buckets: Option<bool>,
     /// Whether B's MSM in G2 runs on the CPU, outside the card's lock.

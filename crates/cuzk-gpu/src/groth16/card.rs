@@ -154,7 +154,10 @@ impl Card {
                 ProofInput::Assigned(_) => Rows::Uploaded,
                 ProofInput::Compiled(..) => Rows::Evaluated,
             }));
-            let cuts = ColumnCuts::new(&key.layout, inputs);
+            let mut cuts = ColumnCuts::new(&key.layout, inputs);
+            if !self.planner.tuning.plain_repeats {
+                cuts.note_repeats(inputs);
+            }
             let largest = self.planner.largest(&key.layout, &resident, &rows, &cuts);
             let room = key.placement.room;
             sums.extend(match self.run(key, inputs, largest, room, timings, stop) {

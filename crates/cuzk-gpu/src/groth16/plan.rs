@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use blstrs::Scalar;
+use cuzk_synth::internal::Repeats;
 
 use super::chunks::{ColumnChunk, ColumnCuts};
 use crate::driver::Arena;
@@ -55,6 +56,14 @@ impl<'a> Plan<'a> {
 
     pub(super) fn column_chunks(self) -> impl Iterator<Item = ColumnChunk<'a>> {
         self.cuts.chunks(self.chunk_count)
+    }
+
+    /// The repeats of each proof in each chunk.
+    pub(super) fn repeats(self) -> impl Iterator<Item = Repeats> {
+        let in_chunk = move |chunk: ColumnChunk<'a>| {
+            (0..self.proofs.len()).filter_map(move |proof| chunk.repeats(proof))
+        };
+        self.column_chunks().flat_map(in_chunk)
     }
 
     pub(super) fn longest_h_chunk(self) -> usize {

@@ -12,7 +12,7 @@ use super::results::{PartialSums, Results};
 use crate::Error;
 use crate::curve::{Curve, GroupId};
 use crate::driver::{Arena, Span};
-use crate::kernels::{CardWitness, Counts, Msm, Pairing, RankedMask, Scalars};
+use crate::kernels::{CardWitness, Counts, Msm, Pairing, PeriodicMsm, RankedMask, Scalars};
 use crate::key::{Columns, Query};
 use crate::timings::Stage;
 use crate::windows::Windows;
@@ -103,8 +103,12 @@ struct QueryMsms<'a, G> {
 
 enum Method<'a, G> {
     /// Zeros are skipped, ones are summed, and only the wide variables go through Pippenger's method.
-    /// `wide_points` has a row for each proof of a run.
-    Split { ones: Box<Msm<'a, G>>, wide_points: Span<'a, u32> },
+    /// `wide_points` has a row for each proof of a run. With `repeats`, a run is one proof.
+    Split {
+        ones: Box<Msm<'a, G>>,
+        wide_points: Span<'a, u32>,
+        repeats: Option<Box<PeriodicMsm<'a, G>>>,
+    },
     /// Every variable goes through Pippenger's method.
     Plain { scalars: Span<'a, Scalar> },
 }
@@ -134,9 +138,11 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         }
 
         let proofs = 0..plan.proofs.len();
-        let elements = most(&|chunk| {
-            proofs.clone().map(|proof| chunk.elements(proof).len()).max().unwrap_or(0)
-        });
+        let most_of_a_proof = |of: &dyn Fn(ColumnChunk<'_>, usize) -> Range<usize>| {
+            most(&|chunk| proofs.clone().map(|proof| of(chunk, proof).len()).max().unwrap_or(0))
+        };
+        let elements = most_of_a_proof(&|chunk, proof| chunk.elements(proof));
+        let before_repeats = most_of_a_proof(&|chunk, proof| chunk.before_repeats(proof));
         let bits = most(&|chunk| {
             proofs.clone().map(|proof| 64 * chunk.words().len() - chunk.elements(proof).len()).sum()
         });
@@ -145,16 +151,37 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         let patterns = Windows::for_patterns(proofs.len());
         let ones =
             Msm::with_windows(&plan.msm, &mut for_ones, patterns, 1, points, points.min(bits));
-        let proofs_per_run =
-            if proofs.len() * elements <= MOST_SCALARS_TOGETHER { proofs.len() } else { 1 };
+        let period = plan.repeats().map(|repeats| repeats.period).max();
+        let run_together = period.is_none() && proofs.len() * elements <= MOST_SCALARS_TOGETHER;
+        let proofs_per_run = if run_together { proofs.len() } else { 1 };
         let wide_points = arena.take(proofs_per_run * elements);
-        let used = elements.min(points);
+        // The repeats are summed apart from the other wide variables, and share their memory too.
+        let mut for_repeats = *arena;
+        let repeats = period.map(|period| {
+            let scalars = plan.repeats().map(|repeats| repeats.elements.len()).max().unwrap_or(0);
+            Box::new(PeriodicMsm::new(
+                &plan.msm,
+                &mut for_repeats,
+                period,
+                scalars,
+                scalars.min(points),
+            ))
+        });
+        let used = before_repeats.min(points);
         let windows = Windows::for_msm(used);
-        let msm =
-            Msm::with_windows(&plan.msm, arena, windows, proofs_per_run as u32, elements, used);
+        let msm = Msm::with_windows(
+            &plan.msm,
+            arena,
+            windows,
+            proofs_per_run as u32,
+            before_repeats,
+            used,
+        );
         arena.cover(for_ones);
-        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * msm.products;
-        let method = Method::Split { ones: Box::new(ones), wide_points };
+        arena.cover(for_repeats);
+        let each_run = msm.products + repeats.as_ref().map_or(0.0, |repeats| repeats.products());
+        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * each_run;
+        let method = Method::Split { ones: Box::new(ones), wide_points, repeats };
         Self { query, columns, mask_ranks, method, msm, proofs_per_run, products }
     }
 
@@ -222,31 +249,50 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
     ) -> Result<(), Error> {
         let stream = pass.batch.stream;
         let timed_proof = (proofs.len() == 1).then_some(proofs.start);
-        let meaning = PartialSums::Windows { windows: self.msm.windows, proofs: proofs.clone() };
-        let out = pass.results.next(self.query, meaning);
+        let room_for = |windows| {
+            pass.results.next(self.query, PartialSums::Windows { windows, proofs: proofs.clone() })
+        };
         pass.begin(Stage::MsmPreparation, timed_proof)?;
-        match self.method {
-            Method::Split { wide_points, .. } => {
+        match &self.method {
+            Method::Split { wide_points, repeats: periodic_msm, .. } => {
                 let lens = proofs.clone().map(|proof| chunk.elements(proof).len());
                 let row_len = lens.max().unwrap_or(0);
-                let wide_points = wide_points.first(proofs.len() * row_len);
+                let mut lists = wide_points.first(proofs.len() * row_len);
                 let mut scalars = Vec::new();
-                for (row, proof) in proofs.enumerate() {
+                for (row, proof) in proofs.clone().enumerate() {
                     let witness = &pass.witnesses[proof];
                     // SAFETY: the row is as long as any proof's elements in the chunk.
-                    unsafe { mask.match_elements(witness, wide_points.skip(row * row_len)) }?;
-                    scalars.push(witness.elements.slice(chunk.elements(proof)));
+                    unsafe { mask.match_elements(witness, lists.skip(row * row_len)) }?;
+                    scalars.push(witness.elements.slice(chunk.before_repeats(proof)));
                 }
                 pass.begin(Stage::TailMsms, timed_proof)?;
+                if let Some((repeats, msm)) = chunk.repeats(proofs.start).zip(periodic_msm.as_ref())
+                {
+                    let period = pass.witnesses[proofs.start]
+                        .elements
+                        .slice(repeats.elements)
+                        .first(repeats.period);
+                    let list = lists.skip(scalars[0].len());
+                    // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have
+                    // the same.
+                    unsafe { msm.run(stream, points, period, list, room_for(msm.windows())) }?;
+                    lists = lists.first(scalars[0].len());
+                }
+                if lists.len() == 0 {
+                    return Ok(());
+                }
                 // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have
                 // the same.
-                unsafe { self.msm.run_listed(stream, points, &scalars, wide_points, out) }
+                unsafe {
+                    self.msm.run_listed(stream, points, &scalars, lists, room_for(self.msm.windows))
+                }
             }
             Method::Plain { scalars } => {
                 let scalars = scalars.first(points.len());
                 // SAFETY: `first` has checked that there is a scalar for each point.
                 unsafe { mask.expand(&pass.witnesses[proofs.start], scalars) }?;
                 pass.begin(Stage::TailMsms, timed_proof)?;
+                let out = room_for(self.msm.windows);
                 // SAFETY: there is a point for each scalar.
                 unsafe {
                     self.msm.run(stream, points, Scalars::all(scalars, Pairing::InOrder), out)

@@ -7,6 +7,7 @@ mod launch;
 mod msm;
 mod ntt;
 mod pairs;
+mod periodic;
 mod pippenger;
 #[cfg(test)]
 mod probes;
@@ -21,6 +22,7 @@ pub(crate) use capacity::Capacity;
 pub(crate) use digits::{NonzeroList, Pairing, Scalars};
 pub(crate) use keys::{FixedBase, RunSums, decode_points, encode_points};
 pub(crate) use ntt::{Ntt, Roots, Vector, Weights, slope_scale};
+pub(crate) use periodic::PeriodicMsm;
 pub(crate) use pippenger::{Msm, MsmSettings};
 pub(crate) use r1cs::CardMatrices;
 pub(crate) use scan::Counts;

@@ -6,6 +6,7 @@ use blstrs::{G1Affine, Scalar};
 
 use super::capacity::Capacity;
 use super::digits::{KeyRows, Pairing, Scalars};
+use super::keys::normalize;
 use super::msm::Buckets;
 use super::pairs::halving_levels;
 use super::scan::Counts;
@@ -194,6 +195,29 @@ impl<'a, G: Curve> Msm<'a, G> {
         }
         self.buckets.reduce(stream, self.windows.interleaved(self.msms), rows, out)?;
         if self.waits_for_each_group { stream.wait() } else { Ok(()) }
+    }
+
+    /// Queues the sort and the sums of the first window, and fills `out` with its leading buckets, unweighed. `list`
+    /// has the point of each key in [`Self::keys`].
+    ///
+    /// # Safety
+    ///
+    /// Each key must be all ones or one of the window's buckets. At most `used` may be the latter, and the list must
+    /// give each of those an index into `points`.
+    pub(super) unsafe fn sum_into_points(
+        &self,
+        stream: &Stream,
+        points: Span<'_, G>,
+        list: Span<'_, u32>,
+        out: Span<'_, G>,
+    ) -> Result<(), Error> {
+        // SAFETY: `with_windows` has made room for the entries and their padding.
+        unsafe {
+            let ends =
+                self.sort.run(stream, 0..1, list.len(), Pairing::Listed(list), self.sorted)?;
+            self.buckets.sum(stream, points, self.sorted.entries, ends)?;
+        }
+        normalize(stream, self.buckets.sums, out)
     }
 }
 

@@ -155,3 +155,15 @@ impl Circuit<Scalar> for Degenerate {
         Ok(())
     }
 }
+
+/// A [`Mixed`] for each seed, one after another.
+#[derive(Clone)]
+pub struct Blocks(pub Vec<u64>);
+
+impl Circuit<Scalar> for Blocks {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        self.0
+            .into_iter()
+            .try_for_each(|seed| Mixed(seed).synthesize(&mut cs.namespace(|| "block")))
+    }
+}

@@ -8,9 +8,9 @@ use cuzk_gpu::internal::{
     CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, PlanChoices, ThirdVector, Tuning, WitnessPass,
 };
 use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, ProofInput, Prover};
-use cuzk_synth::CompiledCircuit;
+use cuzk_synth::{CompiledCircuit, Witness};
 
-use crate::circuits::{Mixed, Squarings};
+use crate::circuits::{Blocks, Mixed, Squarings};
 use crate::keys::bytes_of;
 use crate::{open, open_with};
 
@@ -86,6 +86,51 @@ fn each_switch_gives_the_same_proofs() {
     ];
     for (name, change) in switches {
         assert_same_batch(name, &tuned(change));
+    }
+}
+
+fn witness_of(circuit: impl bellperson::Circuit<Scalar>) -> Witness {
+    let mut witness = Witness::new();
+    witness.generate(circuit).unwrap();
+    witness
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn witnesses_that_end_in_repeats_give_the_same_proofs() {
+    const BLOCKS: usize = 12;
+    let compiled = Arc::new(CompiledCircuit::record(Blocks(vec![0; BLOCKS])).unwrap());
+    // Their periods differ, and the last has too few repeats to count.
+    let witnesses = [0, 3, 10].map(|distinct: usize| {
+        let mut witness = witness_of(Blocks((0..distinct as u64).collect()));
+        witness.push_repeats(&witness_of(Mixed(20 + distinct as u64)), BLOCKS - distinct);
+        witness
+    });
+    let blinding = Blinding::random();
+    let prove = |prover: &Prover, key: &Key| {
+        let circuit = prover.load_circuit(compiled.clone()).unwrap();
+        let batch = witnesses
+            .each_ref()
+            .map(|witness| (ProofInput::Compiled(&circuit, witness), &blinding));
+        Vec::from_iter(prover.prove_batch(key, &batch).unwrap().into_iter().map(Result::unwrap))
+    };
+    let twin = open(Backend::Cpu);
+    let twins_key = twin.development_key(&compiled, 1).unwrap();
+    let expected = prove(&twin, &twins_key);
+
+    // The second of two chunks starts in the middle of a period.
+    let in_chunks = PlanChoices { chunk_count: Some(8), ..PlanChoices::default() };
+    for tuning in [
+        Tuning::default(),
+        Tuning {
+            stream_keys: true,
+            affine_buckets: Some(true),
+            plans: in_chunks,
+            ..Tuning::default()
+        },
+    ] {
+        let card = tuned(|own| *own = tuning);
+        assert_eq!(prove(&card, &card.read_key(&bytes_of(&twins_key)[..]).unwrap()), expected);
     }
 }
 

@@ -2,7 +2,7 @@ mod pass;
 mod side_list;
 
 use std::fmt;
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 
 use blstrs::Scalar;
 use ff::Field;
@@ -25,6 +25,17 @@ pub struct Witness {
     ones: Bits,
     wide: Bits,
     elements: SideList,
+    /// What [`Self::push_repeats`] last appended.
+    repeats: Option<Repeats>,
+}
+
+/// A range of a witness's elements in which each equals the one `period` places before it, if that is in the range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repeats {
+    /// The range.
+    pub elements: Range<usize>,
+    /// It is not zero.
+    pub period: usize,
 }
 
 impl Witness {
@@ -35,6 +46,7 @@ impl Witness {
             ones: Bits::default(),
             wide: Bits::default(),
             elements: SideList::default(),
+            repeats: None,
         }
     }
 
@@ -50,6 +62,7 @@ impl Witness {
         self.ones.clear();
         self.wide.clear();
         self.elements.clear();
+        self.repeats = None;
     }
 
     /// The public inputs, starting with the constant one.
@@ -142,15 +155,31 @@ impl Witness {
                 part.clear();
                 block(first + index, part);
             });
-            self.append(parts);
+            self.append(parts.iter());
         }
     }
 
-    fn append(&mut self, parts: &[Witness]) {
-        let lengths = parts.iter().map(|part| part.elements().len());
+    /// Appends `count` copies of `block`. A card sums the copies' points first, so they cost its MSMs little.
+    #[doc(hidden)]
+    pub fn push_repeats(&mut self, block: &Witness, count: usize) {
+        let first = self.elements().len();
+        self.append(std::iter::repeat_n(block, count));
+        let elements = first..self.elements().len();
+        self.repeats =
+            (!elements.is_empty()).then(|| Repeats { elements, period: block.elements().len() });
+    }
+
+    /// The copies that the elements end with, if [`Self::push_repeats`] has made them.
+    #[doc(hidden)]
+    pub fn repeats(&self) -> Option<&Repeats> {
+        self.repeats.as_ref().filter(|repeats| repeats.elements.end == self.elements().len())
+    }
+
+    fn append<'a>(&mut self, parts: impl Iterator<Item = &'a Witness> + Clone + Send) {
+        let lengths = parts.clone().map(|part| part.elements().len());
         let targets = split(self.elements.grow(lengths.clone().sum()), lengths);
         rayon::scope(|scope| {
-            for (target, part) in targets.into_iter().zip(parts) {
+            for (target, part) in targets.into_iter().zip(parts.clone()) {
                 scope.spawn(|_| target.copy_from_slice(part.elements()));
             }
             for part in parts {

@@ -80,7 +80,7 @@ impl ConstraintSystem<Scalar> for WitnessPass {
     }
 
     fn extend(&mut self, other: &Self) {
-        self.witness_mut().append(std::slice::from_ref(&other.witness));
+        self.witness_mut().append(std::iter::once(&other.witness));
     }
 
     fn is_witness_generator(&self) -> bool {
