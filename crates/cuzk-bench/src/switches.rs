@@ -37,6 +37,7 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "partitions_in_flight": setup.config.tuning.scheduler.in_flight = unless_auto(value)?,
     "route": setup.config.route = value.parse()?,
     "vectors": setup.config.tuning.growing_vectors = second(value, ["presized", "growing"])?,
+    "witness_overlap": setup.config.tuning.overlaps_witness = choice(value, [("on", true), ("off", false)])?,
     "memory": setup.config.tuning.prover.memory = MEMORIES[index(value, &["pooled", "pageable", "registered"])?],
     "free": setup.config.tuning.prover.free_inline = second(value, ["background", "inline"])?,
     "uploads": setup.config.tuning.prover.upload_inside_lock = second(value, ["outside", "inside"])?,

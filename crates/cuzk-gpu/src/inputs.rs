@@ -96,6 +96,13 @@ impl<'a> ProofInput<'a> {
         }
     }
 
+    pub(crate) fn circuit(self) -> Option<&'a LoadedCircuit> {
+        match self {
+            Self::Assigned(_) => None,
+            Self::Compiled(circuit, _) => Some(circuit),
+        }
+    }
+
     pub(crate) fn densities(self) -> &'a Densities {
         match self {
             Self::Assigned(assignment) => &assignment.densities,

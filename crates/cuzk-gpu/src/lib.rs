@@ -24,6 +24,7 @@ mod kernels;
 mod key;
 mod loading;
 mod options;
+mod pending;
 mod plain;
 mod pool;
 mod prover;
@@ -66,6 +67,7 @@ pub mod internal {
         DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
     };
     pub use crate::loading::Traffic;
+    pub use crate::pending::{Outline, PendingWitness};
     pub use crate::steps::{msm, multiples, ntt, points, quotient, slope};
     pub use crate::timings::Stage;
     pub use crate::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};

@@ -18,6 +18,7 @@ use crate::groth16::{Card, CardStep};
 use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::key::{Key, Query};
 use crate::options::{Backend, Options, Progress};
+use crate::pending::PendingWitness;
 use crate::pool::Pool;
 use crate::threads::Stop;
 use crate::timings::{Timings, timed};
@@ -234,11 +235,8 @@ impl Prover {
     ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
         let inputs = Vec::from_iter(batch.iter().map(|(input, _)| *input));
         inputs.iter().try_for_each(|input| self.check_input(key, *input))?;
-        let is_needed = |&query: &Query| {
-            self.tuning.always_b_g1 || batch.iter().any(|(_, blinding)| blinding.needs(query))
-        };
-        let queries = Vec::from_iter(Query::ALL.into_iter().filter(is_needed));
-        key.layout.require(&queries)?;
+        let queries =
+            self.queries(key, &Vec::from_iter(batch.iter().map(|(_, blinding)| *blinding)))?;
 
         let mut timings = vec![Timings::default(); batch.len()];
         let sums = self.sums(key, &queries, &inputs, &mut timings, Stop(stop))?;
@@ -249,6 +247,54 @@ impl Prover {
             proofs.push((proof, timings));
         }
         Ok(proofs)
+    }
+
+    /// Proves on the compiled route, and generates the witness meanwhile as far as the device allows. It gives up
+    /// soon after another thread sets `stop`. After a success the witness is whole.
+    #[doc(hidden)]
+    pub fn prove_pending(
+        &self,
+        key: &Key,
+        circuit: &LoadedCircuit,
+        mut pending: PendingWitness<'_>,
+        blinding: &Blinding,
+        stop: &AtomicBool,
+    ) -> Result<(Proof<Bls12>, Timings), Error> {
+        let shape = circuit.compiled().shape();
+        let inputs = pending.outline.inputs.len();
+        let aux = pending.outline.wide.len();
+        if (inputs, aux) != (shape.inputs, shape.aux) {
+            return Err(cuzk_synth::Error::WitnessMismatch { shape, inputs, aux }.into());
+        }
+        key.check_circuit(circuit.compiled())?;
+        let queries = self.queries(key, &[blinding])?;
+        let mut timings = Timings::default();
+        if let Device::Card { card, side: None } = &self.device
+            && let Some(sums) = card.sums_of_pending(
+                key,
+                &queries,
+                circuit,
+                &mut pending,
+                &mut timings,
+                Stop(stop),
+            )?
+        {
+            let proof =
+                timed(&mut timings.assembly, || assemble(key.verifying_key(), &sums, blinding));
+            return Ok((proof, timings));
+        }
+        let input = ProofInput::Compiled(circuit, pending.generate(aux)?);
+        Ok(self.prove_batch_unless(key, &[(input, blinding)], stop)?.remove(0))
+    }
+
+    /// The queries that proofs with these `blindings` sum. It fails if `key` lacks one.
+    fn queries(&self, key: &Key, blindings: &[&Blinding]) -> Result<Vec<Query>, Error> {
+        let is_needed = |&query: &Query| {
+            self.tuning.always_b_g1 || blindings.iter().any(|blinding| blinding.needs(query))
+        };
+        let queries = Vec::from_iter(Query::ALL.into_iter().filter(is_needed));
+        key.layout.require(&queries)?;
+        Ok(queries)
     }
 
     /// Checks that an input fits `key`, and that its circuit is on this prover's card if it has one.

@@ -78,7 +78,9 @@ impl Bits {
         }
     }
 
-    pub(crate) fn append(&mut self, other: &Self) {
+    /// Appends all of `other`.
+    #[doc(hidden)]
+    pub fn append(&mut self, other: &Self) {
         for (index, &word) in other.words.iter().enumerate() {
             self.push(word, (other.len - index * 64).min(64));
         }

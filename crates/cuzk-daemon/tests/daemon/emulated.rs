@@ -1,12 +1,15 @@
 //! Cards and faults, which only `cuda/emulator` can make.
 
+use cuzk_core::Stage;
+use cuzk_filecoin::fixtures::stock_verify;
+use cuzk_filecoin::{Config, Service};
 use cuzk_rpc::proto::srs_status::Tier;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::harness::{Daemon, Home, ON_CPU};
-use crate::keys::{keyed, params_dir, small};
+use crate::keys::{STATE_DIR, keyed, params_dir, small};
 
 /// What other programs leave of a card on which a 2 KiB WindowPoSt's key has to stream.
 pub const FREE_FOR_STREAMING: &str = "36000000";
@@ -38,6 +41,32 @@ fn work_moves_from_a_poisoned_card_an_unlisted_one_is_never_opened_and_pinning_m
     daemon.await_log("proved and verified");
     // Once for each card.
     assert_eq!(daemon.log().matches("cannot pin memory").count(), 2);
+}
+
+/// Once the key is on the card, the second sector is checked only by its witness, which is made during the proof.
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_witness_is_made_during_its_proof_and_its_faults_are_not_the_cards() {
+    let request = small(1);
+    let mut config = Config::default();
+    config.params_dir = params_dir();
+    config.state_dir = STATE_DIR.clone();
+    config.allow_dev_keys = true;
+    config.tuning.overlaps_witness = Some(true);
+    let service = Service::start(config).unwrap();
+    service.preload(&[request.circuit().unwrap()]).unwrap();
+
+    let mut faulty = request.clone();
+    let second = &mut faulty.vanilla_proofs[1];
+    second[8] ^= 1;
+    let id = u64::from_le_bytes(*second.first_chunk().unwrap());
+    assert_eq!(service.prove(faulty).unwrap_err().faulty_sectors(), [id]);
+    // Only a deferred witness takes a bad request as far as the card.
+    let proving = service.timeline().into_iter().filter(|span| span.stage == Stage::Prove);
+    assert_eq!(proving.count(), 2);
+
+    assert!(stock_verify(&request, &service.prove(request.clone()).unwrap().proof).unwrap());
+    assert_eq!(service.status().engine.devices[0].faults, 0);
 }
 
 /// Proves three jobs at once on two cards, so that the second card needs buffers that the first never had.

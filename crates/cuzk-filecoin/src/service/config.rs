@@ -102,6 +102,8 @@ pub struct Tuning {
     pub prover: cuzk_gpu::internal::Tuning,
     /// Whether a native witness grows on the heap, and does not start in a buffer of its final size.
     pub growing_vectors: bool,
+    /// Whether an idle card begins a WindowPoSt while its witness is generated. By default it does if that is large.
+    pub overlaps_witness: Option<bool>,
     /// Whether a key that streams comes from its file even if the budget has room for it.
     pub keys_from_file: bool,
     /// Whether a key that streams from its file is read past the page cache. By default it is if the cache is too small.

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
-use bellperson::groth16::PreparedVerifyingKey;
+use bellperson::groth16::{PreparedVerifyingKey, Proof};
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault};
-use cuzk_gpu::internal::CardStep;
+use cuzk_gpu::internal::{CardStep, PendingWitness};
 use cuzk_gpu::{Blinding, Key, LoadedCircuit, ProofInput, Prover};
 use parking_lot::Mutex;
 
@@ -35,6 +35,8 @@ pub(super) struct ProverDevice {
     activity: Activity,
     /// The upkeep keeps this fresh, so that a status never waits for a hung driver.
     free_bytes: AtomicU64,
+    /// Grows while its calls generate witnesses.
+    witness_chunks: AtomicU64,
     /// There for a card.
     pub(super) faults: Option<FaultRecord>,
     /// Dropping it ends the upkeep's thread. The CPU has none.
@@ -68,6 +70,7 @@ impl ProverDevice {
             store,
             loaded: Mutex::default(),
             activity: Activity::new(),
+            witness_chunks: AtomicU64::new(0),
             upkeep: OnceLock::new(),
         });
         if this.prover.card().is_some() {
@@ -206,30 +209,58 @@ impl ProverDevice {
         let prover = if terms.express { &self.express } else { &*self.prover };
         let blindings =
             Vec::from_iter(batch.iter().map(|_| fixed.clone().unwrap_or_else(Blinding::random)));
-        let inputs = batch.iter().map(|(_, work)| match &work.input {
-            Input::Witness(witness) => ProofInput::Compiled(&loaded.circuit, witness),
-            Input::Assignment(assignment) => ProofInput::Assigned(assignment),
-        });
         let proofs =
-            prover.prove_batch_unless(&loaded.key, &Vec::from_iter(inputs.zip(&blindings)), stop);
-        let proofs = proofs.map_err(Error::from).map_err(|error| {
-            if self.store.blame_derived(terms.key, &error) {
-                return Fault::StaleKey;
-            }
-            match fault(prover, error) {
-                Fault::Full(_) if self.would_fit_if_reloaded(terms.key, &loaded) => Fault::StaleKey,
-                other => other,
-            }
-        })?;
+            self.call_prover(prover, &loaded, batch, &blindings, stop).map_err(|error| {
+                if self.store.blame_derived(terms.key, &error) {
+                    return Fault::StaleKey;
+                }
+                match fault(prover, error) {
+                    Fault::Full(_) if self.would_fit_if_reloaded(terms.key, &loaded) => {
+                        Fault::StaleKey
+                    }
+                    other => other,
+                }
+            })?;
         let name = prover.card().map_or("the CPU".into(), |card| format!("card {}", card.ordinal));
-        let proved = proofs.into_iter().zip(batch).map(|((proof, device), (_, work))| {
-            let times = PartitionTimes { device, ..work.times };
+        let proved = proofs.into_iter().map(|(proof, times)| {
             let mut proved =
                 ProvedPartition::new(proof, loaded.verifier.clone(), times, name.clone());
             proved.is_derived = is_derived;
             proved
         });
         Ok(proved.collect())
+    }
+
+    fn call_prover(
+        &self,
+        prover: &Prover,
+        loaded: &Loaded,
+        batch: &[(&ProofJob, &Work)],
+        blindings: &[Blinding],
+        stop: &AtomicBool,
+    ) -> Result<Vec<(Proof<Bls12>, PartitionTimes)>, Error> {
+        let Loaded { key, circuit, .. } = loaded;
+        if let [(job, work @ Work { input: Input::Pending(partition, witness), .. })] = batch {
+            let prove = |pending: PendingWitness<'_>| {
+                prover.prove_pending(key, circuit, pending, &blindings[0], stop)
+            };
+            let ((proof, device), witness) =
+                job.with_pending(*partition, &mut witness.lock(), &self.witness_chunks, prove)?;
+            return Ok(vec![(proof, PartitionTimes { witness, device, ..work.times })]);
+        }
+        let mut inputs = Vec::new();
+        for ((_, work), blinding) in batch.iter().zip(blindings) {
+            let input = match &work.input {
+                Input::Witness(witness) => ProofInput::Compiled(circuit, witness),
+                Input::Assignment(assignment) => ProofInput::Assigned(assignment),
+                Input::Pending(..) => return Err(Error::internal("a batch has a pending witness")),
+            };
+            inputs.push((input, blinding));
+        }
+        let proofs = prover.prove_batch_unless(key, &inputs, stop)?.into_iter().zip(batch);
+        Ok(proofs
+            .map(|((proof, device), (_, work))| (proof, PartitionTimes { device, ..work.times }))
+            .collect())
     }
 }
 
@@ -256,7 +287,9 @@ impl Device<ProofJob> for ProverDevice {
 
     /// A load may wait while another device pins its key, so all pinning counts.
     fn progress(&self) -> u64 {
-        self.prover.traffic().disk_bytes + self.store.pinned_pieces.load(Ordering::Relaxed)
+        self.prover.traffic().disk_bytes
+            + self.store.pinned_pieces.load(Ordering::Relaxed)
+            + self.witness_chunks.load(Ordering::Relaxed)
     }
 
     fn lost(&self) {

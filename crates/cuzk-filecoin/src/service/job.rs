@@ -1,10 +1,12 @@
 //! A request as the engine's job.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use cuzk_core::{Job, Plan, Terms};
 use cuzk_gpu::Assignment;
+use cuzk_gpu::internal::PendingWitness;
 use cuzk_synth::Witness;
 use parking_lot::Mutex;
 use rayon::ThreadPool;
@@ -13,11 +15,14 @@ use super::budget::Reservation;
 use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::sizing::PartitionSize;
-use super::store::Store;
+use super::store::{OpenKey, Store};
 use super::submission::RequestJob;
 use super::threads::Threads;
 use crate::statement::Statement;
 use crate::{CircuitId, Error, Kind, Request, Route};
+
+/// A witness with fewer aux variables takes less time than the further MSMs that its chunks would need.
+const LARGE_WITNESS: usize = 1 << 22;
 
 pub(super) struct ProofJob {
     pub(super) terms: Terms<CircuitId>,
@@ -37,12 +42,15 @@ pub(super) struct Work {
     pub(super) input: Input,
     pub(super) times: PartitionTimes,
     _reservation: Reservation,
+    _counted_by_key: Arc<()>,
 }
 
 /// What a device proves from: a witness on [`Route::Compiled`], and an assignment on [`Route::Assignment`].
 pub(super) enum Input {
     Witness(Witness),
     Assignment(Assignment),
+    /// A partition of the statement, with the witness that is generated while a card proves it.
+    Pending(usize, Mutex<Witness>),
 }
 
 impl ProofJob {
@@ -70,6 +78,46 @@ impl ProofJob {
     /// Which of the statement's partitions the engine's partition `index` is.
     fn partition(&self, index: usize) -> usize {
         self.only.unwrap_or(index)
+    }
+
+    /// Whether to leave the witness until a card takes the partition, whose MSMs then run beside its generation. In
+    /// chunks they take a little longer, so that pays only if the card would otherwise wait for the witness.
+    fn defers_witness(&self, statement: &Statement, key: &OpenKey) -> bool {
+        let is_only_partition = Arc::strong_count(&key.partitions) == 2;
+        self.terms.key.kind == Kind::WindowPost
+            && statement.is_mostly_distinct()
+            && self.store.prover.card().is_some()
+            && key.is_on_a_device()
+            && is_only_partition
+            && self.store.config.tuning.overlaps_witness.unwrap_or(statement.aux() >= LARGE_WITNESS)
+    }
+
+    /// Calls `prove` with the means to generate a deferred witness, and returns the time that generating took too.
+    /// `progress` grows meanwhile. A fault that the witness shows in the request is the error.
+    pub(super) fn with_pending<T>(
+        &self,
+        partition: usize,
+        witness: &mut Witness,
+        progress: &AtomicU64,
+        prove: impl FnOnce(PendingWitness<'_>) -> Result<T, cuzk_gpu::Error>,
+    ) -> Result<(T, Duration), Error> {
+        let statement = self.checked.statement()?;
+        let mut generating = Duration::ZERO;
+        let mut fault = None;
+        let extend = &mut |witness: &mut Witness, aux: usize| {
+            let start = Instant::now();
+            fault =
+                self.threads().install(|| statement.extend_witness(partition, witness, aux)).err();
+            generating += start.elapsed();
+            progress.fetch_add(1, Ordering::Relaxed);
+            fault.is_none()
+        };
+        let outcome =
+            prove(PendingWitness { outline: &statement.outline(partition), witness, extend });
+        match fault {
+            Some(fault) => Err(fault),
+            None => Ok((outcome?, generating)),
+        }
     }
 
     fn partition_size(&self, statement: &Statement, domain: usize) -> PartitionSize {
@@ -126,7 +174,9 @@ impl Job for ProofJob {
         let partition = self.partition(index);
         let ledger = &self.store.ledger;
         let route = self.store.config.route;
-        let domain = self.store.get(self.terms.key)?.compiled.shape().domain();
+        let key = self.store.get(self.terms.key)?;
+        let _counted_by_key = key.partitions.clone();
+        let domain = key.compiled.shape().domain();
         let size = self.partition_size(statement, domain);
         let grows_on_heap = self.store.config.tuning.growing_vectors && route == Route::Compiled;
         let pooled_scalars = if grows_on_heap { 0 } else { size.pooled_scalars };
@@ -144,6 +194,9 @@ impl Job for ProofJob {
         self.store.prover.throttle();
         let start = Instant::now();
         let input = match route {
+            Route::Compiled if self.defers_witness(statement, &key) => {
+                Input::Pending(partition, Witness::with_buffer(buffer).into())
+            }
             Route::Compiled => {
                 let mut witness = Witness::with_buffer(buffer);
                 self.threads().install(|| statement.checked_witness(partition, &mut witness))?;
@@ -156,13 +209,18 @@ impl Job for ProofJob {
         };
         let times =
             PartitionTimes { pinning, witness: start.elapsed(), ..PartitionTimes::default() };
-        Ok(Work { input, times, _reservation: reservation })
+        Ok(Work { input, times, _reservation: reservation, _counted_by_key })
     }
 
     fn verify(&self, index: usize, work: &Work, output: &ProvedPartition) -> Result<bool, Error> {
         let statement = self.checked.statement()?;
         let partition = self.partition(index);
+        let generated;
         let witness = match &work.input {
+            Input::Pending(_, witness) => {
+                generated = witness.lock();
+                &*generated
+            }
             Input::Witness(witness) => witness,
             Input::Assignment(assignment) => assignment.witness(),
         };

@@ -62,6 +62,8 @@ pub(super) struct OpenKey {
     pub(super) forecast: Forecast,
     /// Counts the devices that have the key: each holds a clone.
     pub(super) on_devices: Arc<()>,
+    /// Each of the key's partitions holds a clone, from the start of its synthesis until it is verified.
+    pub(super) partitions: Arc<()>,
     first_load: OnceLock<FirstLoad>,
     copy: Mutex<Option<HostCopy>>,
     /// Held while the key is pinned for streaming, so that two devices share one copy.
@@ -406,6 +408,7 @@ impl Store {
             has_file: offer.is_in_files,
             forecast,
             on_devices: Arc::default(),
+            partitions: Arc::default(),
             first_load: OnceLock::new(),
             copy: Mutex::default(),
             pinning: Mutex::default(),

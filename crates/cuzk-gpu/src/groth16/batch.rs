@@ -1,14 +1,17 @@
 //! What the steps of a running batch share.
 
+use super::arrivals::Arrivals;
+use super::chunks::ColumnChunk;
 use super::plan::Plan;
 use super::staging::Staged;
 use super::timer::StageTimer;
 use crate::Error;
 use crate::driver::Stream;
-use crate::inputs::ProofInput;
+use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::kernels::Ntt;
 use crate::key::{Key, KeyCard, Masks};
 use crate::threads::Stop;
+use crate::timings::Stage;
 
 /// A batch of proofs that has the card's lock.
 ///
@@ -17,7 +20,12 @@ use crate::threads::Stop;
 pub(super) struct Batch<'a, 'b> {
     pub(super) plan: Plan<'a>,
     pub(super) key: &'a Key,
+    /// For each proof on the compiled route, its circuit.
+    pub(super) circuits: &'a [Option<&'a LoadedCircuit>],
+    /// One for each proof, unless there are `arrivals`. Only a plan whose witnesses are not staged reads them.
     pub(super) inputs: &'a [ProofInput<'a>],
+    /// There if the plan overlaps its witness's generation. The staged witness then has its outline only.
+    pub(super) arrivals: Option<&'a Arrivals>,
     pub(super) staged: &'a Staged<'b>,
     pub(super) card: &'a KeyCard,
     pub(super) stream: &'a Stream,
@@ -27,11 +35,18 @@ pub(super) struct Batch<'a, 'b> {
 }
 
 impl Batch<'_, '_> {
+    /// Returns once the witnesses' values in `chunk` are on the card.
+    pub(super) fn await_values(&self, chunk: ColumnChunk<'_>) -> Result<(), Error> {
+        let Some(arrivals) = self.arrivals else { return Ok(()) };
+        self.timer.begin(Stage::Upload, None)?;
+        arrivals.wait_for(chunk.words().end)
+    }
+
     pub(super) fn masks(&self) -> Result<Masks<'_>, Error> {
-        match (self.staged.masks, self.inputs[0]) {
+        match (self.staged.masks, self.circuits[0]) {
             (Some(masks), _) => Ok(Masks::new(masks)),
-            (None, ProofInput::Compiled(circuit, _)) => Ok(circuit.on(&self.card.context)?.masks()),
-            (None, ProofInput::Assigned(_)) => unreachable!("an assignment's masks are staged"),
+            (None, Some(circuit)) => Ok(circuit.on(&self.card.context)?.masks()),
+            (None, None) => unreachable!("an assignment's masks are staged"),
         }
     }
 }

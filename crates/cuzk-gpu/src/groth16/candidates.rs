@@ -1,7 +1,7 @@
 //! Every way in which a batch could be carried out.
 
 use super::chunks::MOST_CHUNKS;
-use super::plan::{Plan, Rows, ThirdVector, WitnessPass};
+use super::plan::{PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass};
 use crate::kernels::{MsmSettings, Roots};
 use crate::tuning::PlanChoices;
 
@@ -89,7 +89,10 @@ fn powers_of_two(most: usize) -> Vec<usize> {
 }
 
 fn chunk_counts(plan: Plan<'_>) -> Vec<usize> {
-    powers_of_two(if plan.proofs.len() == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH })
+    let mut counts =
+        powers_of_two(if plan.proofs.len() == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH });
+    counts.retain(|&count| count >= PENDING_CHUNKS || !plan.overlaps_generation());
+    counts
 }
 
 fn resident_h_chunk_counts(plan: Plan<'_>) -> Vec<usize> {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+use super::arrivals::Arrivals;
 use super::batch::Batch;
 use super::chunks::ColumnCuts;
 use super::interlock::{Compute, Interlock, Slot};
-use super::plan::{Plan, Rows};
+use super::plan::{MemoryRequirement, PENDING_CHUNKS, Plan, Rows};
 use super::planner::{Planner, ROUNDING_BYTES};
 use super::protocol::Workspace;
 use super::staging::Staged;
@@ -15,10 +16,11 @@ use super::timer::{CardStep, RecentSteps, StageTimer};
 use crate::Error;
 use crate::assembly::Sums;
 use crate::driver::{Context, ExpressGate, Meter, Stream};
-use crate::inputs::ProofInput;
+use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::kernels::{Capacity, LARGEST_BATCH, load_kernels};
 use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, Workload};
 use crate::options::Options;
+use crate::pending::PendingWitness;
 use crate::threads::Stop;
 use crate::timings::{Stage, Timings, timed};
 
@@ -30,6 +32,16 @@ pub(crate) struct Card {
     gate: Arc<ExpressGate>,
     recent: Arc<RecentSteps>,
     is_express: bool,
+}
+
+/// A batch that is planned. The fields are as in a [`Batch`].
+struct PlannedBatch<'a> {
+    key: &'a Key,
+    plan: Plan<'a>,
+    needed: MemoryRequirement,
+    circuits: &'a [Option<&'a LoadedCircuit>],
+    inputs: &'a [ProofInput<'a>],
+    stop: Stop<'a>,
 }
 
 impl Card {
@@ -139,10 +151,7 @@ impl Card {
         timings: &mut [Timings],
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
-        if let Some(h) = key.g1.get(&Query::H) {
-            // The key of another prover is refused before it is planned for.
-            h.resident(self.context())?;
-        }
+        self.check_owner(key)?;
         let _claim = self.is_express.then(|| self.gate.claim());
         let resident = key.placement.resident(queries.iter().copied());
         let mut sums = Vec::new();
@@ -173,6 +182,54 @@ impl Card {
         Ok(sums)
     }
 
+    /// The sums of one proof, whose MSMs begin while its witness is generated. It returns `None` if the card lacks the
+    /// memory for that, and the witness may then be in any state of progress. The caller has checked that `circuit`
+    /// fits `key`, and the outline the circuit.
+    pub(crate) fn sums_of_pending(
+        &self,
+        key: &Key,
+        queries: &[Query],
+        circuit: &LoadedCircuit,
+        pending: &mut PendingWitness<'_>,
+        timings: &mut Timings,
+        stop: Stop<'_>,
+    ) -> Result<Option<Sums>, Error> {
+        self.check_owner(key)?;
+        let _claim = self.is_express.then(|| self.gate.claim());
+        let resident = key.placement.resident(queries.iter().copied());
+        let densities = circuit.compiled().densities();
+        let cuts = ColumnCuts::of_wide_variables(&key.layout, densities, [&pending.outline.wide]);
+        let largest = self.planner.largest(&key.layout, &resident, &[Rows::Evaluated], &cuts);
+        let largest = Plan { is_witness_pending: true, chunk_count: PENDING_CHUNKS, ..largest };
+        let room = key.placement.room;
+        let sums = self.planner.within(largest, room, key.placement.disk_speed).and_then(
+            |(plan, needed)| {
+                if !plan.overlaps_generation() {
+                    return Ok(None);
+                }
+                self.interlock.reserve(needed, room)?;
+                let planned = PlannedBatch {
+                    key,
+                    plan,
+                    needed,
+                    circuits: &[Some(circuit)],
+                    inputs: &[],
+                    stop,
+                };
+                Ok(self.carry_out(planned, Some(pending), std::slice::from_mut(timings))?.pop())
+            },
+        );
+        match sums {
+            Err(Error::CardMemory { .. }) => Ok(None),
+            other => other,
+        }
+    }
+
+    /// The key of another prover is refused before it is planned for.
+    fn check_owner(&self, key: &Key) -> Result<(), Error> {
+        key.g1.get(&Query::H).map_or(Ok(()), |h| h.resident(self.context()).map(drop))
+    }
+
     /// Proves as many of the leading `inputs` as fit `room`. `largest` is the plan for all of them.
     fn run(
         &self,
@@ -183,13 +240,27 @@ impl Card {
         timings: &mut [Timings],
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
-        let context = self.context();
         let (plan, needed) = self.planner.within(largest, room, key.placement.disk_speed)?;
         let inputs = &inputs[..plan.proofs.len()];
-        let timings = &mut timings[..inputs.len()];
-        let mut on_host = Timings::default();
+        let circuits = &Vec::from_iter(inputs.iter().map(|input| input.circuit()));
         self.interlock.reserve(needed, room)?;
+        self.carry_out(
+            PlannedBatch { key, plan, needed, circuits, inputs, stop },
+            None,
+            &mut timings[..inputs.len()],
+        )
+    }
 
+    /// Takes a batch whose memory is reserved from its upload to its sums.
+    fn carry_out(
+        &self,
+        planned: PlannedBatch<'_>,
+        pending: Option<&mut PendingWitness<'_>>,
+        timings: &mut [Timings],
+    ) -> Result<Vec<Sums>, Error> {
+        let PlannedBatch { key, plan, needed, circuits, inputs, stop } = planned;
+        let context = self.context();
+        let mut on_host = Timings::default();
         let mut slot =
             timed(&mut on_host.lock_wait, || self.interlock.take_slot(needed.slot_bytes))?;
         stop.check()?;
@@ -199,22 +270,47 @@ impl Card {
         let locked_early = self.planner.tuning.upload_inside_lock.then(&mut lock);
         timed(&mut on_host.upload, || staged.upload(copies, key, inputs))?;
 
-        let mut compute = locked_early.unwrap_or_else(lock);
-        let Compute { kernels: stream, memory, roots } = &mut *compute;
-        let workspace =
-            Workspace::new(&mut memory.arena(context, needed.shared_bytes)?, plan, &staged);
-        let ntt = roots.transforms(stream, needed.roots)?;
-        let timer = StageTimer::new(stream);
-        let card = &self.keys;
-        let batch =
-            Batch { plan, key, inputs, staged: &staged, card, stream, timer: &timer, ntt, stop };
-        // SAFETY: the plan is for this key and these inputs, which the caller of `sums` has checked. `staged` is
-        // the plan's, and is uploaded.
-        let timer = unsafe { workspace.prove(&batch) }.and_then(|()| timer.stop());
-        // After a failed launch, earlier kernels may still be using the slot.
-        let timer = stream.wait().and(timer)?;
-        drop(workspace);
-        MutexGuard::unlock_fair(compute);
+        let compute = |arrivals: Option<&Arrivals>| {
+            let mut compute = locked_early.unwrap_or_else(lock);
+            let Compute { kernels: stream, memory, roots } = &mut *compute;
+            let workspace =
+                Workspace::new(&mut memory.arena(context, needed.shared_bytes)?, plan, &staged);
+            let ntt = roots.transforms(stream, needed.roots)?;
+            let timer = StageTimer::new(stream);
+            let card = &self.keys;
+            let staged = &staged;
+            let batch = Batch {
+                plan,
+                key,
+                circuits,
+                inputs,
+                arrivals,
+                staged,
+                card,
+                stream,
+                timer: &timer,
+                ntt,
+                stop,
+            };
+            // SAFETY: the plan is for this key and these inputs, which the caller of `sums` has checked. `staged` is
+            // the plan's, and is uploaded but for what `arrivals` brings.
+            let timer = unsafe { workspace.prove(&batch) }.and_then(|()| timer.stop());
+            // After a failed launch, earlier kernels may still be using the slot.
+            let timer = stream.wait().and(timer)?;
+            drop(workspace);
+            MutexGuard::unlock_fair(compute);
+            Ok(timer)
+        };
+        let timer = match pending {
+            None => compute(None),
+            Some(pending) => {
+                Arrivals::during(context, plan, pending, &staged.witnesses[0], stop, |arrivals| {
+                    // Until the first chunk is there, the other worker can have the card.
+                    timed(&mut on_host.upload, || arrivals.wait_for(1))?;
+                    compute(Some(arrivals))
+                })
+            }
+        }?;
 
         if plan.streams() {
             staged.check_points(copies, key)?;

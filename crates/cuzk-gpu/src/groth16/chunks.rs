@@ -73,9 +73,19 @@ impl ColumnCuts {
 
     /// The cuts for `inputs`, which must be of one circuit and fit `layout`.
     pub(super) fn new(layout: &KeyLayout, inputs: &[ProofInput<'_>]) -> Self {
-        let cuts = Self::of_circuit(layout, inputs[0].densities());
+        let wide = inputs.iter().map(|input| input.witness().wide());
+        Self::of_wide_variables(layout, inputs[0].densities(), wide)
+    }
+
+    /// The cuts for witnesses that have these `wide` aux variables. They and the circuit must fit `layout`.
+    pub(super) fn of_wide_variables<'a>(
+        layout: &KeyLayout,
+        densities: &Densities,
+        wide: impl IntoIterator<Item = &'a Bits>,
+    ) -> Self {
+        let cuts = Self::of_circuit(layout, densities);
         let every_input = Bits::repeat(true, layout.inputs);
-        let elements = inputs.iter().map(|input| cuts.ranks(&every_input, input.witness().wide()));
+        let elements = wide.into_iter().map(|aux| cuts.ranks(&every_input, aux));
         Self { elements: elements.collect(), ..cuts }
     }
 

@@ -1,6 +1,7 @@
 //! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `schedule.rs` orders them, `planner.rs` fits
 //! them into the card's memory, and `card.rs` lets two workers share the card.
 
+mod arrivals;
 mod batch;
 mod candidates;
 mod card;

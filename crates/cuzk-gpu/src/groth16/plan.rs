@@ -22,6 +22,10 @@ pub(super) enum Rows {
     Evaluated,
 }
 
+/// The fewest chunks that a pending witness arrives in. The card waits for the first, and the more there are, the more
+/// windows each MSM needs.
+pub(super) const PENDING_CHUNKS: usize = 4;
+
 #[derive(Clone, Copy)]
 pub(super) struct Plan<'a> {
     pub(super) layout: &'a KeyLayout,
@@ -46,6 +50,8 @@ pub(super) struct Plan<'a> {
     pub(super) msm: MsmSettings,
     /// Whether zeros and ones go through Pippenger's method like any other variable.
     pub(super) plain_witness_msms: bool,
+    /// Whether the batch is one proof whose witness the host has yet to generate.
+    pub(super) is_witness_pending: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -68,6 +74,11 @@ impl<'a> Plan<'a> {
 
     pub(super) fn longest_h_chunk(self) -> usize {
         self.layout.domain.div_ceil(self.resident_h_chunk_count)
+    }
+
+    /// Whether the first MSMs run while the host generates the witness. Any other order of steps needs all of it first.
+    pub(super) fn overlaps_generation(self) -> bool {
+        self.is_witness_pending && self.witness_pass == WitnessPass::First
     }
 
     /// Whether any points come from the host.

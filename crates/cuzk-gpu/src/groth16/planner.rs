@@ -28,6 +28,10 @@ const COST_OF_TRAFFIC: f64 = 0.125;
 /// of waiting counts this much less than one of computing.
 const DISCOUNT_ON_WAITING: f64 = 0.125;
 
+/// A plan that overlaps a witness's generation counts this much less. On 16 cores, that is about the part of a
+/// WindowPoSt's time that it hides.
+const DISCOUNT_ON_OVERLAP: f64 = 0.2;
+
 /// What plans depend on, beside their key and their proofs.
 #[derive(Clone)]
 pub(super) struct Planner {
@@ -80,6 +84,7 @@ impl Planner {
             roots: Roots::full_len(layout.domain),
             msm: self.msm_settings(),
             plain_witness_msms: self.tuning.plain_witness_msms,
+            is_witness_pending: false,
         }
     }
 
@@ -91,7 +96,8 @@ impl Planner {
             key: self.link_speed.min(disk_speed.unwrap_or(u64::MAX)) as f64,
         };
         let Estimate { seconds, waiting } = estimate(plan, workspace, speeds);
-        (seconds - waiting * DISCOUNT_ON_WAITING) / plan.proofs.len() as f64
+        let discount = if plan.overlaps_generation() { DISCOUNT_ON_OVERLAP } else { 0.0 };
+        (seconds - waiting * DISCOUNT_ON_WAITING) * (1.0 - discount) / plan.proofs.len() as f64
     }
 
     /// The quickest plan that takes at most `room` bytes, for the first of `largest`'s proofs.

@@ -90,6 +90,7 @@ impl<'a> Workspace<'a> {
                             None => self.h_msm.run(batch, step, points, quotients),
                             // Σ aᵢ·Lᵢ, Σ aᵢ·Aᵢ or Σ aᵢ·Bᵢ, for each witness a of the batch.
                             Some(chunk) => {
+                                batch.await_values(chunk)?;
                                 self.witness_msms.run(batch, step.query, chunk, points, witnesses)
                             }
                         }

@@ -109,13 +109,11 @@ impl<'a> Quotient<'a> {
         batch: &'s Batch<'_, '_>,
     ) -> Result<Option<(&'s CardMatrices, &'s CardWitness<'s>)>, Error> {
         let Batch { stream, timer, .. } = *batch;
-        let ProofInput::Compiled(circuit, values) = batch.inputs[self.proof] else {
-            return Ok(None);
-        };
+        let Some(circuit) = batch.circuits[self.proof] else { return Ok(None) };
         let witness = match &self.witness {
             Some(own) => {
                 timer.begin(Stage::Upload, Some(self.proof))?;
-                own.upload(stream, values)?;
+                own.upload(stream, batch.inputs[self.proof].witness())?;
                 own.rank(stream)?;
                 own
             }

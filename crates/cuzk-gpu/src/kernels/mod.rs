@@ -30,4 +30,4 @@ pub(crate) use source::load_kernels;
 pub use source::{compile_kernels, compile_kernels_for};
 pub(crate) use transform::PointTile;
 pub use witness::LARGEST_BATCH;
-pub(crate) use witness::{CardWitness, RankedMask, column_words, upload_columns};
+pub(crate) use witness::{CardWitness, RankedMask, column_words, first_aux_column, upload_columns};

@@ -42,7 +42,7 @@ struct OnesArguments {
 }
 
 /// The column of the first aux variable.
-pub(super) fn first_aux_column(inputs: usize) -> usize {
+pub(crate) fn first_aux_column(inputs: usize) -> usize {
     inputs.next_multiple_of(64)
 }
 
@@ -92,11 +92,41 @@ impl<'a> CardWitness<'a> {
     }
 
     pub(crate) fn upload(&self, stream: &Stream, witness: &Witness) -> Result<(), Error> {
-        let inputs = witness.inputs().len();
-        upload_columns(stream, self.ones, &Bits::repeat(false, inputs), witness.ones())?;
-        upload_columns(stream, self.wide, &Bits::repeat(true, inputs), witness.wide())?;
-        stream.upload(self.elements, witness.inputs())?;
-        stream.upload(self.elements.skip(inputs), witness.elements())
+        let inputs = witness.inputs();
+        self.upload_outline(stream, inputs, witness.wide())?;
+        self.upload_part(stream, inputs.len(), witness, 0..self.ones.len(), 0..self.elements.len())
+    }
+
+    /// Uploads all but the values of the aux variables.
+    pub(crate) fn upload_outline(
+        &self,
+        stream: &Stream,
+        inputs: &[Scalar],
+        wide: &Bits,
+    ) -> Result<(), Error> {
+        stream.upload(self.ones, Bits::repeat(false, inputs.len()).words())?;
+        upload_columns(stream, self.wide, &Bits::repeat(true, inputs.len()), wide)?;
+        stream.upload(self.elements, inputs)
+    }
+
+    /// Uploads the values of the aux variables in some `words` of columns, which have these `elements`. Both ranges
+    /// count the circuit's `inputs` too.
+    pub(crate) fn upload_part(
+        &self,
+        stream: &Stream,
+        inputs: usize,
+        witness: &Witness,
+        words: Range<usize>,
+        elements: Range<usize>,
+    ) -> Result<(), Error> {
+        let after = |skipped: usize, range: Range<usize>| {
+            range.start.saturating_sub(skipped)..range.end.saturating_sub(skipped)
+        };
+        let input_words = inputs.div_ceil(64);
+        let words = after(input_words, words);
+        stream.upload(self.ones.skip(input_words + words.start), &witness.ones().words()[words])?;
+        let elements = after(inputs, elements);
+        stream.upload(self.elements.skip(inputs + elements.start), &witness.elements()[elements])
     }
 
     /// Queues the ranks of the wide columns, by which every other kernel finds an element.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_gpu::internal::{
-    CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, PlanChoices, ThirdVector, Tuning, WitnessPass,
+    CONTEXT_BYTES, HostMemory, KeyLayout, KeySource, Outline, PendingWitness, PlanChoices,
+    ThirdVector, Tuning, WitnessPass,
 };
 use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, ProofInput, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
@@ -131,6 +132,57 @@ fn witnesses_that_end_in_repeats_give_the_same_proofs() {
     ] {
         let card = tuned(|own| *own = tuning);
         assert_eq!(prove(&card, &card.read_key(&bytes_of(&twins_key)[..]).unwrap()), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_witness_that_arrives_in_chunks_gives_the_same_proof() {
+    // With more than 64 words of columns, there is a second chunk.
+    const BLOCKS: u64 = 15;
+    let compiled = Arc::new(CompiledCircuit::record(Blocks(vec![0; BLOCKS as usize])).unwrap());
+    let whole = witness_of(Blocks((0..BLOCKS).collect()));
+    let outline = Outline { inputs: whole.inputs().into(), wide: whole.wide().clone() };
+    let twin = open(Backend::Cpu);
+    let twins_key = twin.development_key(&compiled, 1).unwrap();
+    let blinding = Blinding::random();
+    let expected = twin.create_proof(Blocks((0..BLOCKS).collect()), &twins_key, &blinding).unwrap();
+
+    let forced = |witness_pass| Tuning {
+        stream_keys: true,
+        plans: PlanChoices {
+            witness_pass: Some(witness_pass),
+            third_vector: Some(ThirdVector::OnCard),
+            ..PlanChoices::default()
+        },
+        ..Tuning::default()
+    };
+    for (tuning, parts) in
+        [(Tuning::default(), 2), (forced(WitnessPass::First), 2), (forced(WitnessPass::Spread), 1)]
+    {
+        let card = tuned(|own| *own = tuning);
+        let key = card.read_key(&bytes_of(&twins_key)[..]).unwrap();
+        let circuit = card.load_circuit(compiled.clone()).unwrap();
+        // Generates with seeds from `first_seed` on, and fails at call number `failing_call`.
+        let prove = |witness: &mut Witness, first_seed: u64, failing_call: usize| {
+            let mut calls = 0;
+            let extend = &mut |witness: &mut Witness, aux: usize| {
+                let blocks = aux.div_ceil(whole.aux_len() / BLOCKS as usize) as u64;
+                calls += 1;
+                calls != failing_call
+                    && witness.generate(Blocks((first_seed..first_seed + blocks).collect())).is_ok()
+            };
+            let pending = PendingWitness { outline: &outline, witness, extend };
+            let outcome = card.prove_pending(&key, &circuit, pending, &blinding, &false.into());
+            (outcome.map(|(proof, _)| proof), calls)
+        };
+        let mut witness = Witness::new();
+        assert!(matches!(prove(&mut witness, 99, 0).0, Err(Error::Length(_))));
+        witness.clear();
+        assert!(matches!(prove(&mut witness, 0, 1).0, Err(Error::Stopped)));
+        let (proof, calls) = prove(&mut witness, 0, 0);
+        assert_eq!(proof.unwrap(), expected);
+        assert!(calls >= parts && witness == whole, "{calls}");
     }
 }
 

@@ -1,7 +1,8 @@
 //! A request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
 
+mod witness;
+
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use blstrs::Scalar;
 use cuzk_synth::{CompiledCircuit, Witness};
@@ -20,8 +21,16 @@ pub struct Statement {
     /// The partitions that are there.
     present: Range<usize>,
     public_inputs: Vec<Vec<Scalar>>,
+    sizes: Sizes,
+}
+
+/// What a check counts in a partition's witness.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
     elements: usize,
     aux: usize,
+    /// The aux variables in each block.
+    block_aux: usize,
 }
 
 impl Statement {
@@ -64,7 +73,7 @@ impl Statement {
     fn checked(request: &Request, only: Option<usize>, blocks: usize) -> Result<Self, Error> {
         without_panics(|| {
             let mut statement = Self::parse(request, only)?;
-            (statement.elements, statement.aux) = match statement.check(blocks) {
+            statement.sizes = match statement.check(blocks) {
                 Err(_) if blocks < statement.kind.distinct_blocks() => statement.check(usize::MAX),
                 outcome => outcome,
             }?;
@@ -84,12 +93,12 @@ impl Statement {
         let inputs = |k| if present.contains(&k) { kind.public_inputs(k) } else { Ok(Vec::new()) };
         let public_inputs =
             (0..kind.count()).into_par_iter().map(inputs).collect::<Result<_, _>>()?;
-        Ok(Self { circuit, kind, present, public_inputs, elements: 0, aux: 0 })
+        Ok(Self { circuit, kind, present, public_inputs, sizes: Sizes::default() })
     }
 
     /// Runs the generators of up to `blocks` blocks of each partition into scratch memory, and counts the field
     /// elements and the aux variables in a partition's witness.
-    fn check(&self, blocks: usize) -> Result<(usize, usize), Error> {
+    fn check(&self, blocks: usize) -> Result<Sizes, Error> {
         let prefixes: Vec<_> = self
             .present
             .clone()
@@ -119,7 +128,11 @@ impl Statement {
         match &blocks[0] {
             Ok((elements, aux)) if blocks.iter().all(Result::is_ok) => {
                 let count = self.kind.blocks();
-                Ok((prefix.elements().len() + count * elements, prefix.aux_len() + count * aux))
+                Ok(Sizes {
+                    elements: prefix.elements().len() + count * elements,
+                    aux: prefix.aux_len() + count * aux,
+                    block_aux: *aux,
+                })
             }
             _ => Err(self.report(blocks.into_iter().filter_map(Result::err).collect())),
         }
@@ -169,47 +182,12 @@ impl Statement {
 
     /// The number of field elements in a partition's native witness.
     pub fn elements(&self) -> usize {
-        self.elements
+        self.sizes.elements
     }
 
     /// The number of aux variables in a partition.
     pub fn aux(&self) -> usize {
-        self.aux
-    }
-
-    /// Replaces the content of `witness` by a partition's native witness.
-    pub fn witness(&self, partition: usize, witness: &mut Witness) {
-        // The generators have already run on this input without a fault.
-        self.generate(partition, witness);
-    }
-
-    /// Makes a partition's [witness](Self::witness), and reports any fault that sampling has missed.
-    pub(crate) fn checked_witness(
-        &self,
-        partition: usize,
-        witness: &mut Witness,
-    ) -> Result<(), Error> {
-        if !self.generate(partition, witness) {
-            self.check(usize::MAX)?;
-        }
-        Ok(())
-    }
-
-    /// Returns whether the witness is sound.
-    fn generate(&self, partition: usize, witness: &mut Witness) -> bool {
-        witness.clear();
-        let is_sound = AtomicBool::new(self.kind.prefix(partition, witness).is_ok());
-        let generate_block = |block, part: &mut Witness| {
-            is_sound.fetch_and(self.kind.block(partition, block, part).is_ok(), Ordering::Relaxed);
-        };
-        let distinct = self.kind.distinct_blocks();
-        witness.push_blocks(distinct, generate_block);
-        if distinct < self.kind.blocks() {
-            let mut last = Witness::new();
-            generate_block(distinct - 1, &mut last);
-            witness.push_repeats(&last, self.kind.blocks() - distinct);
-        }
-        is_sound.into_inner() && witness.inputs()[1..] == self.public_inputs[partition]
+        self.sizes.aux
     }
 
     /// A partition as the Filecoin crates would prove it.
