@@ -19,7 +19,7 @@ pub(crate) fn of_error(error: Error) -> Status {
 }
 
 /// The status in the result of a job that an error ends, or `None` if the job has no result and its calls get
-/// [`of_error`]. Curio shows the message of a FAILED result, and backs off only after gRPC's UNAVAILABLE.
+/// [`of_error`]. Another daemon could prove such a job, so it is not recorded as failed.
 pub(crate) fn of_job(error: &Error) -> Option<Outcome> {
     match error.code() {
         ErrorCode::Unavailable => None,

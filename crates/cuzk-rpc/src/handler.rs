@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cuzk_filecoin::{CircuitId, Error, Kind};
 use tonic::transport::server::TlsConnectInfo;
-use tonic::{Extensions, Request, Response, Status};
+use tonic::{Code, Extensions, Request, Response, Status};
 
 use crate::admission::Permit;
 use crate::connection::Peer;
@@ -15,7 +15,7 @@ use crate::proto::proving_engine_server::ProvingEngine;
 use crate::proto::*;
 use crate::refusal::Reason;
 use crate::state::ServerState;
-use crate::{convert, error_status, metrics, status};
+use crate::{convert, devices, error_status, metrics, status};
 
 type Reply<T> = Result<Response<T>, Status>;
 /// A job's id with a hold on it, or why the request is at fault.
@@ -126,6 +126,12 @@ impl Handler {
             Ok(Err(error)) => convert::result(String::new(), Err(error)),
             Err(status) => Err(status),
         };
+        let is_unavailable =
+            answer.as_ref().is_err_and(|status| status.code() == Code::Unavailable);
+        if is_unavailable && devices::check(&self.jobs().await.service.status()).is_err() {
+            // The daemon is about to exit. Curio retries with no pause, and would spend every attempt on it.
+            self.0.admission.gone_away().await;
+        }
         call.is_answered = true;
         answer
     }

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use tonic::Status;
 
 use crate::harness::{Daemon, Home, eventually};
-use crate::keys::keyed;
+use crate::keys::{keyed, small};
 
 const ROUNDS: usize = 20;
 
@@ -94,4 +94,23 @@ fn long_graceful_restarts_fail_no_post_and_cost_sealing_one_attempt_at_most() {
 fn long_kills_leave_a_snap_and_a_window_post_an_attempt() {
     let [sealing, window, _] = most_lost_attempts(drop);
     assert!(sealing < 3 && window < 5, "{sealing} and {window}");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn the_death_of_the_only_emulated_card_costs_a_call_one_attempt() {
+    let request = small(1);
+    let home = Home::new("");
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap().to_string().parse().unwrap();
+    let runtime = Runtime::new().unwrap();
+    let mut client = runtime.block_on(cuzk_rpc::connect(&address)).unwrap();
+    let doomed =
+        home.run(home.command_on(&socket, &["--allow-dev-keys"]).env("EMULATED_POISONED", "0"));
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| runtime.block_on(failed_attempts(&mut client, &request)));
+        assert_eq!(doomed.exit_code(), Some(1));
+        let _next = home.start_on(&socket);
+        assert_eq!(caller.join().unwrap(), 1);
+    });
 }

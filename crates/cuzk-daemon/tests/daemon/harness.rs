@@ -104,9 +104,15 @@ impl Home {
 
     /// Starts a daemon on the CPU, and passes it `socket` as systemd would.
     pub fn start_on(&self, socket: &TcpListener) -> Daemon {
+        self.run(&mut self.command_on(socket, ON_CPU))
+    }
+
+    /// The command for a daemon that gets `socket` as it would from systemd.
+    pub fn command_on(&self, socket: &TcpListener, arguments: &[&str]) -> Command {
         let setup = "exec 3<&0 </dev/null; export LISTEN_FDS=1 LISTEN_PID=$$";
-        let passed = OwnedFd::from(socket.try_clone().unwrap());
-        self.run(self.command_after(setup, ON_CPU).stdin(passed))
+        let mut command = self.command_after(setup, arguments);
+        command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
+        command
     }
 
     pub fn run(&self, command: &mut Command) -> Daemon {

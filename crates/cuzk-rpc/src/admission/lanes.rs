@@ -91,15 +91,22 @@ impl Admission {
         self.room(lane).calls()
     }
 
-    /// Ends the waits of the background lane.
+    /// Notes that every connection has sent GOAWAY, which ends the waits of the background lane.
     pub(crate) fn close(&self) {
         self.closing.send_replace(true);
     }
 
     /// Is ready once the calls of `lane` are to stop waiting. That never happens to a PoSt.
     pub(crate) async fn closed(&self, lane: Lane) {
-        let mut closing = self.closing.subscribe();
+        if lane != Lane::Background {
+            std::future::pending::<()>().await;
+        }
+        self.gone_away().await
+    }
+
+    /// Is ready once a caller's next attempt would go to the next daemon.
+    pub(crate) async fn gone_away(&self) {
         // The sender lives as long as `self`.
-        closing.wait_for(|&closing| closing && lane == Lane::Background).await.ok();
+        self.closing.subscribe().wait_for(|&closing| closing).await.ok();
     }
 }
