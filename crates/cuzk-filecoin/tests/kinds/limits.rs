@@ -10,8 +10,8 @@ use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Kind};
-use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout};
-use cuzk_gpu::{Backend, Blinding, LoadedCircuit, Options, ProofInput, Prover};
+use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout, Outline, PendingWitness};
+use cuzk_gpu::{Backend, Blinding, Key, LoadedCircuit, Options, ProofInput, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
 use group::prime::PrimeCurveAffine;
 
@@ -81,7 +81,32 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
             .prove_unverified(&key, &batch)
             .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));
         assert_eq!((proofs.len(), key.streamed_bytes() > 0), (count, id.kind != Kind::WinningPost));
+        if id.kind == Kind::WindowPost {
+            let overlaps = overlaps_as_a_full_partition(&prover, &key, &circuit, &witness);
+            assert!(overlaps || limit < 20 * GIB, "{name} in {limit}");
+        }
     }
+}
+
+/// Proves a copy of `short` that does not know of its repeats, as a pending witness. Returns whether the card began
+/// before all of it was asked for.
+fn overlaps_as_a_full_partition(
+    prover: &Prover,
+    key: &Key,
+    circuit: &LoadedCircuit,
+    short: &Witness,
+) -> bool {
+    let outline = Outline { inputs: short.inputs().into(), wide: short.wide().clone() };
+    let mut first_asked = 0;
+    let extend = &mut |witness: &mut Witness, aux: usize| {
+        first_asked = aux;
+        // One copy of a block is too few to count as repeats.
+        witness.push_repeats(short, 1);
+        true
+    };
+    let pending = PendingWitness { outline: &outline, witness: &mut Witness::new(), extend };
+    prover.prove_pending(key, circuit, pending, &Blinding::random(), &false.into()).unwrap();
+    first_asked < short.aux_len()
 }
 
 #[test]
