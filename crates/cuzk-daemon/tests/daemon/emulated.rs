@@ -1,11 +1,16 @@
 //! Cards and faults, which only `cuda/emulator` can make.
 
+use std::time::Duration;
+
 use cuzk_core::Stage;
 use cuzk_filecoin::fixtures::stock_verify;
 use cuzk_filecoin::{Config, Service};
+use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::srs_status::Tier;
+use rustix::fs::{CWD, Mode, mkfifoat};
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::harness::{Daemon, Home, ON_CPU};
@@ -67,6 +72,30 @@ fn a_witness_is_made_during_its_proof_and_its_faults_are_not_the_cards() {
 
     assert!(stock_verify(&request, &service.prove(request.clone()).unwrap().proof).unwrap());
     assert_eq!(service.status().engine.devices[0].faults, 0);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_daemon_that_waits_for_its_kernels_answers_at_once_and_holds_a_call() {
+    let request = small(1);
+    let home = Home::new("");
+    drop(start(&home, &[]));
+    // Each cached kernel becomes a pipe that nobody writes to.
+    std::fs::remove_file(home.path("kernels")).unwrap();
+    std::fs::create_dir(home.path("kernels")).unwrap();
+    for cached in std::fs::read_dir(STATE_DIR.join("kernels")).unwrap() {
+        mkfifoat(CWD, home.path("kernels").join(cached.unwrap().file_name()), Mode::RWXU).unwrap();
+    }
+    let daemon = home.start(&["--allow-dev-keys"]);
+    daemon.runtime.block_on(async {
+        let mut health = HealthClient::new(daemon.channel().await);
+        let reply = health.check(HealthCheckRequest::default()).await.unwrap();
+        assert_eq!(reply.into_inner().status(), ServingStatus::NotServing);
+        let mut client = cuzk_rpc::connect(&daemon.address).await.unwrap();
+        let call = client.prove(ProveRequest { submit: Some(request.into()) });
+        assert!(tokio::time::timeout(Duration::from_secs(1), call).await.is_err());
+    });
+    assert!(!daemon.log().contains("proving on"));
 }
 
 /// Proves three jobs at once on two cards, so that the second card needs buffers that the first never had.
@@ -165,6 +194,11 @@ fn long_a_key_that_has_left_the_card_comes_back_from_host_memory() {
     let daemon = start(&home, &[("BYTES", &((1280u64 + 50) << 20).to_string())]);
     let tiers = || Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier()));
     daemon.await_log("ready");
+    assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);
+    // A request that is faulty in its last sector only does not displace the other key.
+    let mut faulty = small(1);
+    faulty.vanilla_proofs[1][8] ^= 1;
+    daemon.assert_fails(faulty, "comm_r is not the hash");
     assert_eq!(tiers(), [Tier::Warm, Tier::Hot]);
     std::fs::remove_file(&home.params).unwrap();
     daemon.assert_proves(fixture, 192);

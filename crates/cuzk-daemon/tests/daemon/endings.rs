@@ -4,6 +4,7 @@ use std::fs;
 
 use cuzk_rpc::proto::CancelProofRequest;
 use cuzk_rpc::proto::await_proof_response::Status as Outcome;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::{Daemon, Home, ON_CPU};
 use crate::keys::small;
@@ -45,6 +46,23 @@ fn a_proof_after_a_cancellation_is_what_a_restart_finds() {
     });
     drop(first);
     assert_eq!(home.start(ON_CPU).result(&id, 0).proof, proof);
+}
+
+#[test]
+fn a_job_that_ends_on_a_full_disk_does_not_come_back() {
+    let home = Home::new("").hold();
+    let first = home.run(&mut home.command_after(r#"trap "" XFSZ"#, ON_CPU));
+    let id = first.submit(&small(1)).unwrap();
+    let no_bytes = Rlimit { current: Some(0), maximum: Some(0) };
+    prlimit(Some(Pid::from_child(&first.process)), Resource::Fsize, no_bytes).unwrap();
+    cancel(&first, &id);
+    assert_eq!(first.result(&id, 0).status(), Outcome::Cancelled);
+    first.await_log("cannot keep the result");
+    drop(first);
+
+    let second = home.start(ON_CPU);
+    assert_eq!(second.result(&id, 0).status(), Outcome::Unknown);
+    assert_eq!(fs::read_dir(home.path("jobs")).unwrap().count(), 0);
 }
 
 #[test]

@@ -29,6 +29,19 @@ fn status(daemon: &Daemon) -> Value {
 }
 
 #[test]
+fn preloading_needs_no_place_in_the_queue() {
+    for circuit in ["wpost-2k", "wpost-8m"] {
+        crate::keys::keyed(circuit, "cpu");
+    }
+    let daemon = Daemon::with("scheduler.max_jobs = 1\nsrs.preload = ['wpost-2k', 'wpost-8m']");
+    daemon.await_log("ready");
+    assert_eq!(
+        Vec::from_iter(daemon.status().loaded_srs.iter().map(|key| key.tier())),
+        [Tier::Hot; 2]
+    );
+}
+
+#[test]
 fn once_a_preloading_daemon_is_ready_its_first_proof_loads_and_allocates_nothing() {
     let (request, daemon) =
         (small(1), Home::new("srs.preload = ['wpost-2k']").hold().start(WITH_HTTP));
