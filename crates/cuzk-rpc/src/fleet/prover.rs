@@ -63,12 +63,6 @@ impl Drop for CancelOnDrop<'_> {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
-}
-
 impl Prover for ServiceProver {
     fn circuits(&self) -> Vec<CircuitId> {
         self.key_files
@@ -84,7 +78,8 @@ impl Prover for ServiceProver {
 
     async fn open(&self, circuit: CircuitId) -> Result<(), Error> {
         let service = self.service.clone();
-        blocking(move || service.open(&[circuit])).await
+        let opened = spawn_blocking(move || service.open(&[circuit])).await;
+        opened.map_err(|error| Error::Internal(error.to_string()))?
     }
 
     fn describe(&self) -> Result<Heartbeat, crate::Error> {
@@ -105,6 +100,6 @@ impl Prover for ServiceProver {
     async fn prove(&self, share: Request, partition: usize) -> Result<(Vec<u8>, Timings), Error> {
         let ticket = self.service.submit_share(share, partition)?;
         let _cancel = CancelOnDrop { service: &self.service, job: ticket.id() };
-        blocking(|| ticket.wait()).await.map(|proved| (proved.proof, proved.times.device))
+        ticket.await.map(|proved| (proved.proof, proved.times.device))
     }
 }
