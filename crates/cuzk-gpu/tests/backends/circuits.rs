@@ -3,10 +3,17 @@ use bellperson::gadgets::num::AllocatedNum;
 use bellperson::gadgets::{multipack, sha256::sha256};
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
+use cuzk_synth::Witness;
 use ff::Field;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+pub fn witness_of(circuit: impl Circuit<Scalar>) -> Witness {
+    let mut witness = Witness::new();
+    witness.generate(circuit).unwrap();
+    witness
+}
 
 /// Knowledge of a preimage: nearly all booleans.
 #[derive(Clone)]

@@ -9,19 +9,13 @@ use cuzk_synth::{CompiledCircuit, Witness};
 use group::{Curve, Group};
 use rayon::prelude::*;
 
-use crate::circuits::Squarings;
+use crate::circuits::{Squarings, witness_of};
 use crate::stand_in::Claim;
 
 const CLAIM: Claim = Claim { factor: 1, input: 9 };
 
 fn parameters() -> Parameters<Bls12> {
     groth16::generate_random_parameters(CLAIM, &mut crate::rng()).unwrap()
-}
-
-fn witness_of(circuit: impl bellperson::Circuit<Scalar>) -> Witness {
-    let mut witness = Witness::new();
-    witness.generate(circuit).unwrap();
-    witness
 }
 
 pub fn each_input_of_a_batch_has_its_own_result(prover: &Prover) {

@@ -11,7 +11,7 @@ use cuzk_gpu::internal::{
 use cuzk_gpu::{Backend, Blinding, Error, Key, LoadedCircuit, ProofInput, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
 
-use crate::circuits::{Blocks, Mixed, Squarings};
+use crate::circuits::{Blocks, Mixed, Squarings, witness_of};
 use crate::keys::bytes_of;
 use crate::{open, open_with};
 
@@ -88,12 +88,6 @@ fn each_switch_gives_the_same_proofs() {
     for (name, change) in switches {
         assert_same_batch(name, &tuned(change));
     }
-}
-
-fn witness_of(circuit: impl bellperson::Circuit<Scalar>) -> Witness {
-    let mut witness = Witness::new();
-    witness.generate(circuit).unwrap();
-    witness
 }
 
 #[test]
