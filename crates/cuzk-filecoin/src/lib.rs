@@ -4,8 +4,8 @@
 //!
 #![doc = concat!("```no_run\n", include_str!("../examples/commit.rs"), "```")]
 //!
-//! It has such a call for each of the other kinds too. For any kind, [`Service::prove`] takes a [`Request`] as Curio sends it. Every request is checked, and every
-//! partition verified.
+//! It has such a call for each of the other kinds too. For any kind, [`Service::prove`] takes a [`Request`] as Curio
+//! sends it. Every request is checked, and every partition verified.
 
 #![warn(missing_debug_implementations)]
 

@@ -28,8 +28,8 @@ const COST_OF_TRAFFIC: f64 = 0.125;
 /// of waiting counts this much less than one of computing.
 const DISCOUNT_ON_WAITING: f64 = 0.125;
 
-/// A plan that overlaps a witness's generation counts this much less. On 16 cores, that is about the part of a
-/// WindowPoSt's time that it hides.
+/// A plan that overlaps a witness's generation counts this much less. It is an estimate of the part of a
+/// WindowPoSt's time that the overlap hides on 16 cores.
 const DISCOUNT_ON_OVERLAP: f64 = 0.2;
 
 /// What plans depend on, beside their key and their proofs.

@@ -29,7 +29,7 @@ pub(super) struct InputQuota {
     reserved_bytes: AtomicU64,
 }
 
-/// InputQuota that no other upload of this front takes, until this is dropped.
+/// Room in the store that no other upload of this front takes, until this is dropped.
 pub(super) struct Reservation<'a> {
     quota: &'a InputQuota,
     bytes: u64,
