@@ -40,7 +40,7 @@ pub(crate) struct Cli {
     /// Switch a technique, such as vram_limit=16GiB; an unknown key lists them all
     #[arg(long, global = true, value_name = "KEY=VALUE", conflicts_with = "addr")]
     pub(crate) set: Vec<Switch>,
-    /// Write the run's last steps to FILE.json, for Perfetto, and to FILE.html
+    /// Write the run's last steps to FILE.json, for Perfetto, and as a waterfall to FILE.html and FILE.svg
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "addr")]
     pub(crate) timeline: Option<PathBuf>,
 }

@@ -23,11 +23,12 @@ pub(crate) struct Bar {
     pub(crate) length: f64,
 }
 
-/// Writes `path` with the extensions `json` and `html`.
+/// Writes `path` with the extensions `json`, `html` and `svg`.
 pub(crate) fn write(service: &Service, path: &Path) -> Result<()> {
     let rows = rows(service);
+    let picture = waterfall::picture(&rows);
     for (extension, content) in
-        [("json", trace(&rows).to_string()), ("html", waterfall::page(&rows))]
+        [("json", trace(&rows).to_string()), ("html", waterfall::page(&picture)), ("svg", picture)]
     {
         let path = path.with_extension(extension);
         fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))?;

@@ -1,4 +1,4 @@
-//! A timeline as one HTML page that needs no script and no other file.
+//! A timeline as a picture, and as one HTML page that needs no script and no other file.
 
 use cuzk_gpu::internal::Stage;
 
@@ -32,7 +32,12 @@ fn colours() -> impl Iterator<Item = (&'static str, &'static str)> {
     HOST_COLOURS.into_iter().chain(on_card)
 }
 
-pub(crate) fn page(rows: &[Row]) -> String {
+pub(crate) fn page(picture: &str) -> String {
+    format!("<!doctype html>\n<meta charset=\"utf-8\">\n<title>cuzk timeline</title>\n{picture}")
+}
+
+/// The rows as SVG.
+pub(crate) fn picture(rows: &[Row]) -> String {
     let bars = || rows.iter().flat_map(|row| &row.bars);
     let end = bars().map(|bar| bar.start + bar.length).fold(1e-3, f64::max);
     let (x, height) = (|time: f64| LABELS + PLOT * time / end, TOP + ROW * rows.len() + 4);
@@ -72,7 +77,7 @@ pub(crate) fn page(rows: &[Row]) -> String {
         }
     }
     format!(
-        "<!doctype html>\n<meta charset=\"utf-8\">\n<title>cuzk timeline</title>\n\
-         <svg viewBox=\"0 0 1100 {height}\" font-family=\"sans-serif\" font-size=\"11\">\n{svg}</svg>\n"
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 1100 {height}\" font-family=\"sans-serif\" \
+         font-size=\"11\">\n<rect width=\"1100\" height=\"{height}\" fill=\"#fff\"/>\n{svg}</svg>\n"
     )
 }

@@ -171,15 +171,16 @@ fn gpu_every_switch_gives_the_same_proofs() {
 }
 
 #[test]
-fn a_timeline_has_a_row_for_each_partition_in_both_forms() {
+fn a_timeline_has_a_row_for_each_partition_in_each_form() {
     let dir = tempfile::tempdir().unwrap();
     let batch = report(
         dir.path(),
         "batch -t wpost --dev-keys --unsealed -c 1 --timeline run --set memory=pageable",
     );
     assert!(batch["partitions"][0]["h_msm_seconds"].as_f64().unwrap() > 0.0);
-    let [trace, page] =
-        ["run.json", "run.html"].map(|name| fs::read_to_string(dir.path().join(name)).unwrap());
+    let [trace, page, picture] = ["run.json", "run.html", "run.svg"]
+        .map(|name| fs::read_to_string(dir.path().join(name)).unwrap());
+    assert!(picture.starts_with("<svg xmlns=") && page.ends_with(&picture));
     let trace: Value = serde_json::from_str(&trace).unwrap();
     let proofs =
         trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "prove");
