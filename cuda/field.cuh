@@ -16,6 +16,13 @@ class Columns {
     u32 t[2][2 * N] = {};
 
 public:
+    Columns() = default;
+    // Starts from an integer of N limbs.
+    INLINE explicit Columns(const u32* start) {
+#pragma unroll
+        for (int j = 0; j < N; j++) t[0][j] = start[j];
+    }
+
     // Adds a[from..] b 2^(32 i).
     INLINE void add_row(int i, const u32* a, u32 b, int from = 0) {
         u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
@@ -29,8 +36,22 @@ public:
         if (from < N - 1) odd[N] = evens.add(odd[N], 0);
     }
 
-    // Adds the multiple of p that clears limb i.
-    INLINE void clear_limb(int i) {
+    // The same modulo 2^(32 N), which spoils the limbs from N on.
+    INLINE void add_low_row(int i, const u32* a, u32 b, int from = 0) {
+#pragma unroll
+        for (int first = from; first < from + 2; first++) {
+            u32* sum = t[(i + first) & 1] + i;
+            Chain chain;
+#pragma unroll
+            for (int j = first; j < N; j += 2) {
+                if (i + j < N - 1) chain.mad(sum[j], sum[j + 1], a[j], b);
+                if (i + j == N - 1) sum[j] = chain.mad_low(a[j], b, sum[j]);
+            }
+        }
+    }
+
+    // Adds the multiple of p that clears limb i, and returns its factor.
+    INLINE u32 clear_limb(int i) {
         u32 *even = t[i & 1] + i, *odd = t[~i & 1] + i;
         Chain odds, evens;
         u32 low = even[0] + odd[0], m = low * M::MINUS_INVERSE;
@@ -41,6 +62,7 @@ public:
 #pragma unroll
         for (int j = 2; j < N; j += 2) evens.mad(even[j], even[j + 1], m, M::modulus(j));
         odd[N] = evens.add(odd[N], 0);
+        return m;
     }
 
     // The same with 2^(32 N) - p in place of p, for a p of 1 - 2^32 mod 2^64. Then the multiple is limb i
@@ -58,9 +80,10 @@ public:
         return m;
     }
 
-    // The sum over 2^(32 cleared), once that many low limbs are clear.
-    INLINE void finish(u32* out, int cleared = N) const {
+    // The sum over 2^(32 cleared), once that many low limbs are clear. With `carries` the highest of those need not be.
+    INLINE void finish(u32* out, int cleared = N, bool carries = false) const {
         Chain chain;
+        if (carries) chain.add(t[0][cleared - 1], t[1][cleared - 1]);
 #pragma unroll
         for (int j = 0; j < N; j++) out[j] = chain.add(t[0][cleared + j], t[1][cleared + j]);
     }
@@ -193,8 +216,19 @@ struct alignas(16) Field {
         return r.reduced();
     }
 
-    // Out of Montgomery form, and into it.
-    INLINE Field to_integer() const { return *this * from_limbs([](int j) { return u32(j == 0); }); }
+    // Out of Montgomery form, by a reduction alone: N^2 wide multiply-adds. The result times 2^(32 N) is
+    // `quotient` p, with this as the remainder.
+    INLINE Field to_integer(Field& quotient) const {
+        Columns<M> sum(limb);
+        quotient = from_limbs([&](int i) { return sum.clear_limb(i); });
+        Field r;
+        sum.finish(r.limb);
+        return r;
+    }
+    INLINE Field to_integer() const {
+        Field quotient;
+        return to_integer(quotient);
+    }
     INLINE Field from_integer() const { return *this * from_limbs([](int j) { return M::r_squared(j); }); }
 };
 

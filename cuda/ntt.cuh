@@ -8,7 +8,7 @@
 // No transform divides by n. The quotient of a ceremony's key needs no inverse transform: the forward one gives
 // the same values at negated indices, and its steps allow for that.
 #pragma once
-#include "field.cuh"
+#include "shoup.cuh"
 
 constexpr u32 NTT_LOG_TILE = 9, NTT_BLOCK = 1 << NTT_LOG_TILE >> 2, NTT_FAR_ROOTS = 64;
 
@@ -35,6 +35,7 @@ struct NttPass {
     const Fr *in, *factor, *minuend, *addend;
     const u64* shift;
     const Fr* roots;  // the first 2^log_roots, which is at least n / NTT_FAR_ROOTS
+    const ShoupFactor* shoup_roots;  // the first few again, for the passes that need no others
     u32 log_roots, log_n;
     u32 low, stages;  // the pass pairs positions that differ in one of bits low .. low + stages - 1
     u32 flags;
@@ -68,8 +69,8 @@ struct NttTile {
 };
 
 // The inverse of root k is minus root mirror(k), so INVERSE takes that one and subtracts the other way round.
-template <Direction D>
-INLINE void butterfly(Fr& x, Fr& y, const Fr& root, bool root_is_one) {
+template <Direction D, class Root>
+INLINE void butterfly(Fr& x, Fr& y, const Root& root, bool root_is_one) {
     if (D == SPLIT && !root_is_one) y = y * root;
     Fr difference = D == INVERSE ? y - x : x - y;
     x = x + y;
@@ -78,11 +79,15 @@ INLINE void butterfly(Fr& x, Fr& y, const Fr& root, bool root_is_one) {
 }
 
 // Block k of a stage and, if `both`, its two blocks in the next.
-template <Direction D>
+template <Direction D, bool SHOUP>
 INLINE void butterflies(const NttPass& pass, Fr (&x)[4], u32 k, bool both) {
-    auto root_of = [&](u32 block) { return pass.root(D == INVERSE ? mirror(block) : block); };
+    auto root_of = [&](u32 block) {
+        u32 index = D == INVERSE ? mirror(block) : block;
+        if constexpr (SHOUP) return pass.shoup_roots[index];
+        else return pass.root(index);
+    };
     auto outer = [&] {
-        Fr root = root_of(k);
+        auto root = root_of(k);
         butterfly<D>(x[0], x[2], root, k == 0);
         butterfly<D>(x[1], x[3], root, k == 0);
     };
@@ -96,7 +101,7 @@ INLINE void butterflies(const NttPass& pass, Fr (&x)[4], u32 k, bool both) {
 
 // A tile is 2^stages rows, 2^low apart in memory, of as many adjacent columns as fill it. In a round each
 // thread takes four values through two stages. An odd stage has the outermost round to itself.
-template <Direction D>
+template <Direction D, bool SHOUP>
 INLINE void ntt_pass(const NttPass& pass) {
     __shared__ NttTile tile;
     // Fewer than four values are repeated, in spare columns.
@@ -137,7 +142,7 @@ INLINE void ntt_pass(const NttPass& pass) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) x[j] = tile.get(slots[j]);
         }
-        butterflies<D>(pass, x, group << depth | block, level || !odd);
+        butterflies<D, SHOUP>(pass, x, group << depth | block, level || !odd);
         if (round + 1 == rounds && stores) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) pass.out[position(first | j << bit)] = x[j];
@@ -167,14 +172,22 @@ INLINE void ntt_pass(const NttPass& pass) {
 // tiles, a lower bound leaves each thread more registers.
 constexpr u32 NTT_TILES_THAT_FIT = SHARED_BYTES / (sizeof(NttTile) + RESERVED_SHARED_BYTES);
 constexpr u32 NTT_BLOCKS = NTT_TILES_THAT_FIT < 7 ? NTT_TILES_THAT_FIT : 7;
-KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_split(NttPass pass) { ntt_pass<SPLIT>(pass); }
-KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_merge(NttPass pass) { ntt_pass<MERGE>(pass); }
-KERNEL(NTT_BLOCK, NTT_BLOCKS) ntt_inverse(NttPass pass) { ntt_pass<INVERSE>(pass); }
+#define NTT_KERNELS(NAME, D)                                                        \
+    KERNEL(NTT_BLOCK, NTT_BLOCKS) NAME(NttPass pass) { ntt_pass<D, false>(pass); } \
+    KERNEL(NTT_BLOCK, NTT_BLOCKS) NAME##_shoup(NttPass pass) { ntt_pass<D, true>(pass); }
+NTT_KERNELS(ntt_split, SPLIT)
+NTT_KERNELS(ntt_merge, MERGE)
+NTT_KERNELS(ntt_inverse, INVERSE)
 
 // Doubles a table of `count` roots. `step` is the primitive (4 count)-th root of unity.
 KERNEL(BLOCK) ntt_extend_roots(Fr* roots, u32 count, Fr step) {
     u32 k = thread_index();
     if (k < count) roots[count + k] = roots[k] * step;
+}
+
+KERNEL(BLOCK) ntt_shoup_roots(const Fr* roots, u32 count, ShoupFactor* out) {
+    u32 k = thread_index();
+    if (k < count) out[k] = ShoupFactor::of(roots[k]);
 }
 
 // out = a b, plus `addend` unless that is null.

@@ -70,6 +70,12 @@ public:
                          : "+r"(lo), "+r"(hi) : "r"(a), "r"(b));
         started = true;
     }
+    // Ends a chain with the low half of a b + c.
+    INLINE u32 mad_low(u32 a, u32 b, u32 c) {
+        if (!started) return a * b + c;
+        asm volatile("madc.lo.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+        return c;
+    }
 };
 #else
 class Chain {
@@ -92,5 +98,6 @@ public:
         lo = add(lo, u32(product));
         hi = add(hi, u32(product >> 32));
     }
+    INLINE u32 mad_low(u32 a, u32 b, u32 c) { return add(c, a * b); }
 };
 #endif

@@ -1,13 +1,14 @@
 // Kernels for tests only. Each applies the operations of a field or a curve to pairs of operands, and
 // cuzk-gpu/src/kernels/probes.rs compares the results with blstrs's.
 #include "curve.cuh"
+#include "shoup.cuh"
 
 KERNEL(CURVE_BLOCK) fr_probe(const Fr* pairs, u32 count, Fr* out) {
     u32 i = thread_index();
     if (i >= count) return;
     Fr a = pairs[2 * i], b = pairs[2 * i + 1];
-    Fr results[] = {a + b, a - b, -a, a * b, a.half(), a.times_word(b.limb[0])};
-    for (u32 k = 0; k < 6; k++) out[6 * i + k] = results[k];
+    Fr results[] = {a + b, a - b, -a, a * b, a.half(), a.times_word(b.limb[0]), a * ShoupFactor::of(b)};
+    for (u32 k = 0; k < 7; k++) out[7 * i + k] = results[k];
 }
 
 template <class F>

@@ -83,6 +83,7 @@ const std::map<std::string, Kernel> KERNELS = {
     GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product), PLAIN(r1cs_weigh),
     BARRIERS(scan_tiles), PLAIN(scan_add),
     BARRIERS(ntt_split), BARRIERS(ntt_merge), BARRIERS(ntt_inverse), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
+    BARRIERS(ntt_split_shoup), BARRIERS(ntt_merge_shoup), BARRIERS(ntt_inverse_shoup), PLAIN(ntt_shoup_roots),
     PLAIN(msm_digits), BARRIERS(msm_list_nonzero), BARRIERS(sort_count), BARRIERS(sort_scatter),
     PLAIN(witness_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_phases),
     PLAIN(witness_expand),

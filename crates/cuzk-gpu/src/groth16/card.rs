@@ -275,7 +275,7 @@ impl Card {
             let Compute { kernels: stream, memory, roots } = &mut *compute;
             let workspace =
                 Workspace::new(&mut memory.arena(context, needed.shared_bytes)?, plan, &staged);
-            let ntt = roots.transforms(stream, needed.roots)?;
+            let ntt = roots.transforms(stream, &self.planner.capacity, needed.roots)?;
             let timer = StageTimer::new(stream);
             let card = &self.keys;
             let staged = &staged;

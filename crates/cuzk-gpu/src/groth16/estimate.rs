@@ -55,7 +55,7 @@ fn quotient(plan: Plan<'_>, proof: usize, speeds: Speeds) -> f64 {
     let n = plan.layout.domain;
     let is_derived = plan.layout.is_derived();
     // Measured at 2^27, in products of the base field for each value.
-    let each_transform = 0.25 * f64::from(n.ilog2()) * Roots::slowdown(n, plan.roots);
+    let each_transform = 0.22 * f64::from(n.ilog2()) * Roots::slowdown(n, plan.roots);
     let transforms = if is_derived { 4.0 } else { 6.0 };
     let matrices = if plan.third_vector == ThirdVector::Evaluated { 3.5 } else { 1.5 };
 

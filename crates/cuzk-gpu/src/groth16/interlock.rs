@@ -71,7 +71,7 @@ impl Interlock {
             second.memory = Reusable::default();
             let Compute { kernels, memory, roots } = &mut *self.compute.lock();
             memory.arena(&self.context, needed.shared_bytes)?;
-            roots.transforms(kernels, needed.roots)?;
+            roots.grow(kernels, needed.roots)?;
         }
         let mut reserved = self.reserved.lock();
         *reserved = reserved.max(needed);

@@ -4,12 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use blstrs::Scalar;
 use cuzk_synth::internal::Repeats;
 
 use super::chunks::{ColumnChunk, ColumnCuts};
 use crate::driver::Arena;
-use crate::kernels::{CardWitness, MsmSettings};
+use crate::kernels::{CardWitness, MsmSettings, Roots};
 use crate::key::{Columns, KeyLayout, Query};
 pub(super) use crate::tuning::{ThirdVector, WitnessPass};
 
@@ -127,7 +126,7 @@ pub(super) struct MemoryRequirement {
 
 impl MemoryRequirement {
     pub(super) fn bytes(self) -> usize {
-        self.slot_bytes + self.shared_bytes + self.roots * size_of::<Scalar>()
+        self.slot_bytes + self.shared_bytes + Roots::bytes(self.roots)
     }
 
     pub(super) fn max(self, other: Self) -> Self {

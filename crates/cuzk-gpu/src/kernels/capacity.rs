@@ -67,7 +67,7 @@ impl Capacity {
         }
     }
 
-    /// Whether affine additions pay on this card.
+    /// Whether it pays to spend memory traffic on this card: on affine additions, and on shorter passes of a transform.
     pub(crate) fn has_fast_memory(&self) -> bool {
         self.bytes_per_cycle >= FAST_MEMORY
     }

@@ -4,13 +4,14 @@ use blstrs::Scalar;
 use ff::Field;
 
 use super::launch::{Agreement, BLOCK};
+use super::roots::ShoupFactor;
 use crate::Error;
 use crate::domain::{inverse_power_of_two, quotient_scales, reverse, root_of_unity};
-use crate::driver::{Address, Buffer, Grid, Span, Stream, arguments};
+use crate::driver::{Address, Grid, Span, Stream, arguments};
 
 const LOG_TILE: u32 = 9;
 /// A table may have as few as `n / FAR_ROOTS` of the `n` roots. The kernel then multiplies to get the others.
-const FAR_ROOTS: usize = 64;
+pub(super) const FAR_ROOTS: usize = 64;
 
 /// Shorter transforms take about a millisecond, and are not worth a pause.
 const PAUSE_FROM: usize = 1 << 23;
@@ -45,6 +46,7 @@ struct NttPass {
     addend: Address,
     shift: Address,
     roots: Address,
+    shoup_roots: Address,
     log_roots: u32,
     log_n: u32,
     low: u32,
@@ -87,59 +89,12 @@ impl<'a> Transform<'a> {
     }
 }
 
-/// The table of roots, which grows to the largest length asked of it.
-#[derive(Default)]
-pub(crate) struct Roots(Option<Buffer<Scalar>>);
-
-impl Roots {
-    /// The length of the table with which transforms of `n` values run at full speed.
-    pub(crate) fn full_len(n: usize) -> usize {
-        (n / 2).max(1)
-    }
-
-    /// The lengths that a table for `n` values can have, where memory is short.
-    pub(crate) fn lens(n: usize) -> Vec<usize> {
-        vec![(n / 8).max(1), (n / FAR_ROOTS).max(1)]
-    }
-
-    /// The time of a transform of `n` values with a table of `len` roots, over that with a full table.
-    pub(crate) fn slowdown(n: usize, len: usize) -> f64 {
-        1.0 + 0.015 * f64::from((Self::full_len(n) / len).ilog2())
-    }
-
-    /// Transforms on `stream`, with a table of at least `len` roots.
-    pub(crate) fn transforms<'a>(
-        &'a mut self,
-        stream: &'a Stream,
-        len: usize,
-    ) -> Result<Ntt<'a>, Error> {
-        let table = match self.0.take().filter(|table| table.span().len() >= len) {
-            Some(table) => table,
-            None => build_table(stream, len)?,
-        };
-        Ok(Ntt { stream, roots: self.0.insert(table).span() })
-    }
-}
-
-fn build_table(stream: &Stream, len: usize) -> Result<Buffer<Scalar>, Error> {
-    let table = Buffer::new(stream.context(), len)?;
-    stream.upload(table.span(), &[Scalar::ONE])?;
-    for log_count in 0..len.ilog2() {
-        let count = 1u32 << log_count;
-        let step = root_of_unity(log_count + 2);
-        let grid = Grid::covering(count as usize, BLOCK);
-        // SAFETY: the kernel writes the entries below 2 `count`, which is at most `len`.
-        unsafe {
-            stream.launch("ntt_extend_roots", grid, arguments![table.span().address(), count, step])
-        }?;
-    }
-    Ok(table)
-}
-
 /// Transforms on one stream.
 pub(crate) struct Ntt<'a> {
-    stream: &'a Stream,
-    roots: Vector<'a>,
+    pub(super) stream: &'a Stream,
+    pub(super) roots: Vector<'a>,
+    pub(super) shoup_roots: Span<'a, ShoupFactor>,
+    pub(super) has_fast_memory: bool,
 }
 
 impl Ntt<'_> {
@@ -207,7 +162,7 @@ impl Ntt<'_> {
     fn run(&self, transform: Transform<'_>, out: Vector<'_>) -> Result<(), Error> {
         let n = out.len();
         let mut common = self.in_place(out);
-        let mut passes = passes(n.ilog2());
+        let mut passes = passes(n.ilog2(), self.has_fast_memory);
         let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
         let (kernel, input, first_flags, last_flags) = match transform {
             Transform::Forward { input, factor, minuend } => {
@@ -239,9 +194,11 @@ impl Ntt<'_> {
                 flags: flag(first_flags, index == 0) | flag(last_flags, index + 1 == passes.len()),
                 ..common
             };
+            // The stage that pairs across bit `low` has the most blocks, and a root for each.
+            let suffix = if n >> (low + 1) <= self.shoup_roots.len() { "_shoup" } else { "" };
             // SAFETY: each vector that a flag selects has `n` values, the blocks' tiles cover exactly
             // those, and the table and the far roots reach root `n - 1`.
-            unsafe { self.stream.launch(kernel, grid, arguments![pass]) }?;
+            unsafe { self.stream.launch(&format!("{kernel}{suffix}"), grid, arguments![pass]) }?;
         }
         if n >= PAUSE_FROM { self.stream.pause() } else { Ok(()) }
     }
@@ -265,6 +222,7 @@ impl Ntt<'_> {
             out: values.address(),
             input: values.address(),
             roots: self.roots.address(),
+            shoup_roots: self.shoup_roots.address(),
             log_roots,
             log_n,
             factor: 0,
@@ -284,10 +242,14 @@ fn address<T>(span: Option<Span<'_, T>>, len: usize) -> Address {
 }
 
 /// The lowest bit and the number of stages of each pass, from bit 0 up.
-fn passes(log_n: u32) -> Vec<(u32, u32)> {
+///
+/// A tile of nine stages is one column wide, so each of its values comes from another page. Fast memory would rather
+/// make one more trip.
+fn passes(log_n: u32, has_fast_memory: bool) -> Vec<(u32, u32)> {
+    let most_stages = if has_fast_memory { LOG_TILE - 1 } else { LOG_TILE };
     let mut low = log_n.min(LOG_TILE);
     let mut passes = vec![(0, low)];
-    for remaining in (1..=(log_n - low).div_ceil(LOG_TILE)).rev() {
+    for remaining in (1..=(log_n - low).div_ceil(most_stages)).rev() {
         let stages = (log_n - low).div_ceil(remaining);
         passes.push((low, stages));
         low += stages;

@@ -86,7 +86,8 @@ fn assert_curve<G: Curve>() {
 fn the_fields_agree_with_blstrs() {
     assert_probe("fr_probe", &edge_cases(256, Scalar::ONE), |a, b| {
         let word = Scalar::from(u64::from(blst::blst_fr::from(b).l[0] as u32));
-        [a + b, a - b, -a, a * b, a * inverse_power_of_two(1), a * word * inverse_power_of_two(32)]
+        let (half, by_word) = (a * inverse_power_of_two(1), a * word * inverse_power_of_two(32));
+        [a + b, a - b, -a, a * b, half, by_word, a * b]
     });
     assert_coordinate_field("fp_probe", G1Affine::generator().x());
     assert_coordinate_field("fp2_probe", G2Affine::generator().x());

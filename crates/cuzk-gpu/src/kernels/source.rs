@@ -36,6 +36,7 @@ pub(super) const HEADERS: &[(&str, &str)] = sources!(
     "platform.cuh",
     "r1cs.cuh",
     "scan.cuh",
+    "shoup.cuh",
     "sort.cuh",
     "transform.cuh",
     "witness.cuh"
