@@ -9,13 +9,13 @@ typedef unsigned long long u64;
 #define OUTLINE __device__ __noinline__
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
-// A multiprocessor's shared memory, and what the driver takes of that for each block.
+// A multiprocessor's threads and shared memory, and what the driver takes of that for each block.
 #if __CUDA_ARCH__ == 750
-constexpr u32 SHARED_BYTES = 64 << 10, RESERVED_SHARED_BYTES = 0;
+constexpr u32 RESIDENT_THREADS = 1024, SHARED_BYTES = 64 << 10, RESERVED_SHARED_BYTES = 0;
 #elif __CUDA_ARCH__ == 860 || __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200
-constexpr u32 SHARED_BYTES = 100 << 10, RESERVED_SHARED_BYTES = 1 << 10;
+constexpr u32 RESIDENT_THREADS = 1536, SHARED_BYTES = 100 << 10, RESERVED_SHARED_BYTES = 1 << 10;
 #else
-constexpr u32 SHARED_BYTES = 164 << 10, RESERVED_SHARED_BYTES = 1 << 10;  // or more
+constexpr u32 RESIDENT_THREADS = 2048, SHARED_BYTES = 164 << 10, RESERVED_SHARED_BYTES = 1 << 10;  // or more
 #endif
 
 constexpr u32 BLOCK = 256;        // threads in a block, for all but the curve kernels

@@ -58,7 +58,8 @@ KERNEL(SORT_BLOCK) sort_count(Sort sort) {
         if (counts[bin]) atomicAdd(cursors + bin, counts[bin]);
 }
 
-KERNEL(SORT_BLOCK) sort_scatter(Sort sort) {
+// Where a multiprocessor has the threads for two blocks, one works while the other waits at a barrier.
+KERNEL(SORT_BLOCK, RESIDENT_THREADS / SORT_BLOCK) sort_scatter(Sort sort) {
     constexpr u32 OWN_BINS = SORT_BINS / SORT_BLOCK;
     // For each bin: its count, then its start in `ordered`, then how far it moves from there.
     __shared__ u32 bins[SORT_BINS], ordered[SORT_TILE], near;
