@@ -3,53 +3,63 @@
 #include "digits.cuh"
 #include "pairs.cuh"
 
-// Sorted terms, as sort.cuh or pairs.cuh leaves them, and where their sums go.
+// The buckets' terms, and where their sums go. A bucket's terms are the sums of its bundles, and then its other
+// entries.
 //
 // Each thread sums an equal share of the terms, wherever the buckets' boundaries fall, so no
 // distribution of scalars can unbalance the work. A share that starts inside a bucket puts that part,
 // its head, aside for `merge_heads`.
 template <class F>
 struct Buckets {
-    Terms<F> terms;
-    const u32* ends;  // in entries
+    Sorted sorted;
+    const Affine<F>* points;
+    Terms<F> bundle_sums;
     Point<F>* sums;  // zeroed beforehand: empty buckets are not written
     Point<F>* heads;
     u32* head_buckets;
-    u32 count, threads;
-    u32 levels;  // a term is the sum of 2^levels entries
+    u32 threads;
 
-    INLINE u32 end(u32 bucket) const { return (ends[bucket] + (1u << levels) - 1) >> levels; }
+    // How many fewer terms than entries there are for this many bundles.
+    INLINE u32 saved(u32 bundles) const { return (bundles << sorted.levels) - bundles; }
+    INLINE u32 end(u32 bucket) const { return sorted.ends[bucket] - saved(sorted.bundles_before(bucket + 1)); }
     INLINE u32 start(u32 bucket) const { return bucket ? end(bucket - 1) : 0; }
-    INLINE u32 total() const { return end(count - 1); }
+    INLINE u32 total() const { return end(sorted.buckets - 1); }
     INLINE u32 share() const { return total() / threads + 1; }
 
     // The bucket of term `at`, which is not before bucket `low`.
     INLINE u32 find(u32 at, u32 low) const {
-        if (end(low) > at) return low;
-        for (u32 high = count - 1; low < high;) {
-            u32 middle = (low + high) / 2;
-            if (end(middle) > at) high = middle;
-            else low = middle + 1;
-        }
-        return low;
+        return end(low) > at ? low : first_ending_after(at, low, sorted.buckets - 1, [&](u32 b) { return end(b); });
+    }
+
+    // Term `at`, in a bucket whose bundles end at `bundle_end`. It is the sum of `bundle` if that is before there.
+    INLINE Affine<F> term(u32 at, u32 bundle, u32 bundle_end) const {
+        bool is_bundle = bundle < bundle_end;
+        u32 entry = is_bundle ? 0 : sorted.entries[at + saved(bundle_end)];
+        const Affine<F>* picked = points + (entry & ~NEGATIVE);
+        Affine<F> point = {*(is_bundle ? bundle_sums.x + bundle : &picked->x),
+                           *(is_bundle ? bundle_sums.y + bundle : &picked->y)};
+        if (entry & NEGATIVE) point.y = -point.y;
+        return point;
     }
 };
 
 template <class F>
 INLINE void accumulate(const Buckets<F>& b) {
     u32 t = thread_index(), share = b.share();
-    u32 at = t * share, stop = min(at + share, b.total()), bucket = 0, end = 0;
+    u32 at = t * share, stop = min(at + share, b.total()), bucket = 0, end = 0, bundle = 0, bundle_end = 0;
     bool in_head = false;
     if (at < stop) {
         bucket = b.find(at, 0);
         end = min(b.end(bucket), stop);
         in_head = b.start(bucket) < at;
+        bundle = b.sorted.bundles_before(bucket) + (at - b.start(bucket));
+        bundle_end = b.sorted.bundles_before(bucket + 1);
     }
     if (t < b.threads) b.head_buckets[t] = in_head ? bucket : NONE;
 
     Point<F> sum = {};
     for (u32 step = 0; step < share; step++, at++) {
-        if (at < stop) sum.add(b.terms.point(b.terms.entry(at)));
+        if (at < stop) sum.add(b.term(at, bundle++, bundle_end));
         if (at + 1 == end) {
             *(in_head ? b.heads + t : b.sums + bucket) = sum;
             in_head = false;
@@ -57,6 +67,7 @@ INLINE void accumulate(const Buckets<F>& b) {
             if (end < stop) {
                 bucket = b.find(end, bucket + 1);
                 end = min(b.end(bucket), stop);
+                bundle = bundle_end, bundle_end = b.sorted.bundles_before(bucket + 1);
             }
         }
         // For speed only. Left alone, the compiler makes an inner loop of each bucket, and every lane waits

@@ -1,29 +1,26 @@
-// Batched affine addition: halves a list of points, a few times over, before msm.cuh sums what is left.
+// Batched affine addition: halves the bundles of bundles.cuh until each is one point, before msm.cuh sums what is left.
 //
 // A pair costs 5M + 1S where XYZZ takes 8M + 2S, because each thread shares one inversion among its pairs
 // (Montgomery's trick). But it moves about 550 bytes in G1, so it pays only on a card with fast memory.
 #pragma once
+#include "bundles.cuh"
 #include "curve.cuh"
 
-// A list of affine points. With `entries` it picks them from an array of Affine<F>: an entry is an index
-// with the NEGATIVE flag, or NONE for infinity. Without, x and y are arrays of coordinates.
+// A list of affine points. With `firsts` they are the entries of the bundles that start there, and x and y point into
+// an array of Affine<F>. Without, x and y are arrays of coordinates, and a point's entry is its index.
 template <class F>
 struct Terms {
     F *x, *y;
-    const u32* entries;
+    const u32* firsts;
 
-    INLINE u32 entry(u32 i) const { return entries ? entries[i] : i; }
-    INLINE u64 place(u32 entry) const { return u64(entry & ~NEGATIVE) << (entries != nullptr); }
+    INLINE u64 place(u32 entry) const { return u64(entry & ~NEGATIVE) << (firsts != nullptr); }
+    // The entry NONE is infinity.
     INLINE F x_of(u32 entry) const { return entry == NONE ? F::zero() : x[place(entry)]; }
     INLINE Affine<F> point(u32 entry) const {
         if (entry == NONE) return {};
         Affine<F> point = {x[place(entry)], y[place(entry)]};
         if (entry & NEGATIVE) point.y = -point.y;
         return point;
-    }
-    // Every member is spelled out: in a conditional, NVRTC 13.0 leaves an omitted one undefined.
-    INLINE Terms skip(u32 count) const {
-        return entries ? Terms{x, y, entries + count} : Terms{x + count, y + count, nullptr};
     }
 };
 
@@ -45,21 +42,26 @@ OUTLINE F tangent_rise(F x) {
 // out[i] = in[2i] + in[2i + 1], by the whole block. Until then out.x[i] holds the product of the thread's
 // earlier runs.
 template <class F>
-INLINE void halve(const Terms<F>& in, const Terms<F>& out, u32 pairs) {
+INLINE void halve(const Sorted& sorted, const Terms<F>& in, const Terms<F>& out, u32 pairs) {
     struct Pair {
         u32 first, second;
     };
-    auto pair = [&](u32 i) { return i < pairs ? Pair{in.entry(2 * i), in.entry(2 * i + 1)} : Pair{NONE, NONE}; };
+    auto pair = [&](u32 i) {
+        if (i >= pairs) return Pair{NONE, NONE};
+        if (!in.firsts) return Pair{2 * i, 2 * i + 1};
+        const u32* own = sorted.entries + in.firsts[2 * i >> sorted.levels] + (2 * i & ((1u << sorted.levels) - 1));
+        return Pair{own[0], own[1]};
+    };
 
-    // The loads run ahead, since one product cannot hide them.
+    // The loads run ahead, since one product cannot hide them. All threads take the same number of steps.
     u32 i = threadIdx.x;
     Pair now = pair(i), next = pair(i + CURVE_BLOCK);
     F product = F::one(), x1 = in.x_of(now.first), x2 = in.x_of(now.second);
-    for (; i < pairs; i += CURVE_BLOCK) {
+    for (; i - threadIdx.x < pairs; i += CURVE_BLOCK) {
         F run = run_between(x1, x2, [&] { return in.point(now.first).y + in.point(now.second).y; });
         now = next, next = pair(i + 2 * CURVE_BLOCK);
         x1 = in.x_of(now.first), x2 = in.x_of(now.second);
-        out.x[i] = product;
+        if (i < pairs) out.x[i] = product;
         if (!run.is_zero()) product = product * run;
     }
 
@@ -68,7 +70,7 @@ INLINE void halve(const Terms<F>& in, const Terms<F>& out, u32 pairs) {
     while (i >= CURVE_BLOCK) {
         i -= CURVE_BLOCK;
         Affine<F> a = in.point(next.first), b = in.point(next.second);
-        F before = out.x[i];
+        F before = i < pairs ? out.x[i] : F::zero();
         next = pair(i - CURVE_BLOCK);
         F run = run_between(a.x, b.x, [&] { return a.y + b.y; });
         if (run.is_zero()) {
@@ -80,37 +82,57 @@ INLINE void halve(const Terms<F>& in, const Terms<F>& out, u32 pairs) {
             F x = slope.square() - a.x - b.x;
             a = {x, slope * (a.x - x) - a.y};
         }
-        out.x[i] = a.x, out.y[i] = a.y;
+        if (i < pairs) out.x[i] = a.x, out.y[i] = a.y;
+        // For speed only. In G1 the loop outgrows the first instruction caches, so warps that stay in step share its
+        // misses.
+        if (sizeof(F) == sizeof(Fp)) __syncthreads();
     }
 }
 
-// Sums each 2^levels neighbours of `in` into one term of `out`.
+// Sums each bundle of `in` into one term of `out`.
 template <class F>
 struct Pairs {
+    Sorted sorted;
     Terms<F> in, out;
-    F* scratch;        // for each block, 3 `tile` / 2 coordinates
-    const u32* total;  // of `in`, which is padded to a multiple of 2^levels
-    u32 levels;
-    u32 tile;  // the terms of `in` that a block takes at a time, a multiple of 2^levels
-    u32 processors;
+    F* scratch;    // for each block, 3/2 of a coordinate for each entry of a tile
+    u32* claimed;  // the bundles that blocks have taken, which starts at zero
+    u32 tile;      // the most bundles that a block takes at a time
 };
+
+struct Claim {
+    u32 first, count;
+};
+
+// Takes the block's next bundles. A multiprocessor runs its blocks at unequal speeds, so equal shares would leave
+// the slowest to finish alone. Claims shrink with what is left, but not so far that their inversions would count.
+template <class F>
+INLINE Claim claim_bundles(const Pairs<F>& p) {
+    __shared__ Claim claim;
+    if (threadIdx.x == 0) {
+        u32 total = p.sorted.bundle_starts[p.sorted.buckets];
+        u32 left = total - min(total, atomicAdd(p.claimed, 0));
+        u32 steps = (left / gridDim.x / 2 + p.tile / 4) / CURVE_BLOCK;
+        u32 count = min(p.tile, (steps ? steps : 1) * CURVE_BLOCK), first = min(total, atomicAdd(p.claimed, count));
+        claim = {first, min(count, total - first)};
+    }
+    __syncthreads();
+    return claim;
+}
 
 template <class F>
 INLINE void add_pairs(const Pairs<F>& p) {
-    u32 total = (*p.total + (1u << p.levels) - 1) >> p.levels, share = total / gridDim.x + 1;
-    u32 at = blockIdx.x * share, stop = min(at + share, total), most = p.tile >> p.levels;
-    F* scratch = p.scratch + u64(blockIdx.x) * (3 * p.tile / 2);
-    // The blocks on a multiprocessor start with tiles of different sizes, so that some multiply while others
-    // wait for memory.
-    u32 size = (most * (1 + blockIdx.x / p.processors % 4) + 3) / 4;
-    for (; at < stop; at += size, size = most) {
-        Terms<F> in = p.in.skip(at << p.levels);
+    u32 levels = p.sorted.levels, most_entries = p.tile << levels;
+    F* scratch = p.scratch + u64(blockIdx.x) * (3 * most_entries / 2);
+    for (Claim claim = claim_bundles(p); claim.count > 0; claim = claim_bundles(p)) {
+        Terms<F> in = {p.in.x, p.in.y, p.in.firsts + claim.first};
 #pragma unroll 1
-        for (u32 level = 1; level <= p.levels; level++) {
-            u32 pairs = min(size, stop - at) << (p.levels - level);
-            F* planes = scratch + (level & 1 ? 0 : p.tile);
-            Terms<F> out = level == p.levels ? p.out.skip(at) : Terms<F>{planes, planes + pairs, nullptr};
-            halve(in, out, pairs);
+        for (u32 level = 1; level <= levels; level++) {
+            u32 pairs = claim.count << (levels - level);
+            F* planes = scratch + (level & 1 ? 0 : most_entries);
+            // Every member is spelled out: in a conditional, NVRTC 13.0 leaves an omitted one undefined.
+            Terms<F> out = level == levels ? Terms<F>{p.out.x + claim.first, p.out.y + claim.first, nullptr}
+                                           : Terms<F>{planes, planes + pairs, nullptr};
+            halve(p.sorted, in, out, pairs);
             in = out;
             __syncthreads();
         }

@@ -81,7 +81,7 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
 
 const std::map<std::string, Kernel> KERNELS = {
     GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product), PLAIN(r1cs_weigh),
-    BARRIERS(scan_tiles), PLAIN(scan_add),
+    BARRIERS(scan_tiles), PLAIN(scan_add), PLAIN(bundles_count), PLAIN(bundles_locate),
     BARRIERS(ntt_split), BARRIERS(ntt_merge), BARRIERS(ntt_inverse), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
     BARRIERS(ntt_split_shoup), BARRIERS(ntt_merge_shoup), BARRIERS(ntt_inverse_shoup), PLAIN(ntt_shoup_roots),
     PLAIN(msm_digits), BARRIERS(msm_list_nonzero), BARRIERS(sort_count), BARRIERS(sort_scatter),

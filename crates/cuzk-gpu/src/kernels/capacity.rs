@@ -17,7 +17,7 @@ const PRODUCTS_PER_CYCLE: f64 = 0.1045;
 /// Read once, when the card is opened. After that, working memory can be measured without the card.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capacity {
-    pub(super) processors: usize,
+    processors: usize,
     /// The bytes that the memory can move for each multiprocessor in one of its cycles.
     bytes_per_cycle: usize,
     /// A multiprocessor's cycles in a second.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::capacity::Capacity;
 use super::launch::{Agreement, CURVE_BLOCK, Xyzz, kernel};
-use super::pairs::{Halving, Terms};
+use super::pairs::{Halving, SortedArguments, Terms};
 use crate::Error;
 use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
@@ -24,14 +24,13 @@ pub(super) const AGREEMENTS: &[Agreement] =
 
 #[repr(C)]
 struct BucketArguments {
-    terms: Terms,
-    ends: Address,
+    sorted: SortedArguments,
+    points: Address,
+    bundle_sums: Terms,
     sums: Address,
     heads: Address,
     head_buckets: Address,
-    count: u32,
     threads: u32,
-    levels: u32,
 }
 
 /// The sums of lists of points.
@@ -39,12 +38,11 @@ pub(super) struct Buckets<'a, G> {
     pub(super) sums: Span<'a, Xyzz<G>>,
     heads: Span<'a, Xyzz<G>>,
     head_buckets: Span<'a, u32>,
-    levels: u32,
     halving: Option<Halving<'a, G>>,
 }
 
 impl<'a, G: Curve> Buckets<'a, G> {
-    /// For `entries` entries, with their padding, that are halved `levels` times.
+    /// For up to `entries` entries, whose bundles are halved `levels` times.
     pub(super) fn new(
         capacity: &Capacity,
         arena: &mut Arena<'a>,
@@ -52,7 +50,8 @@ impl<'a, G: Curve> Buckets<'a, G> {
         buckets: usize,
         levels: u32,
     ) -> Self {
-        let terms = entries.div_ceil(1 << levels);
+        // On average, a bucket has half a bundle of entries left over.
+        let terms = entries.min((entries >> levels) + buckets * ((1 << levels) - 1) / 2);
         let wave = capacity.resident_threads::<G>().accumulate;
         let whole_waves = terms.div_ceil(MOST_TERMS_PER_THREAD).next_multiple_of(wave);
         let threads = whole_waves.min(terms / FEWEST_TERMS_PER_THREAD).max(1);
@@ -60,8 +59,7 @@ impl<'a, G: Curve> Buckets<'a, G> {
             sums: arena.take(buckets),
             heads: arena.take(threads),
             head_buckets: arena.take(threads),
-            levels,
-            halving: (levels > 0).then(|| Halving::new(capacity, arena, terms, levels)),
+            halving: (levels > 0).then(|| Halving::new(capacity, arena, entries, buckets, levels)),
         }
     }
 
@@ -69,8 +67,8 @@ impl<'a, G: Curve> Buckets<'a, G> {
     ///
     /// # Safety
     ///
-    /// `entries` must be no longer than `new` was told, and `ends` must ascend to at most their number, also
-    /// when rounded up for the halvings. Each entry up to there must be an index into `points`, or all ones.
+    /// `entries` must be no longer than `new` was told, and `ends` must ascend to at most their number. Each
+    /// entry up to there must be an index into `points`.
     pub(super) unsafe fn sum(
         &self,
         stream: &Stream,
@@ -79,24 +77,24 @@ impl<'a, G: Curve> Buckets<'a, G> {
         ends: Span<'_, u32>,
     ) -> Result<(), Error> {
         let pause = || if entries.len() >= PAUSE_FROM { stream.pause() } else { Ok(()) };
-        let mut terms = Terms::picked(points, entries);
+        let mut sorted = SortedArguments::without_bundles(entries, ends);
+        let mut bundle_sums = Terms::default();
         if let Some(halving) = &self.halving {
             pause()?;
-            // SAFETY: the last end is the number of entries, and the caller vouches for those.
-            terms = unsafe { halving.run(stream, terms, ends.skip(ends.len() - 1)) }?;
+            // SAFETY: the caller vouches for the entries and their ends.
+            (sorted, bundle_sums) = unsafe { halving.run(stream, points, sorted) }?;
         }
 
         stream.fill(self.sums.first(ends.len()), 0)?;
         let threads = self.heads.len();
         let buckets = BucketArguments {
-            terms,
-            ends: ends.address(),
+            sorted,
+            points: points.address(),
+            bundle_sums,
             sums: self.sums.address(),
             heads: self.heads.address(),
             head_buckets: self.head_buckets.address(),
-            count: ends.len() as u32,
             threads: threads as u32,
-            levels: self.levels,
         };
         let grid = Grid::covering(threads, CURVE_BLOCK);
         pause()?;

@@ -1,61 +1,98 @@
-//! Launches `cuda/pairs.cuh`: halves a list of sorted entries a few times, by batched affine additions.
+//! Launches `cuda/bundles.cuh` and `cuda/pairs.cuh`: sums bundles of sorted entries by batched affine additions.
+
+use std::ops::Range;
 
 use super::capacity::Capacity;
-use super::launch::{Agreement, CURVE_BLOCK, kernel};
+use super::launch::{Agreement, BLOCK, CURVE_BLOCK, kernel};
+use super::scan::Counts;
 use crate::Error;
 use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 
-/// The entries that a thread halves at a time. Fewer would not pay for its inversions.
-const ENTRIES_PER_THREAD: usize = 512;
+/// The most entries that a thread halves at a time, for a short list and for a long one. Fewer would not pay for its
+/// inversions, and more would take much memory.
+const ENTRIES_PER_THREAD: Range<usize> = 256..512;
+/// Buckets with fewer entries on average gain too little to be worth the memory.
+const FEWEST_ENTRIES_PER_BUCKET: usize = 8;
 
-pub(super) const AGREEMENTS: &[Agreement] =
-    &[("sizeof(Terms<Fp>)", size_of::<Terms>()), ("sizeof(Pairs<Fp>)", size_of::<PairArguments>())];
+pub(super) const AGREEMENTS: &[Agreement] = &[
+    ("sizeof(Sorted)", size_of::<SortedArguments>()),
+    ("sizeof(Terms<Fp>)", size_of::<Terms>()),
+    ("sizeof(Pairs<Fp>)", size_of::<PairArguments>()),
+];
+
+/// A sort's result, as the kernels take it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct SortedArguments {
+    entries: Address,
+    ends: Address,
+    bundle_starts: Address,
+    buckets: u32,
+    levels: u32,
+}
+
+impl SortedArguments {
+    pub(super) fn without_bundles(entries: Span<'_, u32>, ends: Span<'_, u32>) -> Self {
+        let buckets = ends.len() as u32;
+        Self {
+            entries: entries.address(),
+            ends: ends.address(),
+            bundle_starts: 0,
+            buckets,
+            levels: 0,
+        }
+    }
+}
 
 /// A list of affine points, as the kernels take it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Terms {
     x: Address,
     y: Address,
-    entries: Address,
+    firsts: Address,
 }
 
 impl Terms {
-    /// The points that `entries` pick.
-    pub(super) fn picked<G>(points: Span<'_, G>, entries: Span<'_, u32>) -> Self {
+    /// The points of the bundles that start at `firsts`.
+    fn bundled<G>(points: Span<'_, G>, firsts: Span<'_, u32>) -> Self {
         let x = points.address();
-        Self { x, y: x + size_of::<G>() as u64 / 2, entries: entries.address() }
+        Self { x, y: x + size_of::<G>() as u64 / 2, firsts: firsts.address() }
     }
 
     /// All x coordinates in the first half of `memory`, and all y coordinates in the second.
     fn in_planes<G>(memory: Span<'_, G>) -> Self {
         let x = memory.address();
-        Self { x, y: x + memory.bytes().len() as u64 / 2, entries: 0 }
+        Self { x, y: x + memory.bytes().len() as u64 / 2, firsts: 0 }
     }
 }
 
 #[repr(C)]
 struct PairArguments {
+    sorted: SortedArguments,
     input: Terms,
     out: Terms,
     scratch: Address,
-    total: Address,
-    levels: u32,
+    claimed: Address,
     tile: u32,
-    processors: u32,
 }
 
-/// How often to halve the entries. Each bucket is padded to a multiple of 2 to that power, so it depends
-/// on how full they are. `is_wanted` overrides the choice by the card and the size.
+/// How often to halve a list of `entries`, so that a bundle has 2 to that power. `is_wanted` overrides the choice by
+/// the card and the size.
 pub(super) fn halving_levels<G: Curve>(
     capacity: &Capacity,
     is_wanted: Option<bool>,
     entries: usize,
-    buckets: usize,
+    entries_per_bucket: usize,
 ) -> u32 {
-    let worthwhile = (entries / buckets).max(1).ilog2().saturating_sub(2).min(4);
-    let fills_card = entries >= capacity.resident_threads::<G>().add_pairs * ENTRIES_PER_THREAD;
+    // XYZZ additions take one term for each bundle, and half a bundle of entries for each bucket. The two costs
+    // balance where a bundle's square is about three times the bucket.
+    let worthwhile = match entries_per_bucket {
+        ..FEWEST_ENTRIES_PER_BUCKET => 0,
+        _ => ((6 * entries_per_bucket).ilog2() / 2).min(4),
+    };
+    let fills_card = entries >= capacity.resident_threads::<G>().add_pairs * ENTRIES_PER_THREAD.end;
     match is_wanted {
         Some(true) => worthwhile.max(2),
         None if fills_card && capacity.has_fast_memory() => worthwhile,
@@ -63,61 +100,90 @@ pub(super) fn halving_levels<G: Curve>(
     }
 }
 
-/// The memory of the affine additions. Both spans hold coordinates, two to an item.
+/// The memory of the affine additions.
 pub(super) struct Halving<'a, G> {
-    terms: Span<'a, G>,
+    bundle_starts: Counts<'a>,
+    firsts: Span<'a, u32>,
+    claimed: Span<'a, u32>,
+    /// These two hold coordinates, two to an item.
+    sums: Span<'a, G>,
     scratch: Span<'a, G>,
     levels: u32,
     blocks: usize,
+    /// The most bundles that a block takes at a time.
     tile: usize,
-    processors: usize,
 }
 
 impl<'a, G: Curve> Halving<'a, G> {
-    /// For entries that leave at most `terms` terms after `levels` halvings.
+    /// For up to `entries` entries in up to `buckets` buckets.
     pub(super) fn new(
         capacity: &Capacity,
         arena: &mut Arena<'a>,
-        terms: usize,
+        entries: usize,
+        buckets: usize,
         levels: u32,
     ) -> Self {
-        let blocks = capacity.resident_threads::<G>().add_pairs / CURVE_BLOCK;
-        let tile = ((terms / blocks + 1) << levels).min(ENTRIES_PER_THREAD * CURVE_BLOCK);
+        let bundles = (entries >> levels).max(1);
+        let threads = capacity.resident_threads::<G>().add_pairs;
+        let blocks = threads / CURVE_BLOCK;
+        let per_thread =
+            (entries / threads / 4).clamp(ENTRIES_PER_THREAD.start, ENTRIES_PER_THREAD.end);
+        let tile = ((per_thread >> levels) * CURVE_BLOCK).min(bundles.div_ceil(blocks));
         Self {
-            terms: arena.take(terms),
-            scratch: arena.take((blocks * 3 * tile).div_ceil(4)),
+            bundle_starts: Counts::new(arena, buckets + 1),
+            firsts: arena.take(bundles),
+            claimed: arena.take(1),
+            sums: arena.take(bundles),
+            scratch: arena.take((blocks * 3 * (tile << levels)).div_ceil(4)),
             levels,
             blocks,
             tile,
-            processors: capacity.processors,
         }
     }
 
-    /// Queues the halvings of the first `total[0]` entries of `input`, and returns the terms that they leave.
+    /// Queues the sums of the bundles. It returns the entries with their bundles, and those sums.
     ///
     /// # Safety
     ///
-    /// The first `total[0]` entries, padded to a multiple of 2 to the power of the levels, must each be all ones or
-    /// pick one of the input's points. They must leave no more terms than `new` was told.
+    /// `sorted` must have no more entries than `new` was told, its ends must ascend, and each entry must pick one of
+    /// `points`.
     pub(super) unsafe fn run(
         &self,
         stream: &Stream,
-        input: Terms,
-        total: Span<'_, u32>,
-    ) -> Result<Terms, Error> {
-        let out = Terms::in_planes(self.terms);
+        points: Span<'_, G>,
+        sorted: SortedArguments,
+    ) -> Result<(SortedArguments, Terms), Error> {
+        let starts = self.bundle_starts.first(sorted.buckets as usize + 1);
+        let sorted = SortedArguments {
+            bundle_starts: starts.values.address(),
+            levels: self.levels,
+            ..sorted
+        };
+        let out = Terms::in_planes(self.sums);
         let pairs = PairArguments {
-            input,
+            sorted,
+            input: Terms::bundled(points, self.firsts),
             out,
             scratch: self.scratch.address(),
-            total: total.first(1).address(),
-            levels: self.levels,
+            claimed: self.claimed.address(),
             tile: self.tile as u32,
-            processors: self.processors as u32,
         };
-        let grid = Grid::covering(self.blocks * CURVE_BLOCK, CURVE_BLOCK);
-        // SAFETY: `new` has made room for the terms and for each block's tile. The caller vouches for the input.
-        unsafe { stream.launch(&kernel::<G>("add_pairs"), grid, arguments![pairs]) }?;
-        Ok(out)
+        let each_bucket = Grid::covering(starts.values.len(), BLOCK);
+        let each_bundle = Grid::covering(self.firsts.len(), BLOCK);
+        let resident = Grid::covering(self.blocks * CURVE_BLOCK, CURVE_BLOCK);
+        stream.fill(self.claimed, 0)?;
+        // SAFETY: `first` has checked the room for the starts. `new` has made room for every bundle and for each
+        // block's tile. The caller vouches for the entries.
+        unsafe {
+            stream.launch("bundles_count", each_bucket, arguments![sorted])?;
+            starts.scan(stream)?;
+            stream.launch(
+                "bundles_locate",
+                each_bundle,
+                arguments![sorted, self.firsts.address()],
+            )?;
+            stream.launch(&kernel::<G>("add_pairs"), resident, arguments![pairs])?;
+        }
+        Ok((sorted, out))
     }
 }

@@ -74,17 +74,13 @@ impl<'a, G: Curve> Msm<'a, G> {
         let rows = windows_per_group * msms;
         let entries = used * rows as usize;
         let buckets = interleaved.buckets(0..rows);
-        let levels = halving_levels::<G>(&capacity, affine_buckets, entries, buckets);
-        let padded = entries + buckets.min(entries) * ((1 << levels) - 1);
-        let sorted = Sorted {
-            entries: arena.take(padded),
-            ends: Counts::new(arena, buckets),
-            unit: 1 << levels,
-        };
+        let per_bucket = used * windows.count as usize / windows.buckets(0..windows.count);
+        let levels = halving_levels::<G>(&capacity, affine_buckets, entries, per_bucket);
+        let sorted = Sorted { entries: arena.take(entries), ends: Counts::new(arena, buckets) };
         // The sort is over before the buckets are summed, so the two share their memory.
         let mut for_sort = *arena;
         let sort = Sort::new(&mut for_sort, interleaved, rows, scalars, used);
-        let buckets = Buckets::new(&capacity, arena, padded, buckets, levels);
+        let buckets = Buckets::new(&capacity, arena, entries, buckets, levels);
         arena.cover(for_sort);
         let products = products::<G>(&capacity, interleaved, used, levels);
         Self {
@@ -188,7 +184,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
         let rows = group.start * self.msms..group.end * self.msms;
-        // SAFETY: `with_windows` has made room for the entries and their padding.
+        // SAFETY: `with_windows` has made room for the entries.
         unsafe {
             let ends = self.sort.run(stream, rows.clone(), count, pairing, self.sorted)?;
             self.buckets.sum(stream, points, self.sorted.entries, ends)?;
@@ -211,7 +207,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         list: Span<'_, u32>,
         out: Span<'_, G>,
     ) -> Result<(), Error> {
-        // SAFETY: `with_windows` has made room for the entries and their padding.
+        // SAFETY: `with_windows` has made room for the entries.
         unsafe {
             let ends =
                 self.sort.run(stream, 0..1, list.len(), Pairing::Listed(list), self.sorted)?;
@@ -225,7 +221,7 @@ impl<'a, G: Curve> Msm<'a, G> {
 /// 2^27 scalars, and include the sort.
 fn products<G: Curve>(capacity: &Capacity, windows: Windows, scalars: usize, levels: u32) -> f64 {
     let affine_share = 1.0 - 0.5f64.powi(levels as i32);
-    let entries = (scalars * windows.count as usize) as f64 * (10.6 - 1.2 * affine_share);
+    let entries = (scalars * windows.count as usize) as f64 * (10.5 - 2.2 * affine_share);
     let buckets = 36.0 * windows.buckets(0..windows.count) as f64;
     // Its last kernels have too few threads to fill a card, and take this many seconds whatever the size.
     let (factor, latency) = match G::GROUP {

@@ -27,19 +27,18 @@ impl<'a> Counts<'a> {
         Self { values: self.values.first(len), ..self }
     }
 
-    /// Replaces each count by the sum of those before it, each rounded up to a multiple of `unit`.
-    pub(super) fn scan(self, stream: &Stream, unit: u32) -> Result<(), Error> {
+    /// Replaces each count by the sum of those before it.
+    pub(super) fn scan(self, stream: &Stream) -> Result<(), Error> {
         let len = self.values.len();
         let tiles = len.div_ceil(TILE);
         let totals = Self { values: self.totals.first(tiles), totals: self.totals.skip(tiles) };
-        let arguments =
-            arguments![self.values.address(), len as u32, totals.values.address(), unit];
+        let arguments = arguments![self.values.address(), len as u32, totals.values.address()];
         // SAFETY: there are `len` values, and a total for each block.
         unsafe { stream.launch("scan_tiles", Grid::covering(tiles * BLOCK, BLOCK), arguments) }?;
         if tiles > 1 {
-            totals.scan(stream, 1)?;
+            totals.scan(stream)?;
             // SAFETY: there are `len` values, and a scanned total for each tile of them.
-            unsafe { stream.launch("scan_add", Grid::covering(len, BLOCK), &arguments[..3]) }?;
+            unsafe { stream.launch("scan_add", Grid::covering(len, BLOCK), arguments) }?;
         }
         Ok(())
     }

@@ -44,8 +44,6 @@ struct SortArguments {
 pub(super) struct Sorted<'a> {
     pub(super) entries: Span<'a, u32>,
     pub(super) ends: Counts<'a>,
-    /// Buckets start at multiples of this, and the gaps are all ones.
-    pub(super) unit: u32,
 }
 
 /// The memory that a sort needs only while it runs.
@@ -88,7 +86,7 @@ impl<'a> Sort<'a> {
     /// # Safety
     ///
     /// Each key must be all ones or one of its window's buckets, and at most `used` in a row the latter.
-    /// `into` must have room for those and for each bucket's padding. A list must be a whole number of rows long.
+    /// `into` must have room for those. A list must be a whole number of rows long.
     pub(super) unsafe fn run<'b>(
         &self,
         stream: &Stream,
@@ -97,14 +95,14 @@ impl<'a> Sort<'a> {
         pairing: Pairing<'_>,
         into: Sorted<'b>,
     ) -> Result<Span<'b, u32>, Error> {
-        let level = |sort: SortArguments, keys: usize, cursors: Counts<'_>, unit| {
+        let level = |sort: SortArguments, keys: usize, cursors: Counts<'_>| {
             let sort = SortArguments { cursors: cursors.values.address(), ..sort };
             let grid = Grid::covering(keys.div_ceil(ITEMS), BLOCK);
             stream.fill(cursors.values, 0)?;
             // SAFETY: there is a cursor for each bin. The caller vouches for the keys and the room.
             unsafe {
                 stream.launch("sort_count", grid, arguments![sort])?;
-                cursors.scan(stream, unit)?;
+                cursors.scan(stream)?;
                 stream.launch("sort_scatter", grid, arguments![sort])
             }
         };
@@ -133,7 +131,7 @@ impl<'a> Sort<'a> {
         if self.fine_bits > 0 {
             let bins = self.bins.first(buckets >> self.fine_bits);
             let [sorted_keys, sorted_entries] = self.binned.map(Span::address);
-            level(SortArguments { sorted_keys, sorted_entries, ..sort }, keys, bins, 1)?;
+            level(SortArguments { sorted_keys, sorted_entries, ..sort }, keys, bins)?;
             let total = bins.values.skip(bins.values.len() - 1).address();
             sort = SortArguments {
                 keys: sorted_keys,
@@ -144,11 +142,8 @@ impl<'a> Sort<'a> {
             };
             keys = keys.min(self.binned[0].len());
         }
-        if into.unit > 1 {
-            stream.fill(into.entries, u8::MAX)?;
-        }
         let ends = into.ends.first(buckets);
-        level(sort, keys, ends, into.unit)?;
+        level(sort, keys, ends)?;
         Ok(ends.values)
     }
 }

@@ -22,6 +22,7 @@ macro_rules! sources {
 
 const MAIN: &str = include_str!("../../kernels/kernels.cu");
 pub(super) const HEADERS: &[(&str, &str)] = sources!(
+    "bundles.cuh",
     "curve.cuh",
     "digits.cuh",
     "field.cuh",

@@ -68,7 +68,7 @@ fn rank(stream: &Stream, words: Span<'_, u64>, ranks: Counts<'_>) -> Result<(), 
     let arguments = arguments![words.address(), words.len() as u32, ranks.values.address()];
     // SAFETY: `first` has checked the length.
     unsafe { stream.launch("witness_count", Grid::covering(words.len() + 1, BLOCK), arguments) }?;
-    ranks.scan(stream, 1)
+    ranks.scan(stream)
 }
 
 /// A packed witness on the card.
