@@ -80,7 +80,7 @@ fn a_preloaded_window_post_is_proved_on_an_emulated_card_that_another_program_ha
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn the_headroom_of_an_emulated_card_is_left_free_and_only_what_streams_is_pinned() {
-    const FREE: u64 = 52_000_000;
+    const FREE: u64 = 54_000_000;
     let pinned = |config: &str| {
         let daemon = on_shared_card(config, FREE);
         let id = daemon.submit(&small(1)).unwrap();
