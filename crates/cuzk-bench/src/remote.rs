@@ -41,7 +41,9 @@ impl Remote {
             attempts += 1;
             match self.runtime.block_on(method(&mut self.client.clone())) {
                 Ok(reply) => return Ok(reply.into_inner()),
-                Err(status) if attempts < ATTEMPTS && is_from_a_restart(&status) => {}
+                Err(status) if attempts < ATTEMPTS && is_from_a_restart(&status) => {
+                    tracing::warn!(?status, "making a call again");
+                }
                 Err(status) => bail!("the daemon says {:?}: {}", status.code(), status.message()),
             }
         }
