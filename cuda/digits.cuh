@@ -1,7 +1,6 @@
 // Scalars to signed digits.
 #pragma once
 #include "field.cuh"
-#include "scan.cuh"
 
 // 255 bits in `count` windows. The lowest `wide` windows have bits + 1 bits, and the others `bits`.
 // Near-equal widths leave no short top window whose few buckets would be crowded.
@@ -9,6 +8,7 @@ struct Windows {
     u32 count, bits, wide;
 
     INLINE u32 width(u32 w) const { return bits + (w < wide); }
+    INLINE u32 first_bit(u32 w) const { return w * bits + min(w, wide); }
     INLINE u32 buckets(u32 w) const { return 1u << (width(w) - 1); }
     // The buckets of all windows below w.
     INLINE u32 first_bucket(u32 w) const { return (w + min(w, wide)) << (bits - 1); }
@@ -42,32 +42,25 @@ INLINE void for_each_digit(const Fr& scalar, Windows windows, u32 end, Emit emit
 struct KeyRows {
     u32* keys;
     u32 row_len, first_window, end_window, msms;
+
+    // A key is a digit's bucket, counted from the first row's, with the NEGATIVE flag. It is NONE for a digit of zero.
+    INLINE void write(Windows windows, u32 w, u32 msm, u32 i, u32 digit) const {
+        u32 row = (w - first_window) * msms + msm;
+        u32 earlier_windows = (windows.first_bucket(w) - windows.first_bucket(first_window)) * msms;
+        u32 key = earlier_windows + msm * windows.buckets(w) + digit - 1;
+        keys[u64(row) * row_len + i] = digit & ~NEGATIVE ? key : NONE;
+    }
 };
 
-// Fills the rows of MSM number `msm`. A key is a digit's bucket, counted from the first row's, with the NEGATIVE flag.
-// It is NONE for a digit of zero, past the `count` scalars, and if `points` is given and points[i] is NONE.
-//
-// Scalar i is scalars[i stride], or with a stride of 0, scalars[points[i]].
+// Fills the rows of MSM number `msm`, whose scalar i is scalars[i stride]. It counts as zero past the `count` scalars,
+// and if `points` is given and points[i] is NONE.
 KERNEL(BLOCK) msm_digits(const Fr* scalars, u32 stride, const u32* points, u32 count, Windows windows, KeyRows rows,
                          u32 msm) {
     u32 i = thread_index();
     if (i >= rows.row_len) return;
     bool is_unused = i >= count || (points && points[i] == NONE);
-    Fr scalar = is_unused ? Fr::zero() : scalars[stride ? u64(i) * stride : points[i]];
+    Fr scalar = is_unused ? Fr::zero() : scalars[u64(i) * stride];
     for_each_digit(scalar, windows, rows.end_window, [&](u32 w, u32 digit) {
-        if (w < rows.first_window) return;
-        u32 row = (w - rows.first_window) * rows.msms + msm;
-        u32 earlier_windows = (windows.first_bucket(w) - windows.first_bucket(rows.first_window)) * rows.msms;
-        u32 key = earlier_windows + msm * windows.buckets(w) + digit - 1;
-        rows.keys[u64(row) * rows.row_len + i] = digit & ~NEGATIVE ? key : NONE;
+        if (w >= rows.first_window) rows.write(windows, w, msm, i, digit);
     });
-}
-
-// Appends the indices of the scalars that are not zero to `list`, whose length is `listed`. A block's stay together.
-KERNEL(BLOCK) msm_list_nonzero(const Fr* scalars, u32 count, u32* list, u32* listed) {
-    __shared__ u32 first;
-    u32 i = thread_index(), is_listed = i < count && !scalars[i].is_zero(), before = sum_before(is_listed);
-    if (threadIdx.x == BLOCK - 1) first = atomicAdd(listed, before + is_listed);
-    __syncthreads();
-    if (is_listed) list[first + before] = i;
 }

@@ -80,19 +80,13 @@ public:
         return m;
     }
 
-    // All 2 N limbs of the sum.
-    INLINE void finish_unreduced(u32* out) const {
-        Chain chain;
-#pragma unroll
-        for (int j = 0; j < 2 * N; j++) out[j] = chain.add(t[0][j], t[1][j]);
-    }
-
     // The sum over 2^(32 cleared), once that many low limbs are clear. With `carries` the highest of those need not be.
-    INLINE void finish(u32* out, int cleared = N, bool carries = false) const {
+    template <int LIMBS>
+    INLINE void finish(u32 (&out)[LIMBS], int cleared = N, bool carries = false) const {
         Chain chain;
         if (carries) chain.add(t[0][cleared - 1], t[1][cleared - 1]);
 #pragma unroll
-        for (int j = 0; j < N; j++) out[j] = chain.add(t[0][cleared + j], t[1][cleared + j]);
+        for (int j = 0; j < LIMBS; j++) out[j] = chain.add(t[0][cleared + j], t[1][cleared + j]);
     }
 };
 

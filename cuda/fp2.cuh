@@ -15,7 +15,7 @@ struct Unreduced {
 #pragma unroll
         for (int i = 0; i < N; i++) sum.add_row(i, a.limb, b.limb[i]);
         Unreduced r;
-        sum.finish_unreduced(r.limb);
+        sum.finish(r.limb, 0);
         return r;
     }
     INLINE Unreduced operator+(Unreduced b) const {

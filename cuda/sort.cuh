@@ -11,7 +11,7 @@ constexpr u32 SORT_BLOCK = 1024, SORT_ITEMS = 8, SORT_TILE = SORT_BLOCK * SORT_I
 
 // One level. An entry is a point's index with the NEGATIVE flag.
 struct Sort {
-    // At the first level: a row for each window, as `msm_digits` writes them.
+    // At the first level: a row for each window, as in `KeyRows`.
     const u32* keys;
     // At the first level: key i belongs to points[i % period]; if null, see `reversed_bits`.
     // At the second: the entry of each key.

@@ -4,29 +4,13 @@
 // A query of the key has a point for each set bit of its mask, in order.
 #pragma once
 #include "field.cuh"
-
-// A bit vector, with the number of set bits before each word.
-struct Ranked {
-    const u64* words;
-    const u32* ranks;
-
-    INLINE bool has(u32 column) const { return words[column / 64] >> (column % 64) & 1; }
-    INLINE u32 rank(u32 column) const {
-        return ranks[column / 64] + __popcll(words[column / 64] & ((1ull << (column % 64)) - 1));
-    }
-};
+#include "ranked.cuh"
 
 struct Witness {
     const u64* ones;
     Ranked wide;
     const Fr* elements;
 };
-
-// counts[i] is the number of bits set in words[i]. counts[count] is 0, so that a scan leaves the total there.
-KERNEL(BLOCK) witness_count(const u64* words, u32 count, u32* counts) {
-    u32 i = thread_index();
-    if (i <= count) counts[i] = i < count ? __popcll(words[i]) : 0;
-}
 
 // The kernels below take a range of columns: their bit vectors start there, and so do the mask's ranks.
 

@@ -266,6 +266,8 @@ pub(crate) enum Micro {
     Msm(Sizes),
     /// The same with all scalars equal
     MsmSkewed(Sizes),
+    /// The same with a third of the scalars zero, taken as a derived key's H is
+    MsmDerived(Sizes),
     /// An MSM in G2
     MsmG2(Sizes),
     /// A forward NTT, without reordering

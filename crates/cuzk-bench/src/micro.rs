@@ -1,5 +1,6 @@
 //! `micro`: single steps. Each run's result is checked before its time counts.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_filecoin::internal::{Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::Prover;
-use cuzk_gpu::internal::{self, Curve};
+use cuzk_gpu::internal::{self, Curve, Points};
 use cuzk_synth::Witness;
 
 use crate::args::{Input, Micro, Sizes};
@@ -24,6 +25,16 @@ pub(crate) fn run(config: &Config, step: &Micro) -> Result<Report> {
                 msm::<G1Affine>(prover, scalars, runs)
             })
         }
+        Micro::MsmDerived(sizes) => {
+            let shares = config.tuning.prover.plans.h_shares.and_then(NonZeroU32::new);
+            at_each_size(config, sizes, "msm-derived", |prover, scalars, runs| {
+                scalars.iter_mut().step_by(3).for_each(|scalar| *scalar = Scalar::from(0));
+                let (all, shares) = (0..scalars.len(), shares.unwrap_or(NonZeroU32::MIN));
+                checked_msms(prover, scalars, runs, |points| {
+                    internal::nonzero_msm(prover, points, scalars, all.clone(), shares)
+                })
+            })
+        }
         Micro::Ntt(sizes) => at_each_size(config, sizes, "ntt", ntt),
         Micro::Witness(input) => witness(input),
         Micro::Compile(circuit) => compile(config, circuit.id()),
@@ -31,10 +42,13 @@ pub(crate) fn run(config: &Config, step: &Micro) -> Result<Report> {
     }
 }
 
-/// Times some runs on random scalars.
-type Step = fn(&Prover, &mut [Scalar], usize) -> Result<Vec<Duration>>;
-
-fn at_each_size(config: &Config, sizes: &Sizes, name: &str, step: Step) -> Result<Report> {
+/// `step` times some runs on random scalars.
+fn at_each_size(
+    config: &Config,
+    sizes: &Sizes,
+    name: &str,
+    step: impl Fn(&Prover, &mut [Scalar], usize) -> Result<Vec<Duration>>,
+) -> Result<Report> {
     let (prover, mut report) = (config.open_prover()?, Report::default());
     report.text("device", device_name(prover.card()));
     let mut buffer = prover.pool().take(1 << sizes.log_sizes.iter().max().unwrap_or(&0))?;
@@ -50,10 +64,19 @@ fn at_each_size(config: &Config, sizes: &Sizes, name: &str, step: Step) -> Resul
 }
 
 fn msm<G: Curve>(prover: &Prover, scalars: &mut [Scalar], runs: usize) -> Result<Vec<Duration>> {
+    checked_msms::<G>(prover, scalars, runs, |points| internal::msm(prover, points, scalars))
+}
+
+fn checked_msms<G: Curve>(
+    prover: &Prover,
+    scalars: &[Scalar],
+    runs: usize,
+    msm: impl Fn(&Points<G>) -> Result<(G::Curve, Duration), cuzk_gpu::Error>,
+) -> Result<Vec<Duration>> {
     let (points, answer) =
         (internal::msm_points::<G>(prover, scalars.len())?, internal::msm_answer::<G>(scalars));
     let run = |_| {
-        let (sum, time) = internal::msm(prover, &points, scalars)?;
+        let (sum, time) = msm(&points)?;
         ensure!(sum == answer, "the MSM is wrong");
         Ok(time)
     };

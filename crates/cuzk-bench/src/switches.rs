@@ -60,6 +60,7 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "disk_speed": setup.config.tuning.prover.disk_speed = speed(value)?,
     "reads": setup.config.tuning.direct_reads = choice(value, [("cached", false), ("direct", true)])?,
     "chunks": setup.config.tuning.prover.plans.chunk_count = unless_auto(value)?,
+    "h_shares": setup.config.tuning.prover.plans.h_shares = unless_auto(value)?,
     "resident_h_chunks": setup.config.tuning.prover.plans.resident_h_chunk_count = unless_auto(value)?,
     "proofs_per_h_pass": setup.config.tuning.prover.plans.round_len = unless_auto(value)?,
     "third_vector": setup.config.tuning.prover.plans.third_vector = choice(value, THIRD_VECTORS)?,

@@ -21,4 +21,4 @@ macro_rules! plain {
     )*};
 }
 
-plain!(u8, u32, Scalar, G1Affine, G1Projective, G2Affine, G2Projective);
+plain!(u8, u32, u64, Scalar, G1Affine, G1Projective, G2Affine, G2Projective);

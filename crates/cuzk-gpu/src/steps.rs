@@ -1,9 +1,10 @@
 //! Single steps on either device. Each time covers computing only: the data is already in place.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::time::Duration;
 
-use blstrs::Scalar;
+use blstrs::{G1Affine, G1Projective, Scalar};
 
 use crate::curve::Curve;
 use crate::driver::Buffer;
@@ -44,6 +45,28 @@ pub fn msm<G: Curve>(
             Ok((timed(&mut time, || cpu::msm(points, scalars, &|_| ())), time))
         }
         Some(card) => card.msm(points.resident(card.context())?, scalars),
+    }
+}
+
+/// The sum of the products of the leading `points` and the `scalars` in `range`. A card takes it as it takes a derived
+/// key's H: without the zeros, and with the windows in `shares`.
+///
+/// # Panics
+///
+/// If the number of scalars is not a power of two, or the range has more than there are points.
+pub fn nonzero_msm(
+    prover: &Prover,
+    points: &Points<G1Affine>,
+    scalars: &[Scalar],
+    range: Range<usize>,
+    shares: NonZeroU32,
+) -> Result<(G1Projective, Duration), Error> {
+    assert!(scalars.len().is_power_of_two() && range.len() <= points.len());
+    match prover.on_card() {
+        None => msm(prover, points, &scalars[range]),
+        Some(card) => {
+            card.nonzero_msm(points.resident(card.context())?, scalars, range, shares.get())
+        }
     }
 }
 

@@ -44,6 +44,8 @@ pub struct PlanChoices {
     pub chunk_count: Option<usize>,
     /// The resident points of H are in chunks as long as if it were cut into this many.
     pub resident_h_chunk_count: Option<usize>,
+    /// How many steps share the windows of the MSM over a derived key's resident points of H.
+    pub h_shares: Option<u32>,
     /// How many proofs share a pass over H.
     pub round_len: Option<usize>,
     /// What the quotient has beside its two vectors of rows.

@@ -9,7 +9,7 @@ use crate::tuning::PlanChoices;
 const MOST_CHUNKS_OF_A_BATCH: usize = 64;
 /// Each proof that shares a pass over H holds a vector. Beyond this many, those would serve better as points of H.
 const LONGEST_ROUND: usize = 3;
-/// The memory of an MSM hardly shrinks with still shorter chunks.
+/// The memory of an MSM hardly shrinks with still shorter chunks. A derived key has shares in their place.
 const MOST_RESIDENT_H_CHUNKS: usize = 8;
 
 /// The variants of `largest`, for all of its proofs, for half of them, and so on.
@@ -26,6 +26,7 @@ pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Pla
     vary(&mut plans, forced.resident_h_chunk_count, resident_h_chunk_counts, |plan, one| {
         plan.resident_h_chunk_count = one
     });
+    vary(&mut plans, forced.h_shares, h_shares, |plan, one| plan.h_shares = one);
     vary(&mut plans, None, |plan| Roots::lens(plan.layout.domain), |plan, one| plan.roots = one);
     vary(&mut plans, None, bucket_methods, |plan, affine_buckets| {
         plan.msm = MsmSettings { affine_buckets, ..plan.msm }
@@ -96,11 +97,18 @@ fn chunk_counts(plan: Plan<'_>) -> Vec<usize> {
 }
 
 fn resident_h_chunk_counts(plan: Plan<'_>) -> Vec<usize> {
-    let mut counts = powers_of_two(plan.chunk_count.min(MOST_RESIDENT_H_CHUNKS));
-    if plan.chunk_count > MOST_RESIDENT_H_CHUNKS {
+    let most = if plan.layout.is_derived() { 1 } else { MOST_RESIDENT_H_CHUNKS };
+    let mut counts = powers_of_two(plan.chunk_count.min(most));
+    if plan.chunk_count > most {
         counts.push(plan.chunk_count);
     }
     counts
+}
+
+/// A full-size MSM has twelve windows.
+fn h_shares(plan: Plan<'_>) -> Vec<u32> {
+    let may_share = plan.layout.is_derived() && plan.resident_h_chunk_count == 1;
+    if may_share { vec![1, 6, 12] } else { vec![1] }
 }
 
 /// Affine additions take over 2 GiB of scratch memory, which may serve better as points.

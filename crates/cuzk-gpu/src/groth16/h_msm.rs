@@ -6,36 +6,38 @@ use super::batch::Batch;
 use super::plan::Plan;
 use super::quotient::Quotient;
 use super::results::PartialSums;
-use super::schedule::Step;
+use super::schedule::{Step, h_steps};
 use crate::Error;
 use crate::domain::reverse;
 use crate::driver::{Arena, Span};
-use crate::kernels::{Msm, NonzeroList, Pairing, Scalars, Vector, slope_scale};
+use crate::kernels::{
+    Msm, MsmSettings, NonzeroMsm, NonzeroScalars, Pairing, Scalars, Vector, slope_scale,
+};
 use crate::key::Query;
 use crate::timings::Stage;
 
-/// The working memory of an MSM over a chunk of H.
+/// The working memory of the MSMs over H, which is enough for any step.
 pub(super) struct HMsm<'a> {
-    /// There for a derived key, many of whose scalars are zero.
-    nonzero: Option<NonzeroList<'a>>,
-    /// Where the MSM's own memory starts. That is enough for the longest chunk.
-    for_msm: Arena<'a>,
+    start: Arena<'a>,
+    bytes: usize,
 }
 
 impl<'a> HMsm<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
-        let len = plan.longest_h_chunk();
-        let nonzero = plan.layout.is_derived().then(|| NonzeroList::new(arena, len));
-        let for_msm = *arena;
-        Msm::<G1Affine>::new(&plan.msm, arena, len, len);
-        Self { nonzero, for_msm }
+        let mut sizes = Vec::from_iter(h_steps(plan).map(|step| (step.points.len(), step.shares)));
+        sizes.dedup();
+        let bytes = sizes.into_iter().map(|(len, shares)| measure(plan, len, shares).0);
+        let this = Self { start: *arena, bytes: bytes.max().unwrap_or(0) };
+        arena.take::<u8>(this.bytes);
+        this
     }
 
-    /// About how many products in the base field take as long as one proof's MSM over `len` points.
-    pub(super) fn products(plan: Plan<'_>, len: usize) -> f64 {
+    /// About how many products in the base field take as long as a step for one proof.
+    pub(super) fn products(plan: Plan<'_>, step: &Step<'_>) -> f64 {
+        let len = step.points.len();
         // With PoRep's derived key, a third of the scalars are zero.
         let count = if plan.layout.is_derived() { len - len / 3 } else { len };
-        Msm::<G1Affine>::new(&plan.msm, &mut Arena::measuring(), count, count).products
+        measure(plan, count, step.shares).1
     }
 
     /// Queues the MSM of each quotient's scalars for a step's `points`.
@@ -52,39 +54,49 @@ impl<'a> HMsm<'a> {
         quotients: &[Quotient<'a>],
     ) -> Result<(), Error> {
         let Batch { plan, stream, timer, .. } = *batch;
-        let points = points.items(step.points.len());
+        let len = step.points.len();
+        let points = points.items(len);
+        let settings = MsmSettings { shares: step.shares, ..plan.msm };
+        let room_for = |meaning| batch.staged.g1.next(Query::H, meaning);
         for quotient in quotients {
             let proof = quotient.proof;
-            let values = quotient.scalars();
             timer.begin(Stage::HMsm, Some(proof))?;
-            let scalars = match &self.nonzero {
-                Some(list) => list.select(stream, values.slice(step.points.clone()))?,
-                None => coefficients_of_step(values, step),
+            let Some(packed) = quotient.packed() else {
+                let msm = Msm::new(&settings, &mut { self.start }, len, len);
+                let out = room_for(PartialSums::Windows {
+                    windows: msm.windows,
+                    proofs: proof..proof + 1,
+                });
+                let scalars = coefficients_of_step(quotient.scalars(), step);
+                // SAFETY: the one index that a chunk can lack is all ones, and only that reverses to itself.
+                unsafe { msm.run(stream, points, scalars, out) }?;
+                continue;
             };
-            let msm = self.msm_for(plan, scalars.count);
-            let windows = msm.windows;
-            let meaning = match self.nonzero {
-                Some(_) => PartialSums::Scaled { windows, proof, scale: slope_scale(values.len()) },
-                None => PartialSums::Windows { windows, proofs: proof..proof + 1 },
-            };
-            // SAFETY: a list holds indices into the chunk. Among bit-reversed ones, the one index that a
-            // chunk can lack is all ones, and only that reverses to itself.
-            unsafe { msm.run(stream, points, scalars, batch.staged.g1.next(Query::H, meaning)) }?;
+            let range = step.points.clone();
+            let count = packed.count_nonzero(stream, range.clone())?;
+            // The windows that suit fewer scalars can take more memory.
+            let fits = measure(plan, count, step.shares).0 <= self.bytes;
+            let msm =
+                NonzeroMsm::new(&settings, &mut { self.start }, if fits { count } else { len });
+            let scale = slope_scale(plan.layout.domain);
+            let out = room_for(PartialSums::Scaled { windows: msm.windows(), proof, scale });
+            let scalars = NonzeroScalars { packed, range, count };
+            // SAFETY: a quotient that is queued has packed its scalars.
+            unsafe { msm.run(stream, points, scalars, step.share, out) }?;
         }
         Ok(())
     }
+}
 
-    /// The MSM that suits `count` scalars, unless its windows take more memory than the longest chunk's.
-    fn msm_for(&self, plan: Plan<'_>, count: usize) -> Msm<'a, G1Affine> {
-        let bytes = |count| {
-            let mut arena = Arena::measuring();
-            Msm::<G1Affine>::new(&plan.msm, &mut arena, count, count);
-            arena.used()
-        };
-        let most = plan.longest_h_chunk();
-        let count = if bytes(count) <= bytes(most) { count } else { most };
-        Msm::new(&plan.msm, &mut { self.for_msm }, count, count)
-    }
+/// The bytes of an MSM over `count` scalars, and the products of one of its `shares`.
+fn measure(plan: Plan<'_>, count: usize, shares: u32) -> (usize, f64) {
+    let settings = MsmSettings { shares, ..plan.msm };
+    let mut arena = Arena::measuring();
+    let products = match plan.layout.is_derived() {
+        true => NonzeroMsm::new(&settings, &mut arena, count).products(),
+        false => Msm::<G1Affine>::new(&settings, &mut arena, count, count).products,
+    };
+    (arena.used(), products)
 }
 
 /// The scalars for a step's points, among `coefficients` in bit-reversed order. They are evenly spaced there, and

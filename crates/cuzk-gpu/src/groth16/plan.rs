@@ -38,6 +38,9 @@ pub(super) struct Plan<'a> {
     /// The resident points of H are in chunks as long as if it were cut into this many: a power of two, and no more
     /// than `chunk_count`.
     pub(super) resident_h_chunk_count: usize,
+    /// How many steps share the windows of the MSM over H's resident points. More than one need a derived key, and
+    /// those points in one chunk. Shares save memory as chunks do, but add no windows.
+    pub(super) h_shares: u32,
     /// How many proofs share a pass over H.
     pub(super) round_len: usize,
     pub(super) third_vector: ThirdVector,
@@ -71,10 +74,6 @@ impl<'a> Plan<'a> {
         self.column_chunks().flat_map(in_chunk)
     }
 
-    pub(super) fn longest_h_chunk(self) -> usize {
-        self.layout.domain.div_ceil(self.resident_h_chunk_count)
-    }
-
     /// Whether the first MSMs run while the host generates the witness. Any other order of steps needs all of it first.
     pub(super) fn overlaps_generation(self) -> bool {
         self.is_witness_pending && self.witness_pass == WitnessPass::First
@@ -104,6 +103,7 @@ impl fmt::Debug for Plan<'_> {
             .field("resident", self.resident)
             .field("chunk_count", &self.chunk_count)
             .field("resident_h_chunk_count", &self.resident_h_chunk_count)
+            .field("h_shares", &self.h_shares)
             .field("round_len", &self.round_len)
             .field("third_vector", &self.third_vector)
             .field("witness_pass", &self.witness_pass)

@@ -59,6 +59,7 @@ impl Planner {
             capacity: self.capacity,
             affine_buckets: self.tuning.affine_buckets,
             waits_for_each_group: self.tuning.sync_each_batch,
+            shares: 1,
         }
     }
 
@@ -77,6 +78,7 @@ impl Planner {
             cuts,
             chunk_count: 1,
             resident_h_chunk_count: 1,
+            h_shares: 1,
             round_len: 1,
             third_vector: ThirdVector::OnCard,
             witness_pass: WitnessPass::First,
@@ -187,13 +189,19 @@ impl Planner {
         let nothing_resident = layout.queries().map(|query| (query, 0)).collect();
         let largest = self.largest(layout, &nothing_resident, &proofs, &cuts);
         let placed = candidates(largest, &self.tuning.plans).into_iter().filter_map(|plan| {
-            let bytes = lay_out(plan).0.bytes();
-            // Real witnesses are not as even as the expected one.
-            let working = footprint.least.max(bytes + bytes / 64 + ROUNDING_BYTES);
-            let spare = room.checked_sub(working)?;
-            let for_points = if self.tuning.stream_keys { 0 } else { spare };
             let passes_over_h = plan.proofs.len().div_ceil(plan.round_len);
-            let mut placement = Placement::on_card(layout, room, for_points, passes_over_h);
+            let beside = |bytes: usize| {
+                // Real witnesses are not as even as the expected one.
+                let working = footprint.least.max(bytes + bytes / 64 + ROUNDING_BYTES);
+                let spare = room.checked_sub(working)?;
+                let for_points = if self.tuning.stream_keys { 0 } else { spare };
+                Some(Placement::on_card(layout, room, for_points, passes_over_h))
+            };
+            // Resident points of H are in longer chunks, whose MSMs may take some of the room back.
+            let streaming = lay_out(plan).0.bytes();
+            let most_resident = beside(streaming)?.resident(layout.queries());
+            let with_resident = lay_out(Plan { resident: &most_resident, ..plan }).0.bytes();
+            let mut placement = beside(streaming.max(with_resident))?;
             placement.disk_speed = workload.disk_speed;
             placement.has_vector_on_host = plan.third_vector == ThirdVector::OnHost;
             let resident = placement.resident(layout.queries());

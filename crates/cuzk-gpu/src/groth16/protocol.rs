@@ -10,7 +10,7 @@ use super::streamer::KeyStreamer;
 use super::witness_msms::WitnessMsms;
 use crate::Error;
 use crate::driver::Arena;
-use crate::kernels::CardWitness;
+use crate::kernels::{CardWitness, NonzeroMask};
 use crate::timings::Stage;
 
 /// The memory that the workers share. Each step reuses what the steps before it no longer need.
@@ -38,14 +38,17 @@ impl<'a> Workspace<'a> {
         let evaluates = staged.rows.iter().any(Option::is_none);
         let result_len = if evaluates { plan.layout.domain } else { 0 };
         let results = Vec::from_iter((0..plan.round_len).map(|_| arena.take(result_len)));
+        let mut new_mask = || NonzeroMask::new(arena, plan.layout.domain);
+        let masks =
+            Vec::from_iter(results.iter().map(|_| plan.layout.is_derived().then(&mut new_mask)));
         let mut for_msms = *arena;
         let streamer = KeyStreamer::new(&mut for_msms, with_proofs);
         let for_quotients = if plan.prefetches { for_msms } else { *arena };
         let mut quotients = Vec::new();
         for (proof, &uploaded) in staged.rows.iter().enumerate() {
             let mut own = for_quotients;
-            let result = results[proof % plan.round_len];
-            quotients.push(Quotient::new(&mut own, plan, proof, result, uploaded));
+            let (result, mask) = (results[proof % plan.round_len], masks[proof % plan.round_len]);
+            quotients.push(Quotient::new(&mut own, plan, proof, result, mask, uploaded));
             arena.cover(own);
         }
         if apart.is_empty() {
@@ -105,7 +108,7 @@ impl<'a> Workspace<'a> {
     /// About how many products in the base field take as long as a step of a round.
     pub(super) fn products(&self, plan: Plan<'_>, round: &Round<'_>, step: &Step<'_>) -> f64 {
         match step.columns {
-            None => round.proofs.len() as f64 * HMsm::products(plan, step.points.len()),
+            None => round.proofs.len() as f64 * HMsm::products(plan, step),
             Some(_) => self.witness_msms.products(step.query),
         }
     }

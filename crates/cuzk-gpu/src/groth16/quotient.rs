@@ -9,7 +9,7 @@ use super::staging::RowValues;
 use crate::Error;
 use crate::driver::{Arena, Span};
 use crate::inputs::ProofInput;
-use crate::kernels::{CardMatrices, CardWitness, Vector, Weights};
+use crate::kernels::{CardMatrices, CardWitness, NonzeroMask, PackedScalars, Vector, Weights};
 use crate::timings::Stage;
 
 /// A third vector on the host passes over the link in this many parts.
@@ -23,6 +23,8 @@ pub(super) struct Quotient<'a> {
     scratch: Vector<'a>,
     /// Room for the witness, unless that is staged. With the third vector on the host, it is where B's rows will go.
     witness: Option<CardWitness<'a>>,
+    /// There for a derived key, many of whose scalars are zero.
+    mask: Option<NonzeroMask<'a>>,
 }
 
 impl<'a> Quotient<'a> {
@@ -33,6 +35,7 @@ impl<'a> Quotient<'a> {
         plan: Plan<'_>,
         proof: usize,
         result: Vector<'a>,
+        mask: Option<NonzeroMask<'a>>,
         uploaded: Option<RowValues<'a>>,
     ) -> Self {
         let n = plan.layout.domain;
@@ -49,13 +52,19 @@ impl<'a> Quotient<'a> {
         let is_unstaged = plan.witness_pass == WitnessPass::Unstaged;
         let witness = is_unstaged.then(|| plan.witness(&mut for_witness, proof));
         arena.cover(for_witness);
-        Self { proof, rows, scratch, witness }
+        Self { proof, rows, scratch, witness, mask }
     }
 
     /// Where [`Self::run`] leaves its scalars. For a ceremony's key they are H's coefficients in bit-reversed order.
-    /// For a derived key they are `(a - u)·slope(b) + b·slope(a)` for each row, divided by the slopes' scale.
+    /// For a derived key they are `(a - u)·slope(b) + b·slope(a)` for each row, divided by the slopes' scale, and
+    /// [packed](Self::packed).
     pub(super) fn scalars(&self) -> Vector<'a> {
         self.rows.a
+    }
+
+    /// The scalars, if they are for a derived key.
+    pub(super) fn packed(&self) -> Option<PackedScalars<'a>> {
+        self.mask.map(|mask| PackedScalars::new(self.scalars(), mask))
     }
 
     /// Queues the quotient.
@@ -64,6 +73,17 @@ impl<'a> Quotient<'a> {
     ///
     /// `batch` must be as its type describes, with the plan given to `new`, and its staged witnesses ranked.
     pub(super) unsafe fn run(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the batch.
+        unsafe { self.compute(batch) }?;
+        let Some(packed) = self.packed() else { return Ok(()) };
+        batch.timer.begin(Stage::HMsm, Some(self.proof))?;
+        packed.pack(batch.stream)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    unsafe fn compute(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
         let Batch { stream, ntt, staged, timer, .. } = batch;
         let RowValues { a, b } = self.rows;
         if batch.plan.third_vector == ThirdVector::OnHost {

@@ -15,6 +15,9 @@ pub(super) struct Step<'a> {
     pub(super) full_len: usize,
     /// The part of `points` that is not on the card.
     pub(super) streamed: Range<usize>,
+    /// The step takes the windows of one `share`, and the MSM has this many.
+    pub(super) shares: u32,
+    pub(super) share: u32,
     /// The variables that the points are for. H has none.
     pub(super) columns: Option<ColumnChunk<'a>>,
 }
@@ -30,7 +33,7 @@ impl<'a> Step<'a> {
         let count = plan.layout.count(query);
         let points = points.start.min(count)..points.end.min(count);
         let streamed = plan.resident[&query].clamp(points.start, points.end)..points.end;
-        Self { query, points, full_len, streamed, columns }
+        Self { query, points, full_len, streamed, shares: 1, share: 0, columns }
     }
 
     pub(super) fn streams(&self) -> bool {
@@ -92,23 +95,25 @@ fn witness_steps(plan: Plan<'_>) -> Vec<Step<'_>> {
     steps
 }
 
-/// Each chunk of H starts at a multiple of its length, which is a power of two.
-/// Resident points need no buffer, so their chunks can be longer.
-fn h_steps(plan: Plan<'_>) -> impl Iterator<Item = Step<'_>> {
-    let count = plan.layout.count(Query::H);
+/// Resident points need no buffer, so their chunks can be longer than those that stream. With a ceremony's key, each
+/// chunk starts at a multiple of its length, which is a power of two.
+pub(super) fn h_steps(plan: Plan<'_>) -> impl Iterator<Item = Step<'_>> {
+    let domain = plan.layout.domain;
     let resident = match plan.resident[&Query::H] {
-        all if all == count => plan.layout.domain,
+        all if all == plan.layout.count(Query::H) => domain,
         some => some,
     };
-    let shortest = plan.layout.domain.div_ceil(plan.chunk_count);
-    let mut len = plan.longest_h_chunk();
+    let shortest = domain.div_ceil(plan.chunk_count);
+    let longest = domain.div_ceil(plan.resident_h_chunk_count);
     let mut first = 0;
-    std::iter::from_fn(move || {
-        while len > shortest && first + len > resident {
-            len /= 2;
-        }
-        let points = first..first + len;
-        first += len;
-        (points.start < plan.layout.domain).then(|| Step::new(plan, Query::H, points, None))
+    let chunks = std::iter::from_fn(move || {
+        let len = resident.saturating_sub(first).clamp(shortest, longest);
+        let points = first..first + if plan.layout.is_derived() { len } else { 1 << len.ilog2() };
+        first = points.end;
+        (points.start < domain).then(|| Step::new(plan, Query::H, points, None))
+    });
+    chunks.flat_map(move |step| {
+        let shares = if step.streams() { 1 } else { plan.h_shares };
+        (0..shares).map(move |share| Step { shares, share, ..step.clone() })
     })
 }

@@ -1,8 +1,10 @@
 //! An MSM, a transform or a quotient on its own. Each time covers computing only.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use blstrs::Scalar;
+use blstrs::{G1Affine, G1Projective, Scalar};
+use ff::Field;
 use rayon::prelude::*;
 
 use super::card::Card;
@@ -10,7 +12,10 @@ use super::interlock::Compute;
 use crate::Error;
 use crate::curve::Curve;
 use crate::driver::{Arena, Buffer, Span};
-use crate::kernels::{Msm, Ntt, Pairing, Roots, Scalars, Vector, slope_scale};
+use crate::kernels::{
+    Msm, MsmSettings, NonzeroMask, NonzeroMsm, NonzeroScalars, Ntt, PackedScalars, Pairing, Roots,
+    Scalars, Vector, slope_scale,
+};
 use crate::timings::timed;
 
 impl Card {
@@ -36,6 +41,42 @@ impl Card {
         let sum = timed(&mut time, || {
             // SAFETY: `first` has checked that there is a point for each scalar.
             unsafe { msm.run(kernels, points, scalars, out.span()) }?;
+            kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
+        })?;
+        Ok((sum, time))
+    }
+
+    /// The sum of the products of the `scalars` in `range` and the leading `points`, as for a derived key's H.
+    pub(crate) fn nonzero_msm(
+        &self,
+        points: Span<'_, G1Affine>,
+        scalars: &[Scalar],
+        range: Range<usize>,
+        shares: u32,
+    ) -> Result<(G1Projective, Duration), Error> {
+        let context = self.context();
+        let on_card = Buffer::from_slice(context, scalars)?;
+        let Compute { kernels, memory, .. } = &mut *self.interlock.compute.lock();
+        let settings = MsmSettings { shares, ..self.planner.msm_settings() };
+        let count = scalars[range.clone()].iter().filter(|&&scalar| scalar != Scalar::ZERO).count();
+        let lay_out = |arena: &mut _| {
+            (NonzeroMask::new(arena, scalars.len()), NonzeroMsm::new(&settings, arena, count))
+        };
+        let mut measure = Arena::measuring();
+        let windows = lay_out(&mut measure).1.windows();
+        let out = Buffer::new(context, windows.partial_sums())?;
+        kernels.fill(out.span(), 0)?;
+        let (mask, msm) = lay_out(&mut memory.arena(context, measure.used())?);
+        let packed = PackedScalars::new(on_card.span(), mask);
+        let mut time = Duration::ZERO;
+        let sum = timed(&mut time, || {
+            packed.pack(kernels)?;
+            let count = packed.count_nonzero(kernels, range.clone())?;
+            for share in 0..shares {
+                let scalars = NonzeroScalars { packed, range: range.clone(), count };
+                // SAFETY: the scalars are packed and counted.
+                unsafe { msm.run(kernels, points, scalars, share, out.span()) }?;
+            }
             kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
         })?;
         Ok((sum, time))

@@ -6,7 +6,7 @@ use blstrs::Scalar;
 
 use super::launch::{Agreement, BLOCK};
 use crate::Error;
-use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
+use crate::driver::{Address, Grid, Span, Stream, arguments};
 use crate::windows::Windows;
 
 pub(super) const AGREEMENTS: &[Agreement] =
@@ -46,8 +46,7 @@ pub(crate) enum Pairing<'a> {
     Listed(Span<'a, u32>),
 }
 
-/// `count` scalars, `stride` apart from the start of `values`. With a stride of 0, the pairing's list also says
-/// where each is in `values`.
+/// `count` scalars, `stride` apart from the start of `values`.
 #[derive(Clone, Copy)]
 pub(crate) struct Scalars<'a> {
     pub(crate) values: Span<'a, Scalar>,
@@ -66,7 +65,7 @@ impl<'a> Scalars<'a> {
     ///
     /// # Safety
     ///
-    /// With a stride of 0, the pairing must be a list of indices into `values`. The rows' memory must be live.
+    /// The rows' memory must be live.
     pub(super) unsafe fn write_keys(
         self,
         stream: &Stream,
@@ -84,44 +83,7 @@ impl<'a> Scalars<'a> {
         };
         let arguments = arguments![values, stride as u32, list, count as u32, windows, rows, msm];
         let grid = Grid::covering(rows.row_len as usize, BLOCK);
-        // SAFETY: `first` has checked the lengths of the values, the list and the rows. The caller vouches for
-        // what the list holds.
+        // SAFETY: `first` has checked the lengths of the values, the list and the rows.
         unsafe { stream.launch("msm_digits", grid, arguments) }
-    }
-}
-
-/// Room for the indices of a vector's scalars that are not zero.
-pub(crate) struct NonzeroList<'a> {
-    indices: Span<'a, u32>,
-    count: Span<'a, u32>,
-}
-
-impl<'a> NonzeroList<'a> {
-    /// For a vector of up to `len` scalars.
-    pub(crate) fn new(arena: &mut Arena<'a>, len: usize) -> Self {
-        Self { indices: arena.take(len), count: arena.take(1) }
-    }
-
-    /// The non-zero entries of `values`, each paired with the point at its own index. It waits for the stream,
-    /// to learn their number.
-    pub(crate) fn select(
-        &self,
-        stream: &Stream,
-        values: Span<'a, Scalar>,
-    ) -> Result<Scalars<'a>, Error> {
-        let indices = self.indices.first(values.len());
-        stream.fill(self.count, 0)?;
-        let arguments = arguments![
-            values.address(),
-            values.len() as u32,
-            indices.address(),
-            self.count.address()
-        ];
-        // SAFETY: the list starts empty, and `first` has checked that it has room for every value.
-        unsafe {
-            stream.launch("msm_list_nonzero", Grid::covering(values.len(), BLOCK), arguments)
-        }?;
-        let count = stream.fetch(self.count)?[0] as usize;
-        Ok(Scalars { values, stride: 0, count, pairing: Pairing::Listed(indices.first(count)) })
     }
 }

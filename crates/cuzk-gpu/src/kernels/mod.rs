@@ -5,6 +5,7 @@ mod digits;
 mod keys;
 mod launch;
 mod msm;
+mod nonzero;
 mod ntt;
 mod pairs;
 mod periodic;
@@ -12,6 +13,7 @@ mod pippenger;
 #[cfg(test)]
 mod probes;
 mod r1cs;
+mod ranked;
 mod roots;
 mod scan;
 mod sort;
@@ -20,8 +22,9 @@ mod transform;
 mod witness;
 
 pub(crate) use capacity::Capacity;
-pub(crate) use digits::{NonzeroList, Pairing, Scalars};
+pub(crate) use digits::{Pairing, Scalars};
 pub(crate) use keys::{FixedBase, RunSums, decode_points, encode_points};
+pub(crate) use nonzero::{NonzeroMask, NonzeroMsm, NonzeroScalars, PackedScalars};
 pub(crate) use ntt::{Ntt, Vector, Weights, slope_scale};
 pub(crate) use periodic::PeriodicMsm;
 pub(crate) use pippenger::{Msm, MsmSettings};

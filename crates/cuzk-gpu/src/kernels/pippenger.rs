@@ -28,6 +28,9 @@ pub(crate) struct MsmSettings {
     pub(crate) affine_buckets: Option<bool>,
     /// Whether the host waits for each group of windows.
     pub(crate) waits_for_each_group: bool,
+    /// How many runs an MSM's windows are shared among. No group has more windows than a run, so more shares take
+    /// less memory.
+    pub(crate) shares: u32,
 }
 
 /// The working memory of one MSM, or of several over the same points that are sorted and summed as one.
@@ -35,7 +38,10 @@ pub(crate) struct Msm<'a, G> {
     pub(crate) windows: Windows,
     /// About how many products in the base field take as long as the largest run that it has room for.
     pub(crate) products: f64,
+    /// The memory after the sort's. The buckets may overwrite it, once a group is sorted.
+    pub(super) beside_sort: Arena<'a>,
     msms: u32,
+    shares: u32,
     windows_per_group: u32,
     waits_for_each_group: bool,
     sort: Sort<'a>,
@@ -63,13 +69,14 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: usize,
         used: usize,
     ) -> Self {
-        let MsmSettings { capacity, affine_buckets, waits_for_each_group } = *settings;
+        let MsmSettings { capacity, affine_buckets, waits_for_each_group, shares } = *settings;
         let keys_per_window = (scalars * msms as usize).max(1);
         let most_entries = (2 * keys_per_window).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
             * size_of::<G1Affine>()
             / size_of::<G>();
         let groups = (windows.count as usize).div_ceil((most_entries / keys_per_window).max(1));
-        let windows_per_group = windows.count.div_ceil(groups as u32);
+        let windows_per_group =
+            windows.count.div_ceil(groups as u32).min((windows.count / shares).max(1));
         let interleaved = windows.interleaved(msms);
         let rows = windows_per_group * msms;
         let entries = used * rows as usize;
@@ -82,11 +89,13 @@ impl<'a, G: Curve> Msm<'a, G> {
         let sort = Sort::new(&mut for_sort, interleaved, rows, scalars, used);
         let buckets = Buckets::new(&capacity, arena, entries, buckets, levels);
         arena.cover(for_sort);
-        let products = products::<G>(&capacity, interleaved, used, levels);
+        let products = products::<G>(settings, interleaved, used, levels);
         Self {
             windows,
             products,
+            beside_sort: for_sort,
             msms,
+            shares,
             windows_per_group,
             waits_for_each_group,
             sort,
@@ -100,7 +109,6 @@ impl<'a, G: Curve> Msm<'a, G> {
     /// # Safety
     ///
     /// The pairing must give at most `used` of the scalars a point, and each such index must be in `points`.
-    /// With a stride of 0 it must be in the scalars' values too.
     pub(crate) unsafe fn run(
         &self,
         stream: &Stream,
@@ -148,8 +156,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
         assert_eq!(scalars.len(), self.msms as usize);
-        for first in (0..self.windows.count).step_by(self.windows_per_group as usize) {
-            let group = first..self.windows.count.min(first + self.windows_per_group);
+        for group in (0..self.shares).flat_map(|share| self.groups(share)) {
             let rows = KeyRows::new(self.keys(), row_len, group.clone(), self.msms);
             // SAFETY: a digit's magnitude is at most its window's number of buckets. The caller vouches for
             // the pairing.
@@ -161,6 +168,13 @@ impl<'a, G: Curve> Msm<'a, G> {
             }
         }
         Ok(())
+    }
+
+    /// The groups of windows in one of the shares.
+    pub(super) fn groups(&self, share: u32) -> impl Iterator<Item = Range<u32>> {
+        let [start, end] = [share, share + 1].map(|share| self.windows.count * share / self.shares);
+        let len = self.windows_per_group;
+        (start..end).step_by(len as usize).map(move |first| first..end.min(first + len))
     }
 
     /// Where the keys of a group go.
@@ -217,9 +231,14 @@ impl<'a, G: Curve> Msm<'a, G> {
     }
 }
 
-/// An MSM's time as a number of products in the base field. The figures are fitted to an H100's times, from 2^20 to
+/// A run's time as a number of products in the base field. The figures are fitted to an H100's times, from 2^20 to
 /// 2^27 scalars, and include the sort.
-fn products<G: Curve>(capacity: &Capacity, windows: Windows, scalars: usize, levels: u32) -> f64 {
+fn products<G: Curve>(
+    settings: &MsmSettings,
+    windows: Windows,
+    scalars: usize,
+    levels: u32,
+) -> f64 {
     let affine_share = 1.0 - 0.5f64.powi(levels as i32);
     let entries = (scalars * windows.count as usize) as f64 * (10.5 - 2.2 * affine_share);
     let buckets = 36.0 * windows.buckets(0..windows.count) as f64;
@@ -228,5 +247,6 @@ fn products<G: Curve>(capacity: &Capacity, windows: Windows, scalars: usize, lev
         GroupId::G1 => (1.0, 0.001),
         GroupId::G2 => (3.2, 0.002),
     };
-    factor * (entries + buckets) + latency * capacity.products_per_second()
+    factor * (entries + buckets) / f64::from(settings.shares)
+        + latency * settings.capacity.products_per_second()
 }

@@ -49,17 +49,13 @@ impl Roots {
         capacity: &Capacity,
         len: usize,
     ) -> Result<Ntt<'a>, Error> {
-        let table = self.grown(stream, len)?;
+        let table = self.grow(stream, len)?;
         let has_fast_memory = capacity.has_fast_memory();
         Ok(Ntt { stream, roots: table.roots(), shoup_roots: table.shoup_roots(), has_fast_memory })
     }
 
     /// Makes the table at least `len` roots long.
-    pub(crate) fn grow(&mut self, stream: &Stream, len: usize) -> Result<(), Error> {
-        self.grown(stream, len).map(drop)
-    }
-
-    fn grown(&mut self, stream: &Stream, len: usize) -> Result<&Table, Error> {
+    pub(crate) fn grow(&mut self, stream: &Stream, len: usize) -> Result<&Table, Error> {
         let table = match self.0.take().filter(|table| table.len >= len) {
             Some(table) => table,
             None => Table::build(stream, len)?,
@@ -69,7 +65,7 @@ impl Roots {
 }
 
 /// `len` roots, and after them the first few as factors for Shoup's product.
-struct Table {
+pub(crate) struct Table {
     memory: Buffer<Scalar>,
     len: usize,
 }

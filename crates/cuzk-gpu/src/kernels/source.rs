@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use cuzk_synth::internal::StoredFile;
 
 use super::launch::Agreement;
-use super::{digits, launch, msm, ntt, pairs, r1cs, scan, sort, witness};
+use super::{digits, launch, msm, nonzero, ntt, pairs, r1cs, ranked, scan, sort, witness};
 use crate::Error;
 use crate::driver::{Context, CudaVersion, Nvrtc, driver_version};
 use crate::options::Options;
@@ -32,10 +32,12 @@ pub(super) const HEADERS: &[(&str, &str)] = sources!(
     "moduli.cuh",
     "msm.cuh",
     "multiply.cuh",
+    "nonzero.cuh",
     "ntt.cuh",
     "pairs.cuh",
     "platform.cuh",
     "r1cs.cuh",
+    "ranked.cuh",
     "scan.cuh",
     "shoup.cuh",
     "sort.cuh",
@@ -48,9 +50,11 @@ const AGREEMENTS: &[&[Agreement]] = &[
     launch::AGREEMENTS,
     digits::AGREEMENTS,
     msm::AGREEMENTS,
+    nonzero::AGREEMENTS,
     ntt::AGREEMENTS,
     pairs::AGREEMENTS,
     r1cs::AGREEMENTS,
+    ranked::AGREEMENTS,
     scan::AGREEMENTS,
     sort::AGREEMENTS,
     witness::AGREEMENTS,

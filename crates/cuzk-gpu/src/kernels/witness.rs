@@ -8,6 +8,7 @@ use blstrs::Scalar;
 use cuzk_synth::{Bits, Witness};
 
 use super::launch::{Agreement, BLOCK};
+use super::ranked::{RankedArguments, rank};
 use super::scan::Counts;
 use crate::Error;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
@@ -16,17 +17,9 @@ use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 pub const LARGEST_BATCH: usize = 16;
 
 pub(super) const AGREEMENTS: &[Agreement] = &[
-    ("sizeof(Ranked)", size_of::<RankedArguments>()),
     ("sizeof(Witness)", size_of::<WitnessArguments>()),
     ("sizeof(Ones)", size_of::<OnesArguments>()),
 ];
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct RankedArguments {
-    words: Address,
-    ranks: Address,
-}
 
 #[repr(C)]
 pub(super) struct WitnessArguments {
@@ -60,15 +53,6 @@ pub(crate) fn upload_columns(
 ) -> Result<(), Error> {
     stream.upload(to, inputs.words())?;
     stream.upload(to.skip(inputs.words().len()), aux.words())
-}
-
-/// Sets `ranks[i]` to the number of bits set before word `i`, up to and including the number of words.
-fn rank(stream: &Stream, words: Span<'_, u64>, ranks: Counts<'_>) -> Result<(), Error> {
-    let ranks = ranks.first(words.len() + 1);
-    let arguments = arguments![words.address(), words.len() as u32, ranks.values.address()];
-    // SAFETY: `first` has checked the length.
-    unsafe { stream.launch("witness_count", Grid::covering(words.len() + 1, BLOCK), arguments) }?;
-    ranks.scan(stream)
 }
 
 /// A packed witness on the card.

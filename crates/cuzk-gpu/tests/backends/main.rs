@@ -56,6 +56,7 @@ macro_rules! on_both_backends {
 on_both_backends!(
     steps::g1_msm_handles_edge_cases,
     steps::g2_msm_handles_edge_cases,
+    steps::an_msm_without_its_zeros_takes_any_range_in_any_shares,
     steps::multiples_are_those_of_the_generator,
     steps::ntt_evaluates_the_polynomial,
     steps::quotient_divides_by_the_vanishing_polynomial,

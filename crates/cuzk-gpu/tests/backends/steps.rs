@@ -1,10 +1,10 @@
 //! Each step against its definition.
 
-use blstrs::{G1Affine, G2Affine, Scalar};
+use blstrs::{G1Affine, G1Projective, G2Affine, Scalar};
 use cuzk_gpu::Prover;
 use cuzk_gpu::internal::{self, Curve, Points};
 use ff::{Field, PrimeField};
-use group::Curve as _;
+use group::{Curve as _, Group};
 use rand::Rng;
 
 fn random(rng: &mut impl Rng, len: usize) -> Vec<Scalar> {
@@ -77,6 +77,35 @@ pub fn g1_msm_handles_edge_cases(prover: &Prover) {
 
 pub fn g2_msm_handles_edge_cases(prover: &Prover) {
     msm_handles_edge_cases::<G2Affine>(prover, &[0, 1, 2, 99]);
+}
+
+pub fn an_msm_without_its_zeros_takes_any_range_in_any_shares(prover: &Prover) {
+    let rng = &mut crate::rng();
+    let logs = random(rng, 1300);
+    let points = multiples::<G1Affine>(prover, &logs);
+    for (len, range, shares, percent_zero) in [
+        (1, 0..1, 1, 0),
+        (32, 3..31, 12, 30),
+        (256, 0..256, 1, 100),
+        (512, 0..512, 6, 0),
+        (512, 70..70, 1, 30),
+        (2048, 250..1550, 12, 30),
+        (2048, 1024..2048, 1, 99),
+    ] {
+        let mut scalars = random(rng, len);
+        for scalar in &mut scalars {
+            if rng.gen_ratio(percent_zero, 100) {
+                *scalar = Scalar::ZERO;
+            } else if rng.gen_ratio(1, 4) {
+                *scalar = special_scalars()[rng.gen_range(1..7)];
+            }
+        }
+        let log: Scalar = logs.iter().zip(&scalars[range.clone()]).map(|(log, k)| log * k).sum();
+        let shares = shares.try_into().unwrap();
+        let (sum, _) =
+            internal::nonzero_msm(prover, &points, &scalars, range.clone(), shares).unwrap();
+        assert!(sum == G1Projective::generator() * log, "{range:?} of {len}");
+    }
 }
 
 pub fn multiples_are_those_of_the_generator(prover: &Prover) {
