@@ -19,31 +19,37 @@ impl<J: Job> Scheduler<J> {
             return;
         }
         for position in 0..order.len() {
-            while let Some((device, batch)) = self.next_batch(&order[position..], now) {
+            while let Some((device, batch)) = self.next_batch(order, position, now) {
                 self.start_batch(device, &batch, now);
             }
         }
     }
 
-    /// The first device that should start a batch for the first of `jobs` now, and that batch.
-    fn next_batch(&self, jobs: &[JobId], now: Instant) -> Option<(usize, Vec<InFlightId>)> {
+    /// The first device that should start a batch now for the job at `position`, and that batch.
+    fn next_batch(
+        &self,
+        order: &[JobId],
+        position: usize,
+        now: Instant,
+    ) -> Option<(usize, Vec<InFlightId>)> {
         for device in 0..self.devices.len() {
-            if let Some(batch) = self.batch_for_device(device, jobs, now) {
+            if let Some(batch) = self.batch_for_device(device, order, position, now) {
                 return Some((device, batch));
             }
         }
         None
     }
 
-    /// The batch that a device should start now for the first of `jobs`, if any. The other jobs fill it up, if they
+    /// The batch that a device should start now for the job at `position`, if any. The later jobs fill it up, if they
     /// have the same key and lane.
     fn batch_for_device(
         &self,
         device: usize,
-        jobs: &[JobId],
+        order: &[JobId],
+        position: usize,
         now: Instant,
     ) -> Option<Vec<InFlightId>> {
-        let first = self.jobs.get(&jobs[0])?;
+        let first = self.jobs.get(&order[position])?;
         let can_start = self.has_free_slot(device, first.lane())
             && self.ready_partitions(first).next().is_some()
             && self.may_run_on(first, device, now);
@@ -55,15 +61,18 @@ impl<J: Job> Scheduler<J> {
                 && job.lane() == first.lane()
                 && self.may_run_on(job, device, now)
         };
-        let compatible =
-            Vec::from_iter(jobs.iter().filter_map(|id| self.jobs.get(id)).filter(is_compatible));
+        let compatible_among = |ids: &[JobId]| {
+            Vec::from_iter(ids.iter().filter_map(|id| self.jobs.get(id)).filter(is_compatible))
+        };
+        let compatible = compatible_among(&order[position..]);
         let target_size = self.target_batch_size(device, &compatible, now)?;
         let ready = compatible.iter().flat_map(|job| self.ready_partitions(job));
         let batch = Vec::from_iter(ready.take(target_size));
 
         if first.lane() == Lane::Background {
+            // An earlier job whose check has taken longer gets the threads for synthesis, and may fill the batch too.
             let waits_to_fill = batch.len() < target_size
-                && self.should_wait_to_fill(device, &batch, &compatible, now);
+                && self.should_wait_to_fill(device, &batch, &compatible_among(order), now);
             if waits_to_fill || self.is_too_early_for_batch(device, now) {
                 return None;
             }

@@ -66,6 +66,33 @@ fn an_idle_card_starts_on_the_first_partition_and_a_busy_one_waits_for_a_full_ba
 }
 
 #[test]
+fn a_later_job_starts_no_short_batch_while_an_earlier_one_is_filling_it() {
+    let mut setup = setup(1, u64::MAX);
+    setup.batch_size = 4;
+    let [(checked, until_checked), (made, until_made)] = [Gate::pair(), Gate::pair()];
+    let (begun, until_begun) = Gate::pair();
+    let rig = setup.start(move |step| match (step.stage, &*step.job) {
+        (Stage::Check, "a") => until_checked.hold_if(true),
+        (Stage::Synthesize, "a") => {
+            begun.open();
+            until_made.hold_if(true)
+        }
+        (Stage::Synthesize, "b") => {
+            checked.open();
+            until_begun.hold_if(true)
+        }
+        _ => Ok(true),
+    });
+    let [earlier, later] = [rig.submit("a", 3), rig.submit("b", 1)];
+    // Both threads are the earlier job's once the later one's partition is ready.
+    eventually(|| rig.steps(Stage::Synthesize).len() == 3);
+    made.open();
+    assert_proved(earlier, 3);
+    assert_proved(later, 1);
+    assert_eq!(batches(&rig), ["aaab"]);
+}
+
+#[test]
 fn a_bad_job_fails_alone() {
     for panics in [false, true] {
         let rig = patient(1, u64::MAX).start(move |step| match step.is(Stage::Prove, "x") {
