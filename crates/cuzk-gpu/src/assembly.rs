@@ -56,6 +56,7 @@ impl fmt::Debug for Blinding {
 }
 
 /// A proof's MSMs, over the queries that its blinding needs.
+#[derive(Default)]
 pub(crate) struct Sums {
     pub(crate) g1: BTreeMap<Query, G1Projective>,
     pub(crate) g2: BTreeMap<Query, G2Projective>,

@@ -1,4 +1,5 @@
-//! Threads for work that mostly waits on the kernel or a disk, and so should not take rayon's.
+//! Threads for work that should not take rayon's: it mostly waits on the kernel or a disk, or rayon's may be waiting
+//! for it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -318,7 +318,7 @@ impl Card {
         let finish = timed(&mut on_host.assembly, || staged.fetch(copies))?;
         // On a small card, the other worker is waiting for this slot.
         MutexGuard::unlock_fair(slot);
-        let sums = timed(&mut on_host.assembly, finish);
+        let sums = timed(&mut on_host.assembly, finish)?;
         timer.add_to(timings, &self.recent, self.is_express)?;
         for own in timings {
             Stage::ALL.iter().for_each(|&stage| own[stage] += on_host[stage] / sums.len() as u32);

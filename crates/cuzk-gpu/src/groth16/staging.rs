@@ -11,6 +11,7 @@ use crate::driver::{Arena, Span, Stream};
 use crate::inputs::ProofInput;
 use crate::kernels::{CardWitness, Vector};
 use crate::key::{Key, Masks, Query};
+use crate::threads::in_parallel;
 
 /// The values of a proof's rows in A and in B, padded with zeros to the domain's size.
 #[derive(Clone, Copy)]
@@ -111,12 +112,19 @@ impl<'a> Staged<'a> {
     pub(super) fn fetch(
         &self,
         stream: &Stream,
-    ) -> Result<impl FnOnce() -> Vec<Sums> + use<>, Error> {
+    ) -> Result<impl FnOnce() -> Result<Vec<Sums>, Error> + use<>, Error> {
         let proofs = 0..self.rows.len();
         let g1 = self.g1.fetch(stream)?;
         let g2 = self.g2.fetch(stream)?;
         Ok(move || {
-            proofs.map(|proof| Sums { g1: g1.totals(proof), g2: g2.totals(proof) }).collect()
+            let mut sums = Vec::from_iter(proofs.map(|_| Sums::default()));
+            in_parallel(sums.iter_mut().enumerate(), |own| {
+                own.for_each(|(proof, sums)| {
+                    *sums = Sums { g1: g1.totals(proof), g2: g2.totals(proof) }
+                });
+                Ok(())
+            })?;
+            Ok(sums)
         })
     }
 }
