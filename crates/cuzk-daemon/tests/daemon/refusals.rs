@@ -149,3 +149,16 @@ fn a_window_post_names_the_same_bad_sectors_before_and_after_its_key_has_loaded(
     assert_eq!(daemon.metric("cuzk_device_partitions_total{device=\"cpu\"}"), 1.0);
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"cpu\"}"), 0.0);
 }
+
+#[test]
+fn a_fault_in_the_last_block_is_named_before_and_after_its_key_has_loaded() {
+    let (good, daemon) = (keyed("winning-2k", "cpu").request().unwrap(), Daemon::with(""));
+    let mut bad = good.clone();
+    let last_sibling = bad.vanilla_proofs[0].len() - 64 - 8 - 32;
+    bad.vanilla_proofs[0][last_sibling] ^= 1;
+    for _ in 0..2 {
+        daemon.assert_fails(bad.clone(), "a Merkle path does not lead to comm_r_last");
+        daemon.prove(&good);
+    }
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"cpu\"}"), 0.0);
+}

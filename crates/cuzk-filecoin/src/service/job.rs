@@ -147,10 +147,9 @@ impl Job for ProofJob {
 
     fn check(&self) -> Result<Plan, Error> {
         let Some(request) = self.request.lock().take() else { return Ok(Plan::new(0, 0)) };
-        // A WindowPoSt's full check takes as long as its witness, which finds the same faults. So if the key is on a
-        // device already, and a bad request could not cause a load, only a sample is checked here.
-        let checks_a_sample = request.kind == Kind::WindowPost
-            && self.store.config.route == Route::Compiled
+        // A full check takes as long as the witnesses, which find the same faults. So if the key is on a device
+        // already, and a bad request could not cause a load, only a sample is checked here.
+        let checks_a_sample = self.store.config.route == Route::Compiled
             && self.store.get(self.terms.key).is_ok_and(|open| open.is_on_a_device());
         let blocks = if checks_a_sample { 1 } else { usize::MAX };
         let check = || {
