@@ -17,7 +17,9 @@ pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Pla
     let all = largest.proofs;
     let counts =
         std::iter::successors(Some(all.len()), |&count| (count > 1).then(|| count.div_ceil(2)));
-    let mut plans = Vec::from_iter(counts.map(|count| Plan { proofs: &all[..count], ..largest }));
+    let msm = MsmSettings { group_entries: 0, ..largest.msm };
+    let mut plans =
+        Vec::from_iter(counts.map(|count| Plan { proofs: &all[..count], msm, ..largest }));
     vary(&mut plans, forced.third_vector, third_vectors, |plan, one| plan.third_vector = one);
     vary(&mut plans, forced.witness_pass, witness_passes, |plan, one| plan.witness_pass = one);
     vary(&mut plans, forced.round_len, round_lens, |plan, one| plan.round_len = one);

@@ -60,6 +60,7 @@ impl Planner {
             affine_buckets: self.tuning.affine_buckets,
             waits_for_each_group: self.tuning.sync_each_batch,
             shares: 1,
+            group_entries: 0,
         }
     }
 
@@ -84,7 +85,8 @@ impl Planner {
             witness_pass: WitnessPass::First,
             prefetches: false,
             roots: Roots::full_len(layout.domain),
-            msm: self.msm_settings(),
+            // The memory that the MSM over H takes is there for the others too.
+            msm: MsmSettings { group_entries: layout.domain, ..self.msm_settings() },
             plain_witness_msms: self.tuning.plain_witness_msms,
             is_witness_pending: false,
         }

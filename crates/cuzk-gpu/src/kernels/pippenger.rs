@@ -31,6 +31,9 @@ pub(crate) struct MsmSettings {
     /// How many runs an MSM's windows are shared among. No group has more windows than a run, so more shares take
     /// less memory.
     pub(crate) shares: u32,
+    /// A group may have this many entries in G1 although two windows have fewer. Each group ends with kernels that
+    /// leave the card nearly idle, so larger ones are quicker.
+    pub(crate) group_entries: usize,
 }
 
 /// The working memory of one MSM, or of several over the same points that are sorted and summed as one.
@@ -69,11 +72,13 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: usize,
         used: usize,
     ) -> Self {
-        let MsmSettings { capacity, affine_buckets, waits_for_each_group, shares } = *settings;
+        let MsmSettings { capacity, affine_buckets, waits_for_each_group, shares, group_entries } =
+            *settings;
         let keys_per_window = (scalars * msms as usize).max(1);
-        let most_entries = (2 * keys_per_window).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
-            * size_of::<G1Affine>()
-            / size_of::<G>();
+        let most_entries =
+            (2 * keys_per_window).max(group_entries).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
+                * size_of::<G1Affine>()
+                / size_of::<G>();
         let groups = (windows.count as usize).div_ceil((most_entries / keys_per_window).max(1));
         let windows_per_group =
             windows.count.div_ceil(groups as u32).min((windows.count / shares).max(1));
