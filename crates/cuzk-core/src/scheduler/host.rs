@@ -143,7 +143,8 @@ impl<J: Job> Scheduler<J> {
     ///
     /// Synthesis runs ahead by a full batch for each device that is to have the key, and by one partition for each
     /// further thread. Only the partitions of `served_first`, which is this job and those before it, count towards
-    /// that, so that an urgent job takes the next slot on a device.
+    /// that, so that an urgent job takes the next slot on a device. A batch that is waiting for its turn on a device
+    /// counts too, since that whole turn is time enough to make the next.
     fn may_synthesize(&self, id: JobId, served_first: &[JobId]) -> bool {
         let job = &self.jobs[&id];
         if job.waiting.is_empty() {
@@ -157,17 +158,26 @@ impl<J: Job> Scheduler<J> {
                 .filter(|partition| partition.lane == job.lane() && !partition.is_stranded())
         };
         let synthesizing = in_lane().filter(|partition| partition.is_synthesizing());
-        let lookahead = in_lane().filter(|partition| {
-            partition.awaits_device()
-                && partition.key == job.key()
-                && served_first.contains(&partition.job)
-        });
+        let counted = || {
+            in_lane().filter(|partition| {
+                partition.key == job.key() && served_first.contains(&partition.job)
+            })
+        };
         let batch_size = |device: usize| self.devices[device].batch_size(job.key()).unwrap_or(1);
+        let waiting_for_turn = |device: usize| match batch_size(device) {
+            size if size > 1 && self.devices[device].takes_turns => counted()
+                .filter(|partition| partition.is_proving_on(device))
+                .count()
+                .saturating_sub(size),
+            _ => 0,
+        };
+        let lookahead = counted().filter(|partition| partition.awaits_device()).count()
+            + self.candidate_devices(job).map(waiting_for_turn).sum::<usize>();
         let device_demand: usize = self.candidate_devices(job).map(batch_size).sum();
         let is_within_limit = match tuning.in_flight {
             _ if tuning.whole_proofs && job.started.is_some() => true,
             Some(limit) => in_lane().count() < limit.get(),
-            None => lookahead.count() < device_demand + (threads - 1),
+            None => lookahead < device_demand + (threads - 1),
         };
         device_demand > 0
             && synthesizing.count() < threads

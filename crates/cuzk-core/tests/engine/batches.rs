@@ -93,6 +93,22 @@ fn a_later_job_starts_no_short_batch_while_an_earlier_one_is_filling_it() {
 }
 
 #[test]
+fn no_third_batch_is_made_while_the_second_waits_for_its_turn() {
+    let mut card = patient(1, u64::MAX);
+    card.takes_turns = true;
+    let (gate, held) = Gate::pair();
+    let rig = card.start(move |step| held.hold_if(step.stage == Stage::Prove));
+    let ticket = rig.submit("a", 16);
+    eventually(|| rig.steps(Stage::Prove).len() == 2 && rig.steps(Stage::Synthesize).len() >= 9);
+    std::thread::sleep(Duration::from_millis(100));
+    // Two batches, and a partition for the second thread.
+    assert_eq!(rig.steps(Stage::Synthesize).len(), 9);
+    gate.open();
+    assert_proved(ticket, 16);
+    assert_eq!(batches(&rig), ["aaaa"; 4]);
+}
+
+#[test]
 fn a_bad_job_fails_alone() {
     for panics in [false, true] {
         let rig = patient(1, u64::MAX).start(move |step| match step.is(Stage::Prove, "x") {
