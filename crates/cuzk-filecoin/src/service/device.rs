@@ -164,7 +164,7 @@ impl ProverDevice {
         let LoadedKey { key, verifier, streaming } = self.store.load(target, id, stop)?;
         let bytes = key.size_in_bytes();
         let streamed = key.streamed_bytes();
-        let batch_size = self.store.sizing.batch_size(id.kind, streaming.is_some());
+        let batch_size = self.store.sizing.batch_size(id.kind);
         let derived = key.layout().is_derived();
         if let Some(advice) = derivation_advice(id).filter(|_| !open.layout.is_derived()) {
             tracing::info!("{advice}");

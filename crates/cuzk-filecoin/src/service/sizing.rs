@@ -13,10 +13,8 @@ use super::budget::{Budget, SpareMemory};
 use super::card_room::CardRoom;
 use crate::{Config, Kind, Route};
 
-/// The partitions in a batch with a key that is on the card, unless that is configured.
-const RESIDENT_BATCH: usize = 5;
-/// The partitions in a batch with a key that streams, unless that is configured.
-const STREAMED_BATCH: usize = 10;
+/// The partitions in a card's batch, unless that is configured.
+const BATCH_SIZE: usize = 10;
 
 /// Where the sections of a key that a card has no room for come from, in each pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,13 +112,12 @@ impl Sizing {
     }
 
     /// The most partitions that share a pass over a key.
-    pub(super) fn batch_size(&self, kind: Kind, streams: bool) -> usize {
+    pub(super) fn batch_size(&self, kind: Kind) -> usize {
         match (kind, self.max_batch_size) {
             (Kind::WindowPost | Kind::WinningPost, _) => 1,
             (Kind::PoRep | Kind::Snap, Some(size)) => size.min(cuzk_gpu::internal::LARGEST_BATCH),
             (Kind::PoRep | Kind::Snap, None) if self.on_cpu() => 1,
-            (Kind::PoRep | Kind::Snap, None) if streams => STREAMED_BATCH,
-            (Kind::PoRep | Kind::Snap, None) => RESIDENT_BATCH,
+            (Kind::PoRep | Kind::Snap, None) => BATCH_SIZE,
         }
     }
 
@@ -129,7 +126,7 @@ impl Sizing {
         let aux = circuit.shape().aux;
         Workload {
             densities: Some(circuit.densities()),
-            batch_size: self.batch_size(kind, true),
+            batch_size: self.batch_size(kind),
             // Counted at 32 and 64 GiB. The rest are SHA-256's bits.
             wide_variables: match kind {
                 Kind::PoRep | Kind::Snap => aux / 73,
