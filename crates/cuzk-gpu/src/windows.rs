@@ -34,9 +34,9 @@ impl Windows {
         candidates.min_by_key(cost).unwrap_or(Self::new(fewest))
     }
 
-    /// For an MSM. Weighing a bucket takes two full additions, and they run below the peak rate.
-    pub(crate) fn for_msm(scalars: usize) -> Self {
-        Self::cheapest(scalars, 11, 4)
+    /// For an MSM in which a bucket costs as much as `bucket_cost` digits.
+    pub(crate) fn for_msm(scalars: usize, bucket_cost: usize) -> Self {
+        Self::cheapest(scalars, 11, bucket_cost)
     }
 
     /// For multiples of one point. The table is built on the host, and should stay near the caches.
@@ -137,6 +137,6 @@ mod tests {
 
     #[test]
     fn a_full_size_msm_has_twelve_windows() {
-        assert_eq!(Windows::for_msm(1 << 27).count, 12);
+        assert_eq!([4, 9].map(|cost| Windows::for_msm(1 << 27, cost).count), [12, 12]);
     }
 }

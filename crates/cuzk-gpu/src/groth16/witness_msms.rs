@@ -168,7 +168,7 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
             ))
         });
         let used = before_repeats.min(points);
-        let windows = Windows::for_msm(used);
+        let windows = plan.msm.windows_for(used);
         let msm = Msm::with_windows(
             &plan.msm,
             arena,

@@ -12,6 +12,8 @@ use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 /// The most entries that a thread halves at a time, for a short list and for a long one. Fewer would not pay for its
 /// inversions, and more would take much memory.
 const ENTRIES_PER_THREAD: Range<usize> = 256..512;
+/// A shorter list gains 2 ms at most, and its memory would double the room that a card keeps for WinningPoSt.
+pub(super) const FEWEST_ENTRIES: usize = 3 << 22;
 /// Buckets with fewer entries on average gain too little to be worth the memory.
 const FEWEST_ENTRIES_PER_BUCKET: usize = 8;
 
@@ -80,7 +82,7 @@ struct PairArguments {
 
 /// How often to halve a list of `entries`, so that a bundle has 2 to that power. `is_wanted` overrides the choice by
 /// the card and the size.
-pub(super) fn halving_levels<G: Curve>(
+pub(super) fn halving_levels(
     capacity: &Capacity,
     is_wanted: Option<bool>,
     entries: usize,
@@ -92,10 +94,9 @@ pub(super) fn halving_levels<G: Curve>(
         ..FEWEST_ENTRIES_PER_BUCKET => 0,
         _ => ((6 * entries_per_bucket).ilog2() / 2).min(4),
     };
-    let fills_card = entries >= capacity.resident_threads::<G>().add_pairs * ENTRIES_PER_THREAD.end;
     match is_wanted {
         Some(true) => worthwhile.max(2),
-        None if fills_card && capacity.has_fast_memory() => worthwhile,
+        None if entries >= FEWEST_ENTRIES && capacity.has_fast_memory() => worthwhile,
         Some(false) | None => 0,
     }
 }

@@ -8,7 +8,7 @@ use super::capacity::Capacity;
 use super::digits::{KeyRows, Pairing, Scalars};
 use super::keys::normalize;
 use super::msm::Buckets;
-use super::pairs::halving_levels;
+use super::pairs::{FEWEST_ENTRIES, halving_levels};
 use super::scan::Counts;
 use super::sort::{Sort, Sorted};
 use crate::Error;
@@ -36,6 +36,18 @@ pub(crate) struct MsmSettings {
     pub(crate) group_entries: usize,
 }
 
+impl MsmSettings {
+    /// The windows for an MSM over this many `scalars`.
+    pub(crate) fn windows_for(&self, scalars: usize) -> Windows {
+        // Weighing a bucket takes two full additions, which run below the peak rate. Affine additions make a digit
+        // cheaper, and leave half a bundle of each bucket to the XYZZ ones.
+        let for_xyzz = Windows::for_msm(scalars, 4);
+        let is_affine = self.affine_buckets.unwrap_or(self.capacity.has_fast_memory())
+            && scalars * for_xyzz.count as usize >= FEWEST_ENTRIES;
+        if is_affine { Windows::for_msm(scalars, 9) } else { for_xyzz }
+    }
+}
+
 /// The working memory of one MSM, or of several over the same points that are sorted and summed as one.
 pub(crate) struct Msm<'a, G> {
     pub(crate) windows: Windows,
@@ -60,7 +72,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: usize,
         used: usize,
     ) -> Self {
-        Self::with_windows(settings, arena, Windows::for_msm(used), 1, scalars, used)
+        Self::with_windows(settings, arena, settings.windows_for(used), 1, scalars, used)
     }
 
     /// For `msms` MSMs with these windows. Each has up to `scalars` scalars, of which at most `used` have a point.
@@ -87,7 +99,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         let entries = used * rows as usize;
         let buckets = interleaved.buckets(0..rows);
         let per_bucket = used * windows.count as usize / windows.buckets(0..windows.count);
-        let levels = halving_levels::<G>(&capacity, affine_buckets, entries, per_bucket);
+        let levels = halving_levels(&capacity, affine_buckets, entries, per_bucket);
         let sorted = Sorted { entries: arena.take(entries), ends: Counts::new(arena, buckets) };
         // The sort is over before the buckets are summed, so the two share their memory.
         let mut for_sort = *arena;
