@@ -14,9 +14,8 @@ struct Packed {
     Ranked nonzero;
     u32 count;
 
-    // A vector is whole tiles, or shorter than one.
-    INLINE u32 row_len() const { return min(count, BLOCK); }
-    // The first row of scalar i's tile.
+    // The length of the rows in scalar i's tile, and the first of them.
+    INLINE u32 row_len(u32 i) const { return min(count - i / BLOCK * BLOCK, BLOCK); }
     INLINE u32* tile(u32 i) const { return reinterpret_cast<u32*>(scalars + i / BLOCK * BLOCK); }
 };
 
@@ -31,7 +30,7 @@ KERNEL(BLOCK) nonzero_pack(Packed packed, u32* halves) {
     bool is_negative, borrow;
     Fr size = magnitude(scalar, is_negative), k = Fr::select(is_negative, Fr::zero().minus(size, borrow), size);
 #pragma unroll
-    for (u32 j = 0; j < Fr::N; j++) packed.tile(i)[j * packed.row_len() + place] = k.limb[j];
+    for (u32 j = 0; j < Fr::N; j++) packed.tile(i)[j * packed.row_len(i) + place] = k.limb[j];
 }
 
 // The digit of window w, in the form that `for_each_digit` gives. Booth's recoding (1951) needs no carry: a window's
@@ -48,18 +47,19 @@ INLINE u32 booth_digit(const u32* limbs, u32 stride, Windows windows, u32 w) {
 KERNEL(BLOCK) nonzero_digits(Packed packed, u32 first, u32 end, Windows windows, KeyRows rows, u32* points) {
     auto index = [&](u32 k) { return first + (blockIdx.x * NONZERO_ITEMS + k) * BLOCK + threadIdx.x; };
     const u32* limbs[NONZERO_ITEMS];
-    u32 place[NONZERO_ITEMS], digit[NONZERO_ITEMS], skipped = packed.nonzero.rank(first);
+    u32 stride[NONZERO_ITEMS], place[NONZERO_ITEMS], digit[NONZERO_ITEMS], skipped = packed.nonzero.rank(first);
     // Loads and stores have loops of their own, so that a thread's loads are under way together.
 #pragma unroll
     for (u32 k = 0; k < NONZERO_ITEMS; k++) {
         u32 i = min(index(k), end - 1), rank = packed.nonzero.rank(i);
         limbs[k] = packed.tile(i) + (rank - packed.nonzero.ranks[i / BLOCK * (BLOCK / 64)]);
+        stride[k] = packed.row_len(i);
         place[k] = index(k) < end && packed.nonzero.has(i) ? rank - skipped : NONE;
     }
 #pragma unroll 1
     for (u32 w = rows.first_window; w < rows.end_window; w++) {
 #pragma unroll
-        for (u32 k = 0; k < NONZERO_ITEMS; k++) digit[k] = booth_digit(limbs[k], packed.row_len(), windows, w);
+        for (u32 k = 0; k < NONZERO_ITEMS; k++) digit[k] = booth_digit(limbs[k], stride[k], windows, w);
 #pragma unroll
         for (u32 k = 0; k < NONZERO_ITEMS; k++)
             if (place[k] != NONE) rows.write(windows, w, 0, place[k], digit[k]);

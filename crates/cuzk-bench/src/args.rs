@@ -266,7 +266,7 @@ pub(crate) enum Micro {
     Msm(Sizes),
     /// The same with all scalars equal
     MsmSkewed(Sizes),
-    /// The same with a third of the scalars zero, taken as a derived key's H is
+    /// The same with a third of the scalars zero, as for a derived key's H
     MsmDerived(Sizes),
     /// An MSM in G2
     MsmG2(Sizes),

@@ -30,8 +30,8 @@ pub(crate) fn run(config: &Config, step: &Micro) -> Result<Report> {
             at_each_size(config, sizes, "msm-derived", |prover, scalars, runs| {
                 scalars.iter_mut().step_by(3).for_each(|scalar| *scalar = Scalar::from(0));
                 let (all, shares) = (0..scalars.len(), shares.unwrap_or(NonZeroU32::MIN));
-                checked_msms(prover, scalars, runs, |points| {
-                    internal::nonzero_msm(prover, points, scalars, all.clone(), shares)
+                checked_msms::<G1Affine>(prover, scalars, runs, |points| {
+                    internal::msm_of_range(prover, points, scalars, all.clone(), shares)
                 })
             })
         }

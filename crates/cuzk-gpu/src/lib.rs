@@ -68,7 +68,7 @@ pub mod internal {
     };
     pub use crate::loading::Traffic;
     pub use crate::pending::{Outline, PendingWitness};
-    pub use crate::steps::{msm, multiples, nonzero_msm, ntt, points, quotient, slope};
+    pub use crate::steps::{msm, msm_of_range, multiples, ntt, points, quotient, slope};
     pub use crate::timings::Stage;
     pub use crate::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};
 }

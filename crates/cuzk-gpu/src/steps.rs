@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::time::Duration;
 
-use blstrs::{G1Affine, G1Projective, Scalar};
+use blstrs::Scalar;
 
 use crate::curve::Curve;
 use crate::driver::Buffer;
@@ -38,35 +38,30 @@ pub fn msm<G: Curve>(
     scalars: &[Scalar],
 ) -> Result<(G::Curve, Duration), Error> {
     let scalars = &scalars[..scalars.len().min(points.len())];
+    msm_of_range(prover, points, scalars, 0..scalars.len(), NonZeroU32::MIN)
+}
+
+/// The sum of the products of the leading `points` and the `scalars` in `range`. A card takes it as it takes a step
+/// over a derived key's H, with the windows in `shares`.
+///
+/// # Panics
+///
+/// If the range ends after the scalars, or is longer than the points.
+pub fn msm_of_range<G: Curve>(
+    prover: &Prover,
+    points: &Points<G>,
+    scalars: &[Scalar],
+    range: Range<usize>,
+    shares: NonZeroU32,
+) -> Result<(G::Curve, Duration), Error> {
+    assert!(range.end <= scalars.len() && range.len() <= points.len());
     match prover.on_card() {
         None => {
             let points = points.on_host()?;
             let mut time = Duration::ZERO;
-            Ok((timed(&mut time, || cpu::msm(points, scalars, &|_| ())), time))
+            Ok((timed(&mut time, || cpu::msm(points, &scalars[range], &|_| ())), time))
         }
-        Some(card) => card.msm(points.resident(card.context())?, scalars),
-    }
-}
-
-/// The sum of the products of the leading `points` and the `scalars` in `range`. A card takes it as it takes a derived
-/// key's H: without the zeros, and with the windows in `shares`.
-///
-/// # Panics
-///
-/// If the number of scalars is not a power of two, or the range has more than there are points.
-pub fn nonzero_msm(
-    prover: &Prover,
-    points: &Points<G1Affine>,
-    scalars: &[Scalar],
-    range: Range<usize>,
-    shares: NonZeroU32,
-) -> Result<(G1Projective, Duration), Error> {
-    assert!(scalars.len().is_power_of_two() && range.len() <= points.len());
-    match prover.on_card() {
-        None => msm(prover, points, &scalars[range]),
-        Some(card) => {
-            card.nonzero_msm(points.resident(card.context())?, scalars, range, shares.get())
-        }
+        Some(card) => card.msm(points.resident(card.context())?, scalars, range, shares.get()),
     }
 }
 

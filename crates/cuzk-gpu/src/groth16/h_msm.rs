@@ -55,7 +55,7 @@ impl<'a> HMsm<'a> {
     ) -> Result<(), Error> {
         let Batch { plan, stream, timer, .. } = *batch;
         let len = step.points.len();
-        let points = points.items(len);
+        let points = points.items::<G1Affine>(len);
         let settings = MsmSettings { shares: step.shares, ..plan.msm };
         let room_for = |meaning| batch.staged.g1.next(Query::H, meaning);
         for quotient in quotients {
@@ -93,7 +93,7 @@ fn measure(plan: Plan<'_>, count: usize, shares: u32) -> (usize, f64) {
     let settings = MsmSettings { shares, ..plan.msm };
     let mut arena = Arena::measuring();
     let products = match plan.layout.is_derived() {
-        true => NonzeroMsm::new(&settings, &mut arena, count).products(),
+        true => NonzeroMsm::<G1Affine>::new(&settings, &mut arena, count).products(),
         false => Msm::<G1Affine>::new(&settings, &mut arena, count, count).products,
     };
     (arena.used(), products)

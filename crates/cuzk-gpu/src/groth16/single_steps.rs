@@ -3,81 +3,57 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use blstrs::{G1Affine, G1Projective, Scalar};
-use ff::Field;
+use blstrs::Scalar;
 use rayon::prelude::*;
 
 use super::card::Card;
 use super::interlock::Compute;
 use crate::Error;
 use crate::curve::Curve;
-use crate::driver::{Arena, Buffer, Span};
+use crate::driver::{Arena, Buffer, Reusable, Span};
 use crate::kernels::{
-    Msm, MsmSettings, NonzeroMask, NonzeroMsm, NonzeroScalars, Ntt, PackedScalars, Pairing, Roots,
-    Scalars, Vector, slope_scale,
+    MsmSettings, NonzeroMask, NonzeroMsm, NonzeroScalars, Ntt, PackedScalars, Roots, Vector,
+    slope_scale,
 };
 use crate::timings::timed;
 
 impl Card {
-    /// The sum of the products of `scalars` and the leading `points`.
+    /// The sum of the products of the `scalars` in `range` and the leading `points`, with the windows in `shares`.
     pub(crate) fn msm<G: Curve>(
         &self,
         points: Span<'_, G>,
         scalars: &[Scalar],
-    ) -> Result<(G::Curve, Duration), Error> {
-        let context = self.context();
-        let count = scalars.len();
-        let points = points.first(count);
-        let scalars = Buffer::from_slice(context, scalars)?;
-        let Compute { kernels, memory, .. } = &mut *self.interlock.compute.lock();
-        let settings = self.planner.msm_settings();
-        let mut measure = Arena::measuring();
-        let windows = Msm::<G>::new(&settings, &mut measure, count, count).windows;
-        let out = Buffer::new(context, windows.partial_sums())?;
-        kernels.fill(out.span(), 0)?;
-        let msm = Msm::new(&settings, &mut memory.arena(context, measure.used())?, count, count);
-        let scalars = Scalars::all(scalars.span(), Pairing::InOrder);
-        let mut time = Duration::ZERO;
-        let sum = timed(&mut time, || {
-            // SAFETY: `first` has checked that there is a point for each scalar.
-            unsafe { msm.run(kernels, points, scalars, out.span()) }?;
-            kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
-        })?;
-        Ok((sum, time))
-    }
-
-    /// The sum of the products of the `scalars` in `range` and the leading `points`, as for a derived key's H.
-    pub(crate) fn nonzero_msm(
-        &self,
-        points: Span<'_, G1Affine>,
-        scalars: &[Scalar],
         range: Range<usize>,
         shares: u32,
-    ) -> Result<(G1Projective, Duration), Error> {
+    ) -> Result<(G::Curve, Duration), Error> {
         let context = self.context();
-        let on_card = Buffer::from_slice(context, scalars)?;
+        let scalars = Buffer::from_slice(context, scalars)?;
+        let mut for_mask = Reusable::default();
+        let mut measure = Arena::measuring();
+        NonzeroMask::new(&mut measure, scalars.span().len());
+        let mask =
+            NonzeroMask::new(&mut for_mask.arena(context, measure.used())?, scalars.span().len());
+        let packed = PackedScalars::new(scalars.span(), mask);
         let Compute { kernels, memory, .. } = &mut *self.interlock.compute.lock();
         let settings = MsmSettings { shares, ..self.planner.msm_settings() };
-        let count = scalars[range.clone()].iter().filter(|&&scalar| scalar != Scalar::ZERO).count();
-        let lay_out = |arena: &mut _| {
-            (NonzeroMask::new(arena, scalars.len()), NonzeroMsm::new(&settings, arena, count))
-        };
-        let mut measure = Arena::measuring();
-        let windows = lay_out(&mut measure).1.windows();
-        let out = Buffer::new(context, windows.partial_sums())?;
-        kernels.fill(out.span(), 0)?;
-        let (mask, msm) = lay_out(&mut memory.arena(context, measure.used())?);
-        let packed = PackedScalars::new(on_card.span(), mask);
         let mut time = Duration::ZERO;
         let sum = timed(&mut time, || {
             packed.pack(kernels)?;
             let count = packed.count_nonzero(kernels, range.clone())?;
+            let lay_out = |arena: &mut _| {
+                let msm = NonzeroMsm::new(&settings, arena, count);
+                (Arena::take(arena, msm.windows().partial_sums()), msm)
+            };
+            let mut measure = Arena::measuring();
+            lay_out(&mut measure);
+            let (out, msm) = lay_out(&mut memory.arena(context, measure.used())?);
+            kernels.fill(out, 0)?;
             for share in 0..shares {
                 let scalars = NonzeroScalars { packed, range: range.clone(), count };
                 // SAFETY: the scalars are packed and counted.
-                unsafe { msm.run(kernels, points, scalars, share, out.span()) }?;
+                unsafe { msm.run(kernels, points, scalars, share, out) }?;
             }
-            kernels.fetch(out.span()).map(|sums| windows.combine(&sums))
+            kernels.fetch(out).map(|sums| msm.windows().combine(&sums))
         })?;
         Ok((sum, time))
     }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use blstrs::{G1Affine, G1Projective, Scalar};
+use blstrs::Scalar;
 
 use super::digits::{KeyRows, Pairing};
 use super::launch::{Agreement, BLOCK};
@@ -11,6 +11,7 @@ use super::pippenger::{Msm, MsmSettings};
 use super::ranked::{RankedArguments, rank};
 use super::scan::Counts;
 use crate::Error;
+use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 use crate::windows::Windows;
 
@@ -43,7 +44,7 @@ impl<'a> NonzeroMask<'a> {
     }
 }
 
-/// A vector of scalars with its mask. Its length is a power of two.
+/// A vector of scalars with its mask.
 #[derive(Clone, Copy)]
 pub(crate) struct PackedScalars<'a> {
     scalars: Span<'a, Scalar>,
@@ -52,7 +53,6 @@ pub(crate) struct PackedScalars<'a> {
 
 impl<'a> PackedScalars<'a> {
     pub(crate) fn new(scalars: Span<'a, Scalar>, mask: NonzeroMask<'a>) -> Self {
-        assert!(scalars.len().is_power_of_two());
         assert!(mask.words.len() >= scalars.len().next_multiple_of(BLOCK) / 64);
         Self { scalars, mask }
     }
@@ -104,13 +104,13 @@ pub(crate) struct NonzeroScalars<'a> {
 }
 
 /// The working memory of an MSM over packed scalars.
-pub(crate) struct NonzeroMsm<'a> {
-    msm: Msm<'a, G1Affine>,
+pub(crate) struct NonzeroMsm<'a, G> {
+    msm: Msm<'a, G>,
     /// The point of each scalar that is not zero. Each group of windows writes it again, for its sort.
     list: Span<'a, u32>,
 }
 
-impl<'a> NonzeroMsm<'a> {
+impl<'a, G: Curve> NonzeroMsm<'a, G> {
     /// For up to `count` scalars that are not zero.
     pub(crate) fn new(settings: &MsmSettings, arena: &mut Arena<'a>, count: usize) -> Self {
         let msm = Msm::new(settings, arena, count, count);
@@ -137,10 +137,10 @@ impl<'a> NonzeroMsm<'a> {
     pub(crate) unsafe fn run(
         &self,
         stream: &Stream,
-        points: Span<'_, G1Affine>,
+        points: Span<'_, G>,
         scalars: NonzeroScalars<'_>,
         share: u32,
-        out: Span<'_, G1Projective>,
+        out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
         let NonzeroScalars { packed, range, count } = scalars;
         assert!(range.end <= packed.scalars.len() && range.len() <= points.len());

@@ -89,7 +89,7 @@ pub fn an_msm_without_its_zeros_takes_any_range_in_any_shares(prover: &Prover) {
         (256, 0..256, 1, 100),
         (512, 0..512, 6, 0),
         (512, 70..70, 1, 30),
-        (2048, 250..1550, 12, 30),
+        (1555, 250..1550, 12, 30),
         (2048, 1024..2048, 1, 99),
     ] {
         let mut scalars = random(rng, len);
@@ -103,7 +103,7 @@ pub fn an_msm_without_its_zeros_takes_any_range_in_any_shares(prover: &Prover) {
         let log: Scalar = logs.iter().zip(&scalars[range.clone()]).map(|(log, k)| log * k).sum();
         let shares = shares.try_into().unwrap();
         let (sum, _) =
-            internal::nonzero_msm(prover, &points, &scalars, range.clone(), shares).unwrap();
+            internal::msm_of_range(prover, &points, &scalars, range.clone(), shares).unwrap();
         assert!(sum == G1Projective::generator() * log, "{range:?} of {len}");
     }
 }
