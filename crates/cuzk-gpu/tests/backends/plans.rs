@@ -213,18 +213,28 @@ fn a_derived_key_gives_the_same_proofs_in_each_plan() {
 fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
     use WitnessPass::{First, Spread};
     // H is the last to stay, and is 28% of the key.
-    for (percent, chunks, resident_h_steps, round_len, witness_pass, prefetches, is_derived) in [
-        (10, 1, 1, 3, Spread, true, false),
-        (35, 2, 6, 2, Spread, false, true),
-        (95, 16, 12, 2, Spread, true, true),
-        (70, 2, 1, 2, First, true, false),
-        (94, 8, 2, 2, Spread, false, false),
-        (90, 8, 6, 1, First, false, true),
+    for (
+        percent,
+        chunks,
+        (resident_h_chunks, h_shares),
+        round_len,
+        witness_pass,
+        prefetches,
+        is_derived,
+    ) in [
+        (10, 1, (1, 1), 3, Spread, true, false),
+        (35, 2, (2, 1), 2, Spread, false, true),
+        (55, 4, (2, 1), 1, Spread, true, true),
+        (70, 2, (1, 1), 2, First, true, false),
+        (94, 8, (2, 1), 2, Spread, false, false),
+        (90, 8, (1, 1), 1, First, false, true),
+        (90, 8, (1, 6), 1, First, false, true),
+        (95, 16, (1, 12), 2, Spread, true, true),
     ] {
         let plans = PlanChoices {
             chunk_count: Some(chunks),
-            resident_h_chunk_count: Some(if is_derived { 1 } else { resident_h_steps }),
-            h_shares: Some(resident_h_steps as u32),
+            resident_h_chunk_count: Some(resident_h_chunks),
+            h_shares: Some(h_shares),
             round_len: Some(round_len),
             third_vector: Some(if is_derived {
                 ThirdVector::Evaluated
