@@ -264,9 +264,9 @@ pub(crate) struct Batch {
 pub(crate) enum Micro {
     /// An MSM in G1, with points and scalars on the device
     Msm(Sizes),
-    /// The same with all scalars equal
+    /// An MSM in G1 with all scalars equal
     MsmSkewed(Sizes),
-    /// The same with a third of the scalars zero, as for a derived key's H
+    /// An MSM in G1 with a third of the scalars zero, like a PoRep's over a derived key's H
     MsmDerived(Sizes),
     /// An MSM in G2
     MsmG2(Sizes),

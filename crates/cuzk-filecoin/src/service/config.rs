@@ -74,8 +74,8 @@ pub struct Config {
     /// How long a card is idle before its working memory is freed; ten seconds by default. Keys stay, and so does the
     /// least that a preloaded WindowPoSt needs.
     pub release_after: Duration,
-    /// The most PoRep or Snap partitions that share a pass over their key, up to 16. By default it depends on
-    /// whether the key streams. A PoSt is never batched.
+    /// The most PoRep or Snap partitions that share a pass over their key, up to 16. By default it is 10 on a
+    /// card and 1 on the CPU. A PoSt is never batched.
     pub max_batch_size: Option<NonZeroUsize>,
     /// The scheduler's settings. Its budgets and `synthesis_threads` are set from the fields above.
     pub scheduler: cuzk_core::Config,

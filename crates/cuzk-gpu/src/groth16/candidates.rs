@@ -9,7 +9,8 @@ use crate::tuning::PlanChoices;
 const MOST_CHUNKS_OF_A_BATCH: usize = 64;
 /// Each proof that shares a pass over H holds a vector. Beyond this many, those would serve better as points of H.
 const LONGEST_ROUND: usize = 3;
-/// The memory of an MSM hardly shrinks with still shorter chunks. A derived key has shares in their place.
+/// The memory of an MSM hardly shrinks with still shorter chunks. With a derived key, steps share its
+/// windows instead.
 const MOST_RESIDENT_H_CHUNKS: usize = 8;
 
 /// The variants of `largest`, for all of its proofs, for half of them, and so on.
@@ -107,7 +108,7 @@ fn resident_h_chunk_counts(plan: Plan<'_>) -> Vec<usize> {
     counts
 }
 
-/// A full-size MSM has twelve windows.
+/// A full-size MSM has twelve or thirteen windows, so a share has all of them, about two, or about one.
 fn h_shares(plan: Plan<'_>) -> Vec<u32> {
     let may_share = plan.layout.is_derived() && plan.resident_h_chunk_count == 1;
     if may_share { vec![1, 6, 12] } else { vec![1] }

@@ -80,9 +80,11 @@ impl<'a> Quotient<'a> {
         packed.pack(batch.stream)
     }
 
+    /// Queues the quotient's scalars, without packing them.
+    ///
     /// # Safety
     ///
-    /// As for [`Self::run`].
+    /// `batch` must be as its type describes, with the plan given to `new`, and its staged witnesses ranked.
     unsafe fn compute(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
         let Batch { stream, ntt, staged, timer, .. } = batch;
         let RowValues { a, b } = self.rows;

@@ -15,8 +15,9 @@ pub(super) struct Step<'a> {
     pub(super) full_len: usize,
     /// The part of `points` that is not on the card.
     pub(super) streamed: Range<usize>,
-    /// The step takes the windows of one `share`, and the MSM has this many.
+    /// How many steps share the windows of the MSM over `points`.
     pub(super) shares: u32,
+    /// The index of this step among those that share the windows.
     pub(super) share: u32,
     /// The variables that the points are for. H has none.
     pub(super) columns: Option<ColumnChunk<'a>>,
