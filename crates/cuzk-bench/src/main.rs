@@ -20,6 +20,7 @@ mod timeline;
 mod usage;
 mod waterfall;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -68,6 +69,7 @@ fn run(cli: &Cli) -> Result<Report> {
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
         .without_time()
         .init();
     let bars = progress::Bars::new();
