@@ -42,7 +42,9 @@ pub(super) struct Work {
     pub(super) input: Input,
     pub(super) times: PartitionTimes,
     _reservation: Reservation,
-    _counted_by_key: Arc<()>,
+    /// A clone of [`OpenKey::partitions`]. Verification drops it, since the caller's next request may come before the
+    /// rest is freed.
+    counted_by_key: Mutex<Option<Arc<()>>>,
 }
 
 /// What a device proves from: a witness on [`Route::Compiled`], and an assignment on [`Route::Assignment`].
@@ -174,7 +176,7 @@ impl Job for ProofJob {
         let ledger = &self.store.ledger;
         let route = self.store.config.route;
         let key = self.store.get(self.terms.key)?;
-        let _counted_by_key = key.partitions.clone();
+        let counted_by_key = Some(key.partitions.clone()).into();
         let domain = key.compiled.shape().domain();
         let size = self.partition_size(statement, domain);
         let grows_on_heap = self.store.config.tuning.growing_vectors && route == Route::Compiled;
@@ -208,12 +210,13 @@ impl Job for ProofJob {
         };
         let times =
             PartitionTimes { pinning, witness: start.elapsed(), ..PartitionTimes::default() };
-        Ok(Work { input, times, _reservation: reservation, _counted_by_key })
+        Ok(Work { input, times, _reservation: reservation, counted_by_key })
     }
 
     fn verify(&self, index: usize, work: &Work, output: &ProvedPartition) -> Result<bool, Error> {
         let statement = self.checked.statement()?;
         let partition = self.partition(index);
+        work.counted_by_key.lock().take();
         let generated;
         let witness = match &work.input {
             Input::Pending(_, witness) => {
