@@ -3,8 +3,8 @@
 #include "digits.cuh"
 #include "pairs.cuh"
 
-// The buckets' terms, and where their sums go. A bucket's terms are the sums of its bundles, and then its other
-// entries.
+// The buckets' terms, and where their sums go. A bucket's terms are the sums of its large bundles, those of its small
+// ones, and then its other entries.
 //
 // Each thread sums an equal share of the terms, wherever the buckets' boundaries fall, so no
 // distribution of scalars can unbalance the work. A share that starts inside a bucket puts that part,
@@ -19,9 +19,13 @@ struct Buckets {
     u32* head_buckets;
     u32 threads;
 
-    // How many fewer terms than entries there are for this many bundles.
-    INLINE u32 saved(u32 bundles) const { return (bundles << sorted.levels) - bundles; }
-    INLINE u32 end(u32 bucket) const { return sorted.ends[bucket] - saved(sorted.bundles_before(bucket + 1)); }
+    // How many fewer terms than entries there are, up to a bucket's end.
+    INLINE u32 saved(u32 bucket) const {
+        u32 large = sorted.bundles_before(bucket + 1);
+        u32 small = sorted.bundles_before(sorted.buckets + bucket + 1) - sorted.bundles_before(sorted.buckets);
+        return (large << sorted.large_levels) - large + (small << sorted.small_levels) - small;
+    }
+    INLINE u32 end(u32 bucket) const { return sorted.ends[bucket] - saved(bucket); }
     INLINE u32 start(u32 bucket) const { return bucket ? end(bucket - 1) : 0; }
     INLINE u32 total() const { return end(sorted.buckets - 1); }
     INLINE u32 share() const { return total() / threads + 1; }
@@ -31,10 +35,19 @@ struct Buckets {
         return end(low) > at ? low : first_ending_after(at, low, sorted.buckets - 1, [&](u32 b) { return end(b); });
     }
 
-    // Term `at`, in a bucket whose bundles end at `bundle_end`. It is the sum of `bundle` if that is before there.
-    INLINE Affine<F> term(u32 at, u32 bundle, u32 bundle_end) const {
-        bool is_bundle = bundle < bundle_end;
-        u32 entry = is_bundle ? 0 : sorted.entries[at + saved(bundle_end)];
+    // The bundle whose sum is term `at`, or NONE if that term is an entry.
+    INLINE u32 bundle_of(u32 at, u32 bucket) const {
+        if (sorted.most_bundles == 0) return NONE;
+        u32 own = at - start(bucket), large = sorted.bundles_in(bucket), small_list = sorted.buckets + bucket;
+        if (own < large) return sorted.bundles_before(bucket) + own;
+        return own - large < sorted.bundles_in(small_list) ? sorted.bundles_before(small_list) + (own - large) : NONE;
+    }
+
+    // Term `at`, which is in `bucket`. Its place is looked up each time, since the addition needs every register.
+    INLINE Affine<F> term(u32 at, u32 bucket) const {
+        u32 bundle = bundle_of(at, bucket);
+        bool is_bundle = bundle != NONE;
+        u32 entry = is_bundle ? 0 : sorted.entries[at + saved(bucket)];
         const Affine<F>* picked = points + (entry & ~NEGATIVE);
         Affine<F> point = {*(is_bundle ? bundle_sums.x + bundle : &picked->x),
                            *(is_bundle ? bundle_sums.y + bundle : &picked->y)};
@@ -46,20 +59,18 @@ struct Buckets {
 template <class F>
 INLINE void accumulate(const Buckets<F>& b) {
     u32 t = thread_index(), share = b.share();
-    u32 at = t * share, stop = min(at + share, b.total()), bucket = 0, end = 0, bundle = 0, bundle_end = 0;
+    u32 at = t * share, stop = min(at + share, b.total()), bucket = 0, end = 0;
     bool in_head = false;
     if (at < stop) {
         bucket = b.find(at, 0);
         end = min(b.end(bucket), stop);
         in_head = b.start(bucket) < at;
-        bundle = b.sorted.bundles_before(bucket) + (at - b.start(bucket));
-        bundle_end = b.sorted.bundles_before(bucket + 1);
     }
     if (t < b.threads) b.head_buckets[t] = in_head ? bucket : NONE;
 
     Point<F> sum = {};
     for (u32 step = 0; step < share; step++, at++) {
-        if (at < stop) sum.add(b.term(at, bundle++, bundle_end));
+        if (at < stop) sum.add(b.term(at, bucket));
         if (at + 1 == end) {
             *(in_head ? b.heads + t : b.sums + bucket) = sum;
             in_head = false;
@@ -67,7 +78,6 @@ INLINE void accumulate(const Buckets<F>& b) {
             if (end < stop) {
                 bucket = b.find(end, bucket + 1);
                 end = min(b.end(bucket), stop);
-                bundle = bundle_end, bundle_end = b.sorted.bundles_before(bucket + 1);
             }
         }
         // For speed only. Left alone, the compiler makes an inner loop of each bucket, and every lane waits

@@ -40,16 +40,16 @@ OUTLINE F tangent_rise(F x) {
 }
 
 // out[i] = in[2i] + in[2i + 1], by the whole block. Until then out.x[i] holds the product of the thread's
-// earlier runs.
+// earlier runs. If `in` has bundles, each has 2^levels of `entries`.
 template <class F>
-INLINE void halve(const Sorted& sorted, const Terms<F>& in, const Terms<F>& out, u32 pairs) {
+INLINE void halve(const u32* entries, u32 levels, const Terms<F>& in, const Terms<F>& out, u32 pairs) {
     struct Pair {
         u32 first, second;
     };
     auto pair = [&](u32 i) {
         if (i >= pairs) return Pair{NONE, NONE};
         if (!in.firsts) return Pair{2 * i, 2 * i + 1};
-        const u32* own = sorted.entries + in.firsts[2 * i >> sorted.levels] + (2 * i & ((1u << sorted.levels) - 1));
+        const u32* own = entries + in.firsts[2 * i >> levels] + (2 * i & ((1u << levels) - 1));
         return Pair{own[0], own[1]};
     };
 
@@ -95,25 +95,43 @@ struct Pairs {
     Sorted sorted;
     Terms<F> in, out;
     F* scratch;    // for each block, 3/2 of a coordinate for each entry of a tile
-    u32* claimed;  // the bundles that blocks have taken, which starts at zero
-    u32 tile;      // the most bundles that a block takes at a time
+    u32* claimed;  // the large and the small bundles that blocks have taken, which start at zero
+    u32 tile;      // the most large bundles that a block takes at a time
 };
 
 struct Claim {
-    u32 first, count;
+    u32 first, count, levels;
 };
 
-// Takes the block's next bundles. A multiprocessor runs its blocks at unequal speeds, so equal shares would leave
+// Takes a whole tile of small bundles, or what is left of them.
+template <class F>
+INLINE Claim claim_small(const Pairs<F>& p) {
+    const Sorted& sorted = p.sorted;
+    u32 large = sorted.bundles_before(sorted.buckets), total = sorted.bundles_before(2 * sorted.buckets) - large;
+    if (atomicAdd(p.claimed + 1, 0) >= total) return {0, 0, 0};
+    u32 count = p.tile << (sorted.large_levels - sorted.small_levels);
+    u32 first = min(total, atomicAdd(p.claimed + 1, count));
+    return {large + first, min(count, total - first), sorted.small_levels};
+}
+
+// Takes some large bundles. A multiprocessor runs its blocks at unequal speeds, so equal shares would leave
 // the slowest to finish alone. Claims shrink with what is left, but not so far that their inversions would count.
+template <class F>
+INLINE Claim claim_large(const Pairs<F>& p) {
+    u32 total = p.sorted.bundles_before(p.sorted.buckets);
+    u32 left = total - min(total, atomicAdd(p.claimed, 0));
+    u32 steps = (left / gridDim.x / 2 + p.tile / 4) / CURVE_BLOCK;
+    u32 count = min(p.tile, (steps ? steps : 1) * CURVE_BLOCK), first = min(total, atomicAdd(p.claimed, count));
+    return {first, min(count, total - first), p.sorted.large_levels};
+}
+
+// Takes the block's next bundles. The large ones come last, since they even out the blocks' ends.
 template <class F>
 INLINE Claim claim_bundles(const Pairs<F>& p) {
     __shared__ Claim claim;
     if (threadIdx.x == 0) {
-        u32 total = p.sorted.bundle_starts[p.sorted.buckets];
-        u32 left = total - min(total, atomicAdd(p.claimed, 0));
-        u32 steps = (left / gridDim.x / 2 + p.tile / 4) / CURVE_BLOCK;
-        u32 count = min(p.tile, (steps ? steps : 1) * CURVE_BLOCK), first = min(total, atomicAdd(p.claimed, count));
-        claim = {first, min(count, total - first)};
+        claim = claim_small(p);
+        if (claim.count == 0) claim = claim_large(p);
     }
     __syncthreads();
     return claim;
@@ -121,9 +139,10 @@ INLINE Claim claim_bundles(const Pairs<F>& p) {
 
 template <class F>
 INLINE void add_pairs(const Pairs<F>& p) {
-    u32 levels = p.sorted.levels, most_entries = p.tile << levels;
+    u32 most_entries = p.tile << p.sorted.large_levels;
     F* scratch = p.scratch + u64(blockIdx.x) * (3 * most_entries / 2);
     for (Claim claim = claim_bundles(p); claim.count > 0; claim = claim_bundles(p)) {
+        u32 levels = claim.levels;
         Terms<F> in = {p.in.x, p.in.y, p.in.firsts + claim.first};
 #pragma unroll 1
         for (u32 level = 1; level <= levels; level++) {
@@ -132,7 +151,7 @@ INLINE void add_pairs(const Pairs<F>& p) {
             // Every member is spelled out: in a conditional, NVRTC 13.0 leaves an omitted one undefined.
             Terms<F> out = level == levels ? Terms<F>{p.out.x + claim.first, p.out.y + claim.first, nullptr}
                                            : Terms<F>{planes, planes + pairs, nullptr};
-            halve(p.sorted, in, out, pairs);
+            halve(p.sorted.entries, levels, in, out, pairs);
             in = out;
             __syncthreads();
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::capacity::Capacity;
 use super::launch::{Agreement, CURVE_BLOCK, Xyzz, kernel};
-use super::pairs::{Halving, SortedArguments, Terms};
+use super::pairs::{Halving, SortedArguments, Terms, expected_terms};
 use crate::Error;
 use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
@@ -42,7 +42,7 @@ pub(super) struct Buckets<'a, G> {
 }
 
 impl<'a, G: Curve> Buckets<'a, G> {
-    /// For up to `entries` entries, whose bundles are halved `levels` times.
+    /// For up to `entries` entries, whose large bundles are halved `levels` times.
     pub(super) fn new(
         capacity: &Capacity,
         arena: &mut Arena<'a>,
@@ -50,8 +50,7 @@ impl<'a, G: Curve> Buckets<'a, G> {
         buckets: usize,
         levels: u32,
     ) -> Self {
-        // On average, a bucket has half a bundle of entries left over.
-        let terms = entries.min((entries >> levels) + buckets * ((1 << levels) - 1) / 2);
+        let terms = expected_terms(entries, buckets, levels);
         let wave = capacity.resident_threads::<G>().accumulate;
         let whole_waves = terms.div_ceil(MOST_TERMS_PER_THREAD).next_multiple_of(wave);
         let threads = whole_waves.min(terms / FEWEST_TERMS_PER_THREAD).max(1);

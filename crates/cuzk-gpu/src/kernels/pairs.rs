@@ -31,7 +31,9 @@ pub(super) struct SortedArguments {
     ends: Address,
     bundle_starts: Address,
     buckets: u32,
-    levels: u32,
+    most_bundles: u32,
+    large_levels: u32,
+    small_levels: u32,
 }
 
 impl SortedArguments {
@@ -42,7 +44,9 @@ impl SortedArguments {
             ends: ends.address(),
             bundle_starts: 0,
             buckets,
-            levels: 0,
+            most_bundles: 0,
+            large_levels: 0,
+            small_levels: 0,
         }
     }
 }
@@ -80,7 +84,7 @@ struct PairArguments {
     tile: u32,
 }
 
-/// How often to halve a list of `entries`, so that a bundle has 2 to that power. `is_wanted` overrides the choice by
+/// How often to halve a list of `entries`, so that a large bundle has 2 to that power. `is_wanted` overrides the choice by
 /// the card and the size.
 pub(super) fn halving_levels(
     capacity: &Capacity,
@@ -88,8 +92,8 @@ pub(super) fn halving_levels(
     entries: usize,
     entries_per_bucket: usize,
 ) -> u32 {
-    // XYZZ additions take one term for each bundle, and half a bundle of entries for each bucket. The two costs
-    // balance where a bundle's square is about three times the bucket.
+    // Larger bundles leave fewer sums to the XYZZ additions, but more entries over. The two costs balance where a
+    // bundle's square is about three times the bucket.
     let worthwhile = match entries_per_bucket {
         ..FEWEST_ENTRIES_PER_BUCKET => 0,
         _ => ((6 * entries_per_bucket).ilog2() / 2).min(4),
@@ -99,6 +103,27 @@ pub(super) fn halving_levels(
         None if entries >= FEWEST_ENTRIES && capacity.has_fast_memory() => worthwhile,
         Some(false) | None => 0,
     }
+}
+
+/// How often a small bundle is halved, if a large one is halved `levels` times.
+fn small_levels(levels: u32) -> u32 {
+    levels.div_ceil(2)
+}
+
+/// About how many bundles of both sizes `entries` in `buckets` make, if the scalars are uniform. It is never
+/// fewer than the large bundles of any scalars.
+fn expected_bundles(entries: usize, buckets: usize, levels: u32) -> usize {
+    // A bucket has half a large bundle left over on average, of which all but half a small one is in small bundles.
+    let small_in_large = 1 << (levels - small_levels(levels));
+    let small_bundles = buckets * (small_in_large - 1) / 2;
+    let bundles = (entries >> levels) + small_bundles - small_bundles / small_in_large;
+    bundles.min(entries >> small_levels(levels))
+}
+
+/// About how many terms such entries leave to the XYZZ additions.
+pub(super) fn expected_terms(entries: usize, buckets: usize, levels: u32) -> usize {
+    let single_entries = buckets * ((1 << small_levels(levels)) - 1) / 2;
+    entries.min(expected_bundles(entries, buckets, levels) + single_entries)
 }
 
 /// The memory of the affine additions.
@@ -111,7 +136,7 @@ pub(super) struct Halving<'a, G> {
     scratch: Span<'a, G>,
     levels: u32,
     blocks: usize,
-    /// The most bundles that a block takes at a time.
+    /// The most large bundles that a block takes at a time.
     tile: usize,
 }
 
@@ -124,16 +149,17 @@ impl<'a, G: Curve> Halving<'a, G> {
         buckets: usize,
         levels: u32,
     ) -> Self {
-        let bundles = (entries >> levels).max(1);
+        let large_bundles = (entries >> levels).max(1);
+        let bundles = expected_bundles(entries, buckets, levels).max(1);
         let threads = capacity.resident_threads::<G>().add_pairs;
         let blocks = threads / CURVE_BLOCK;
         let per_thread =
             (entries / threads / 4).clamp(ENTRIES_PER_THREAD.start, ENTRIES_PER_THREAD.end);
-        let tile = ((per_thread >> levels) * CURVE_BLOCK).min(bundles.div_ceil(blocks));
+        let tile = ((per_thread >> levels) * CURVE_BLOCK).min(large_bundles.div_ceil(blocks));
         Self {
-            bundle_starts: Counts::new(arena, buckets + 1),
+            bundle_starts: Counts::new(arena, 2 * buckets + 1),
             firsts: arena.take(bundles),
-            claimed: arena.take(1),
+            claimed: arena.take(2),
             sums: arena.take(bundles),
             scratch: arena.take((blocks * 3 * (tile << levels)).div_ceil(4)),
             levels,
@@ -154,10 +180,12 @@ impl<'a, G: Curve> Halving<'a, G> {
         points: Span<'_, G>,
         sorted: SortedArguments,
     ) -> Result<(SortedArguments, Terms), Error> {
-        let starts = self.bundle_starts.first(sorted.buckets as usize + 1);
+        let starts = self.bundle_starts.first(2 * sorted.buckets as usize + 1);
         let sorted = SortedArguments {
             bundle_starts: starts.values.address(),
-            levels: self.levels,
+            most_bundles: self.sums.len() as u32,
+            large_levels: self.levels,
+            small_levels: small_levels(self.levels),
             ..sorted
         };
         let out = Terms::in_planes(self.sums);
@@ -169,12 +197,12 @@ impl<'a, G: Curve> Halving<'a, G> {
             claimed: self.claimed.address(),
             tile: self.tile as u32,
         };
-        let each_bucket = Grid::covering(starts.values.len(), BLOCK);
+        let each_bucket = Grid::covering(sorted.buckets as usize, BLOCK);
         let each_bundle = Grid::covering(self.firsts.len(), BLOCK);
         let resident = Grid::covering(self.blocks * CURVE_BLOCK, CURVE_BLOCK);
         stream.fill(self.claimed, 0)?;
-        // SAFETY: `first` has checked the room for the starts. `new` has made room for every bundle and for each
-        // block's tile. The caller vouches for the entries.
+        // SAFETY: `first` has checked the room for the starts. `new` has made room for every large bundle and for
+        // each block's tile, and the kernels form no more bundles than there is room for. The caller vouches for the entries.
         unsafe {
             stream.launch("bundles_count", each_bucket, arguments![sorted])?;
             starts.scan(stream)?;

@@ -40,11 +40,11 @@ impl MsmSettings {
     /// The windows for an MSM over this many `scalars`.
     pub(crate) fn windows_for(&self, scalars: usize) -> Windows {
         // Weighing a bucket takes two full additions, which run below the peak rate. Affine additions make a digit
-        // cheaper, and leave half a bundle of each bucket to the XYZZ ones.
+        // cheaper, and leave a few terms of each bucket to the XYZZ ones.
         let for_xyzz = Windows::for_msm(scalars, 4);
         let is_affine = self.affine_buckets.unwrap_or(self.capacity.has_fast_memory())
             && scalars * for_xyzz.count as usize >= FEWEST_ENTRIES;
-        if is_affine { Windows::for_msm(scalars, 9) } else { for_xyzz }
+        if is_affine { Windows::for_msm(scalars, 6) } else { for_xyzz }
     }
 }
 

@@ -92,6 +92,13 @@ fn each_switch_gives_the_same_proofs() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn affine_additions_take_buckets_of_any_length() {
+    let card = tuned(|tuning| tuning.affine_buckets = Some(true));
+    crate::steps::buckets_of_any_length_are_summed(&card);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn witnesses_that_end_in_repeats_give_the_same_proofs() {
     const BLOCKS: usize = 12;
     let compiled = Arc::new(CompiledCircuit::record(Blocks(vec![0; BLOCKS])).unwrap());

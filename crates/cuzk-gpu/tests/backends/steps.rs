@@ -79,6 +79,27 @@ pub fn g2_msm_handles_edge_cases(prover: &Prover) {
     msm_handles_edge_cases::<G2Affine>(prover, &[0, 1, 2, 99]);
 }
 
+pub fn buckets_of_any_length_are_summed(prover: &Prover) {
+    let rng = &mut crate::rng();
+    // An MSM of 192 has windows of five bits. These scalars give each bucket a large bundle and a small one, which is
+    // more than there is room for.
+    let ones = (0..50).fold(Scalar::ZERO, |sum, _| sum * Scalar::from(32) + Scalar::ONE);
+    let every_digit = Vec::from_iter((1..=16).map(|digit| ones * Scalar::from(digit)));
+    let mut cases = vec![(192, every_digit)];
+    for (len, distinct) in [(30, 30), (30, 10), (200, 200), (200, 25), (200, 1), (1500, 100)] {
+        cases.push((len, random(rng, distinct)));
+    }
+    for (len, distinct) in cases {
+        let case = format!("{} distinct scalars", distinct.len());
+        let logs = random(rng, len);
+        let scalars = Vec::from_iter(distinct.into_iter().cycle().take(len));
+        assert_msm(prover, &multiples::<G1Affine>(prover, &logs), &logs, &scalars, &case);
+        if len < 100 {
+            assert_msm(prover, &multiples::<G2Affine>(prover, &logs), &logs, &scalars, &case);
+        }
+    }
+}
+
 pub fn an_msm_without_its_zeros_takes_any_range_in_any_shares(prover: &Prover) {
     let rng = &mut crate::rng();
     let logs = random(rng, 1300);
