@@ -9,11 +9,13 @@ use crate::Error;
 use crate::assignment::Assignment;
 use crate::driver::{Buffer, Context, Stream};
 use crate::kernels::CardMatrices;
-use crate::key::{Key, Masks};
+use crate::key::{Key, KeyLayout, Masks};
 
 /// A compiled circuit that is ready on a prover's device.
 pub struct LoadedCircuit {
     compiled: Arc<CompiledCircuit>,
+    /// That of its ceremony's key. Each proof's key is checked against it.
+    layout: KeyLayout,
     on_card: Option<CardCircuit>,
 }
 
@@ -42,7 +44,7 @@ impl LoadedCircuit {
         compiled: Arc<CompiledCircuit>,
     ) -> Result<Self, Error> {
         let on_card = context.map(|context| CardCircuit::new(context, &compiled)).transpose()?;
-        Ok(Self { compiled, on_card })
+        Ok(Self { layout: KeyLayout::of(&compiled), compiled, on_card })
     }
 
     /// The circuit.
@@ -62,6 +64,11 @@ impl LoadedCircuit {
     pub fn card_bytes_for(circuit: &CompiledCircuit) -> usize {
         let masks = Masks::words(circuit.shape().inputs, circuit.shape().aux);
         CardMatrices::bytes_for(circuit.layout()) + masks * size_of::<u64>()
+    }
+
+    /// Checks that each of the key's lengths is the one that it needs.
+    pub(crate) fn check_key(&self, key: &Key) -> Result<(), Error> {
+        key.layout.check_against(&self.layout)
     }
 
     pub(crate) fn on(&self, context: &Arc<Context>) -> Result<&CardCircuit, Error> {
@@ -115,7 +122,7 @@ impl<'a> ProofInput<'a> {
         match self {
             Self::Assigned(assignment) => key.layout.check(assignment.shape, &assignment.densities),
             Self::Compiled(circuit, witness) => {
-                key.check_circuit(&circuit.compiled)?;
+                circuit.check_key(key)?;
                 Ok(circuit.compiled.check_size(witness)?)
             }
         }

@@ -266,7 +266,7 @@ impl Prover {
         if (inputs, aux) != (shape.inputs, shape.aux) {
             return Err(cuzk_synth::Error::WitnessMismatch { shape, inputs, aux }.into());
         }
-        key.check_circuit(circuit.compiled())?;
+        circuit.check_key(key)?;
         let queries = self.queries(key, &[blinding])?;
         let mut timings = Timings::default();
         if let Device::Card { card, side: None } = &self.device

@@ -21,11 +21,12 @@ pub struct KeyLayout {
 impl KeyLayout {
     /// The layout of the key that a ceremony makes for `circuit`.
     pub fn of(circuit: &CompiledCircuit) -> Self {
-        Self::needed(circuit.shape(), circuit.densities(), Basis::Monomial)
+        Self::needed(circuit.shape(), circuit.densities())
     }
 
-    fn needed(shape: Shape, densities: &Densities, basis: Basis) -> Self {
-        let domain = shape.domain();
+    /// It counts the bits of `densities`, which takes tens of milliseconds at full size.
+    fn needed(shape: Shape, densities: &Densities) -> Self {
+        let (domain, basis) = (shape.domain(), Basis::Monomial);
         let count = |query: Query| match query.columns(basis) {
             Some(columns) => columns.bits(densities).count(),
             None => basis.points(domain),
@@ -107,9 +108,14 @@ impl KeyLayout {
 
     /// Checks that each of the lengths is the one that a circuit needs.
     pub(crate) fn check(&self, shape: Shape, densities: &Densities) -> Result<(), Error> {
-        let needed = Self::needed(shape, densities, self.basis);
+        self.check_against(&Self::needed(shape, densities))
+    }
+
+    /// Checks that each of the lengths is the one that a circuit needs, whose ceremony makes a key like `original`.
+    pub(crate) fn check_against(&self, original: &Self) -> Result<(), Error> {
+        let needed = if self.is_derived() { &original.clone().derived() } else { original };
         let variables =
-            [("inputs", self.inputs, shape.inputs), ("aux variables", self.aux, shape.aux)];
+            [("inputs", self.inputs, needed.inputs), ("aux variables", self.aux, needed.aux)];
         let points =
             self.counts().map(|(query, count)| (query.counted(), count, needed.count(query)));
         match variables.into_iter().chain(points).find(|(_, key, circuit)| key != circuit) {
