@@ -28,6 +28,20 @@ pub(crate) fn in_parallel<I: ExactSizeIterator + Send>(
     on_threads(THREADS, items, work)
 }
 
+/// What `work` makes of each of `items`, in their order. It runs on several threads.
+pub(crate) fn map_in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> U + Sync,
+) -> impl Iterator<Item = U> {
+    let mut results = Vec::from_iter(items.iter().map(|_| None));
+    let outcome = in_parallel(items.iter().zip(&mut results), |own| {
+        own.for_each(|(item, result)| *result = Some(work(item)));
+        Ok(())
+    });
+    debug_assert!(outcome.is_ok());
+    results.into_iter().flatten()
+}
+
 /// Runs `work` on up to `threads` threads, which take `items` from one queue. After an error the queue is empty.
 pub(crate) fn on_threads<I: ExactSizeIterator + Send>(
     threads: usize,

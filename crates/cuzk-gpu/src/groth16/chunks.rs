@@ -9,6 +9,7 @@ use cuzk_synth::{Bits, Densities};
 use crate::inputs::ProofInput;
 use crate::kernels::column_words;
 use crate::key::{Columns, KeyLayout, Workload};
+use crate::threads::map_in_parallel;
 
 /// The most chunks that a query is cut into.
 pub(super) const MOST_CHUNKS: usize = 256;
@@ -51,11 +52,18 @@ impl ColumnCuts {
 
     /// The ranks of the columns that have a bit in `inputs` or `aux`.
     fn ranks(&self, inputs: &Bits, aux: &Bits) -> Ranks {
-        let words = inputs.words().iter().chain(aux.words());
-        let mut counts = words.map(|word| word.count_ones() as usize);
+        let mut words_left = [inputs.words(), aux.words()];
         let mut ranks = vec![0];
         for cut in 0..MOST_CHUNKS {
-            ranks.push(ranks[cut] + counts.by_ref().take(self.step).sum::<usize>());
+            let (mut rank, mut to_next_cut) = (ranks[cut], self.step);
+            // A sum over a slice is vectorised, and one over a chain is not.
+            for words in &mut words_left {
+                let before_cut;
+                (before_cut, *words) = words.split_at(to_next_cut.min(words.len()));
+                to_next_cut -= before_cut.len();
+                rank += before_cut.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+            }
+            ranks.push(rank);
         }
         ranks
     }
@@ -85,8 +93,9 @@ impl ColumnCuts {
     ) -> Self {
         let cuts = Self::of_circuit(layout, densities);
         let every_input = Bits::repeat(true, layout.inputs);
-        let elements = wide.into_iter().map(|aux| cuts.ranks(&every_input, aux));
-        Self { elements: elements.collect(), ..cuts }
+        let wide = Vec::from_iter(wide);
+        let elements = map_in_parallel(&wide, |aux| cuts.ranks(&every_input, aux)).collect();
+        Self { elements, ..cuts }
     }
 
     /// Adds the repeats of the `inputs` that these cuts were made for.
