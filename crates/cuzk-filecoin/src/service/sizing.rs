@@ -134,6 +134,7 @@ impl Sizing {
             },
             is_compiled: self.route == Route::Compiled,
             disk_speed: None,
+            is_one_batch: false,
         }
     }
 
@@ -189,7 +190,27 @@ impl Sizing {
     }
 }
 
+/// Whether a key that does not fit its card is expected to leave it after one batch, if keys of these kinds are
+/// `open`. WindowPoSts come one or a few at a time, and sealing then takes the card back.
+pub(super) fn leaves_after_one_batch(kind: Kind, mut open: impl Iterator<Item = Kind>) -> bool {
+    kind == Kind::WindowPost && open.any(|other| matches!(other, Kind::PoRep | Kind::Snap))
+}
+
 /// The memory of a prepared verifying key: bellperson keeps 256 multiples of each input's point, of 96 bytes each.
 pub(super) fn verifier_bytes(inputs: usize) -> u64 {
     96 * 256 * inputs as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_window_post_beside_sealing_is_loaded_for_one_batch() {
+        use Kind::{PoRep, Snap, WindowPost, WinningPost};
+        let leaves = |kind, other| leaves_after_one_batch(kind, [kind, other].into_iter());
+        assert!(leaves(WindowPost, PoRep) && leaves(WindowPost, Snap));
+        assert!(!leaves(WindowPost, WinningPost) && !leaves(WindowPost, WindowPost));
+        assert!(!leaves(PoRep, WindowPost) && !leaves(Snap, PoRep) && !leaves(WinningPost, PoRep));
+    }
 }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::budget::{Budget, Ledger, Reservation, SpareMemory};
 use super::card_room::CardRoom;
 use super::job::ProofJob;
-use super::sizing::{Forecast, Sizing, Streaming};
+use super::sizing::{Forecast, Sizing, Streaming, leaves_after_one_batch};
 use super::threads::on_own_threads;
 use crate::keys::{self, CircuitCache, KeyProvider, derived_path, key_path};
 use crate::{CircuitId, Config, Error, Kind};
@@ -285,7 +285,9 @@ impl Store {
                 source = source.reading_directly();
             }
             workload.disk_speed = tuning.prover.disk_speed.or(is_direct.then_some(DISK_SPEED));
-            if workload.disk_speed.is_some() {
+            workload.is_one_batch =
+                leaves_after_one_batch(circuit.kind, self.open.lock().keys().map(|open| open.kind));
+            if workload.disk_speed.is_some() || workload.is_one_batch {
                 placement = prover.placement(&layout, room, Some(&workload));
             }
         }

@@ -241,6 +241,7 @@ impl Card {
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
         let (plan, needed) = self.planner.within(largest, room, key.placement.disk_speed)?;
+        let needed = needed.with_slots_for(key.placement.batch_size, plan, room);
         let inputs = &inputs[..plan.proofs.len()];
         let circuits = &Vec::from_iter(inputs.iter().map(|input| input.circuit()));
         self.interlock.reserve(needed, room)?;

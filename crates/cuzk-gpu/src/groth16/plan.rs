@@ -129,6 +129,14 @@ impl MemoryRequirement {
         self.slot_bytes + self.shared_bytes + Roots::bytes(self.roots)
     }
 
+    /// The same for `plan`, but with a slot that would hold `proofs` such proofs, if `room` has two of those. A slot
+    /// that grows later makes its batch wait for the kernels under way, since freeing memory does.
+    pub(super) fn with_slots_for(self, proofs: usize, plan: Plan<'_>, room: usize) -> Self {
+        let slot_bytes = self.slot_bytes.max(self.slot_bytes * proofs / plan.proofs.len());
+        let roomy = Self { slot_bytes, ..self };
+        if roomy.bytes() + slot_bytes <= room { roomy } else { self }
+    }
+
     pub(super) fn max(self, other: Self) -> Self {
         Self {
             slot_bytes: self.slot_bytes.max(other.slot_bytes),

@@ -15,6 +15,7 @@ use crate::Error;
 use crate::driver::Arena;
 use crate::kernels::{Capacity, LARGEST_BATCH, MsmSettings, Roots};
 use crate::key::{Footprint, KeyLayout, Place, Placement, Query, Workload};
+use crate::threads::map_in_parallel;
 use crate::tuning::Tuning;
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
@@ -117,12 +118,16 @@ impl Planner {
                 return Ok((largest, memory));
             }
         }
-        let mut needed = usize::MAX;
-        let fitting = candidates(largest, &self.tuning.plans).into_iter().filter_map(|plan| {
+        let plans = candidates(largest, &self.tuning.plans);
+        let judged = map_in_parallel(&plans, |&plan| {
             let (memory, workspace) = lay_out(plan);
+            let seconds = (memory.bytes() <= room).then(|| self.time(plan, &workspace, disk_speed));
+            (seconds, plan, memory)
+        });
+        let mut needed = usize::MAX;
+        let fitting = judged.filter_map(|(seconds, plan, memory)| {
             needed = needed.min(memory.bytes());
-            (memory.bytes() <= room)
-                .then(|| (self.time(plan, &workspace, disk_speed), plan, memory))
+            Some((seconds?, plan, memory))
         });
         let quickest = fitting.min_by(|(one, ..), (other, ..)| one.total_cmp(other));
         let (seconds, plan, memory) =
@@ -171,6 +176,7 @@ impl Planner {
             }
             Some(_) | None => cautious,
         };
+        placement.batch_size = workload.map_or(1, |own| own.batch_size.clamp(1, LARGEST_BATCH));
         if self.tuning.b_g2_on_cpu {
             placement.places.insert(Query::BG2, Place::Host);
         }
@@ -190,13 +196,15 @@ impl Planner {
         let cuts = ColumnCuts::expected(layout, workload, proofs.len());
         let nothing_resident = layout.queries().map(|query| (query, 0)).collect();
         let largest = self.largest(layout, &nothing_resident, &proofs, &cuts);
-        let placed = candidates(largest, &self.tuning.plans).into_iter().filter_map(|plan| {
+        let keeps_points = !self.tuning.stream_keys && !workload.is_one_batch;
+        let plans = candidates(largest, &self.tuning.plans);
+        let placed = map_in_parallel(&plans, |&plan| {
             let passes_over_h = plan.proofs.len().div_ceil(plan.round_len);
             let beside = |bytes: usize| {
                 // Real witnesses are not as even as the expected one.
                 let working = footprint.least.max(bytes + bytes / 64 + ROUNDING_BYTES);
                 let spare = room.checked_sub(working)?;
-                let for_points = if self.tuning.stream_keys { 0 } else { spare };
+                let for_points = if keeps_points { spare } else { 0 };
                 Some(Placement::on_card(layout, room, for_points, passes_over_h))
             };
             // Resident points of H are in longer chunks, whose MSMs may take some of the room back.
@@ -212,7 +220,7 @@ impl Planner {
             let courtesy = traffic as f64 / self.link_speed as f64 * COST_OF_TRAFFIC;
             Some((self.time(plan, &lay_out(plan).1, workload.disk_speed) + courtesy, placement))
         });
-        let quickest = placed.min_by(|(one, _), (other, _)| one.total_cmp(other));
+        let quickest = placed.flatten().min_by(|(one, _), (other, _)| one.total_cmp(other));
         let fallback = || {
             let placement = Placement::on_card(layout, room, 0, 1);
             Placement { disk_speed: workload.disk_speed, has_vector_on_host: true, ..placement }
@@ -249,6 +257,7 @@ mod tests {
             wide_variables: 1_700_000,
             is_compiled: true,
             disk_speed,
+            is_one_batch: false,
         };
         let planner = planner();
         let placement = planner.place(&layout, room, Some(&workload));
@@ -280,6 +289,37 @@ mod tests {
         }
         let (_, [traffic, pinned]) = sealing_in(room - 75 * GIB / 10, None);
         assert!(traffic <= 109 && pinned <= 41, "{traffic} and {pinned} GiB");
+    }
+
+    #[test]
+    fn a_key_for_one_batch_leaves_all_its_room_to_that() {
+        let layout = KeyLayout::of_a_32gib_porep();
+        let resident_gib = |is_one_batch| {
+            let workload = Workload {
+                densities: None,
+                batch_size: 1,
+                wide_variables: layout.aux,
+                is_compiled: true,
+                disk_speed: Some(3_000_000_000),
+                is_one_batch,
+            };
+            let placement = planner().place(&layout, 21 * GIB, Some(&workload));
+            assert_eq!(placement.room + placement.resident_bytes(), 21 * GIB);
+            placement.resident_bytes().div_ceil(GIB)
+        };
+        assert!(resident_gib(false) > 4);
+        assert_eq!(resident_gib(true), 0);
+    }
+
+    #[test]
+    fn a_short_batch_takes_a_full_ones_slot_only_where_two_fit() {
+        let layout = KeyLayout::of_a_32gib_porep();
+        let (resident, cuts) = (layout.counts().collect(), ColumnCuts::densest(&layout));
+        let plan = planner().largest(&layout, &resident, &[Rows::Evaluated], &cuts);
+        let (one, _) = lay_out(plan);
+        let room = one.bytes() + 19 * one.slot_bytes;
+        assert_eq!(one.with_slots_for(10, plan, room).slot_bytes, 10 * one.slot_bytes);
+        assert_eq!(one.with_slots_for(10, plan, room - 1), one);
     }
 
     #[test]

@@ -31,6 +31,9 @@ pub struct Workload<'a> {
     pub is_compiled: bool,
     /// The bytes in a second of the disk that the key streams from, unless it is in memory.
     pub disk_speed: Option<u64>,
+    /// Whether the key will leave the card after one batch. No point then stays: loading it would take as long as
+    /// streaming it, with no kernel to hide the time, and its memory serves the batch better.
+    pub is_one_batch: bool,
 }
 
 /// Where one query's points lie.
@@ -50,6 +53,8 @@ pub struct Placement {
     pub(crate) room: usize,
     /// As in the [`Workload`] that it was chosen for.
     pub(crate) disk_speed: Option<u64>,
+    /// The proofs in a batch of that workload.
+    pub(crate) batch_size: usize,
     /// Whether that workload's quotients keep a vector in host memory.
     pub(crate) has_vector_on_host: bool,
 }
@@ -57,7 +62,7 @@ pub struct Placement {
 impl Placement {
     pub(crate) fn on_host(layout: &KeyLayout) -> Self {
         let places = layout.queries().map(|query| (query, Place::Host)).collect();
-        Self { places, room: 0, disk_speed: None, has_vector_on_host: false }
+        Self { places, room: 0, disk_speed: None, batch_size: 1, has_vector_on_host: false }
     }
 
     /// Keeps as many points on the card as fit `for_points` of its `room` bytes. Those that save most
@@ -80,7 +85,7 @@ impl Placement {
             room -= resident * point_bytes;
             for_points = if resident < count { 0 } else { for_points - resident * point_bytes };
         }
-        Self { places, room, disk_speed: None, has_vector_on_host: false }
+        Self { places, room, disk_speed: None, batch_size: 1, has_vector_on_host: false }
     }
 
     /// For those of `queries` that a card sums, the number of their points that are on it.
