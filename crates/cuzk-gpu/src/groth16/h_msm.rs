@@ -26,10 +26,20 @@ impl<'a> HMsm<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
         let mut sizes = Vec::from_iter(h_steps(plan).map(|step| (step.points.len(), step.shares)));
         sizes.dedup();
-        let bytes = sizes.into_iter().map(|(len, shares)| measure(plan, len, shares).0);
+        let bytes = sizes
+            .into_iter()
+            .map(|(len, shares)| measure(plan, len, &MsmSettings { shares, ..plan.msm }).0);
+        // Its spans are then aligned as they were when they were measured.
+        arena.take::<u8>(0);
         let this = Self { start: *arena, bytes: bytes.max().unwrap_or(0) };
         arena.take::<u8>(this.bytes);
         this
+    }
+
+    /// Lets it use all that `arena` has handed out beyond its start. Nothing that lies there may be needed again
+    /// after a step over H.
+    pub(super) fn extend_to(&mut self, arena: &Arena<'a>) {
+        self.bytes = arena.used() - self.start.used();
     }
 
     /// About how many products in the base field take as long as a step for one proof.
@@ -37,7 +47,7 @@ impl<'a> HMsm<'a> {
         let len = step.points.len();
         // With PoRep's derived key, a third of the scalars are zero.
         let count = if plan.layout.is_derived() { len - len / 3 } else { len };
-        measure(plan, count, step.shares).1
+        measure(plan, count, &MsmSettings { shares: step.shares, ..plan.msm }).1
     }
 
     /// Queues the MSM of each quotient's scalars for a step's `points`.
@@ -74,10 +84,7 @@ impl<'a> HMsm<'a> {
             };
             let range = step.points.clone();
             let count = packed.count_nonzero(stream, range.clone())?;
-            // The windows that suit fewer scalars can take more memory.
-            let fits = measure(plan, count, step.shares).0 <= self.bytes;
-            let msm =
-                NonzeroMsm::new(&settings, &mut { self.start }, if fits { count } else { len });
+            let msm = self.quickest_that_fits(plan, settings, count, len);
             let scale = slope_scale(plan.layout.domain);
             let out = room_for(PartialSums::Scaled { windows: msm.windows(), proof, scale });
             let scalars = NonzeroScalars { packed, range, count };
@@ -86,15 +93,31 @@ impl<'a> HMsm<'a> {
         }
         Ok(())
     }
+
+    /// An MSM over `len` scalars, of which `count` are not zero. Only the one that has room for all `len` is sure to
+    /// fit: the windows that suit fewer scalars can take more memory, and so do larger groups of them.
+    fn quickest_that_fits(
+        &self,
+        plan: Plan<'_>,
+        settings: MsmSettings,
+        count: usize,
+        len: usize,
+    ) -> NonzeroMsm<'a, G1Affine> {
+        let with_groups = |group_entries| MsmSettings { group_entries, ..settings };
+        let mut choices = [usize::MAX, 0].map(with_groups).into_iter();
+        match choices.find(|choice| measure(plan, count, choice).0 <= self.bytes) {
+            Some(choice) => NonzeroMsm::new(&choice, &mut { self.start }, count),
+            None => NonzeroMsm::new(&settings, &mut { self.start }, len),
+        }
+    }
 }
 
-/// The bytes of an MSM over `count` scalars, and the products of one of its `shares`.
-fn measure(plan: Plan<'_>, count: usize, shares: u32) -> (usize, f64) {
-    let settings = MsmSettings { shares, ..plan.msm };
+/// The bytes of an MSM over `count` scalars, and the products of one of its shares.
+fn measure(plan: Plan<'_>, count: usize, settings: &MsmSettings) -> (usize, f64) {
     let mut arena = Arena::measuring();
     let products = match plan.layout.is_derived() {
-        true => NonzeroMsm::<G1Affine>::new(&settings, &mut arena, count).products(),
-        false => Msm::<G1Affine>::new(&settings, &mut arena, count, count).products,
+        true => NonzeroMsm::<G1Affine>::new(settings, &mut arena, count).products(),
+        false => Msm::<G1Affine>::new(settings, &mut arena, count, count).products,
     };
     (arena.used(), products)
 }

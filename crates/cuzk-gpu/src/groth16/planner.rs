@@ -87,7 +87,7 @@ impl Planner {
             prefetches: false,
             roots: Roots::full_len(layout.domain),
             // The memory that the MSM over H takes is there for the others too.
-            msm: MsmSettings { group_entries: layout.domain, ..self.msm_settings() },
+            msm: MsmSettings { group_entries: 2 * layout.domain, ..self.msm_settings() },
             plain_witness_msms: self.tuning.plain_witness_msms,
             is_witness_pending: false,
         }

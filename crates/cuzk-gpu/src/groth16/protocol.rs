@@ -55,9 +55,10 @@ impl<'a> Workspace<'a> {
             for_witness_pass = for_msms;
         }
         let witness_msms = WitnessMsms::new(&mut for_witness_pass, plan);
-        let h_msm = HMsm::new(&mut for_msms, plan);
+        let mut h_msm = HMsm::new(&mut for_msms, plan);
         arena.cover(for_witness_pass);
         arena.cover(for_msms);
+        h_msm.extend_to(arena);
 
         let with_streamer = |round: Round<'a>| match round.proofs.is_empty() {
             true => (round, first_streamer),
