@@ -14,7 +14,8 @@ use crate::key::{Key, KeyLayout, Masks};
 /// A compiled circuit that is ready on a prover's device.
 pub struct LoadedCircuit {
     compiled: Arc<CompiledCircuit>,
-    /// That of its ceremony's key. Each proof's key is checked against it.
+    /// The layout of the key that a ceremony makes for the circuit. It is kept, since each proof's key is checked
+    /// against it and it is slow to count.
     layout: KeyLayout,
     on_card: Option<CardCircuit>,
 }
@@ -66,7 +67,7 @@ impl LoadedCircuit {
         CardMatrices::bytes_for(circuit.layout()) + masks * size_of::<u64>()
     }
 
-    /// Checks that each of the key's lengths is the one that it needs.
+    /// Checks that each of the key's lengths is the one that the circuit needs.
     pub(crate) fn check_key(&self, key: &Key) -> Result<(), Error> {
         key.layout.check_against(&self.layout)
     }

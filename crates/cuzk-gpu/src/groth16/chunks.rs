@@ -56,7 +56,7 @@ impl ColumnCuts {
         let mut ranks = vec![0];
         for cut in 0..MOST_CHUNKS {
             let (mut rank, mut to_next_cut) = (ranks[cut], self.step);
-            // A sum over a slice is vectorised, and one over a chain is not.
+            // The words up to a cut may be partly the inputs' and partly the aux variables'.
             for words in &mut words_left {
                 let before_cut;
                 (before_cut, *words) = words.split_at(to_next_cut.min(words.len()));

@@ -29,15 +29,15 @@ impl<'a> HMsm<'a> {
         let bytes = sizes
             .into_iter()
             .map(|(len, shares)| measure(plan, len, &MsmSettings { shares, ..plan.msm }).0);
-        // Its spans are then aligned as they were when they were measured.
+        // This aligns the start, so that an MSM takes as many bytes from there as from a measuring arena.
         arena.take::<u8>(0);
         let this = Self { start: *arena, bytes: bytes.max().unwrap_or(0) };
         arena.take::<u8>(this.bytes);
         this
     }
 
-    /// Lets it use all that `arena` has handed out beyond its start. Nothing that lies there may be needed again
-    /// after a step over H.
+    /// Lets the MSMs over H use all that `arena` has handed out beyond their start. Nothing that lies there may be
+    /// needed again after a step over H.
     pub(super) fn extend_to(&mut self, arena: &Arena<'a>) {
         self.bytes = arena.used() - self.start.used();
     }

@@ -129,8 +129,8 @@ impl MemoryRequirement {
         self.slot_bytes + self.shared_bytes + Roots::bytes(self.roots)
     }
 
-    /// The same for `plan`, but with a slot that would hold `proofs` such proofs, if `room` has two of those. A slot
-    /// that grows later makes its batch wait for the kernels under way, since freeing memory does.
+    /// Enlarges the slot of `plan`'s requirement to hold a batch of `proofs` proofs, if the requirement then fits `room`
+    /// with two slots. Growing a slot later would stall its batch, since freeing memory waits for the kernels under way.
     pub(super) fn with_slots_for(self, proofs: usize, plan: Plan<'_>, room: usize) -> Self {
         let slot_bytes = self.slot_bytes.max(self.slot_bytes * proofs / plan.proofs.len());
         let roomy = Self { slot_bytes, ..self };

@@ -84,8 +84,8 @@ struct PairArguments {
     tile: u32,
 }
 
-/// How often to halve a list of `entries`, so that a large bundle has 2 to that power. `is_wanted` overrides the choice by
-/// the card and the size.
+/// How often to halve a list of `entries`, so that a large bundle has 2 to that power. `is_wanted` overrides the
+/// choice by the card and the size.
 pub(super) fn halving_levels(
     capacity: &Capacity,
     is_wanted: Option<bool>,
@@ -120,7 +120,7 @@ fn expected_bundles(entries: usize, buckets: usize, levels: u32) -> usize {
     bundles.min(entries >> small_levels(levels))
 }
 
-/// About how many terms such entries leave to the XYZZ additions.
+/// About how many terms `entries` in `buckets` leave to the XYZZ additions, if the scalars are uniform.
 pub(super) fn expected_terms(entries: usize, buckets: usize, levels: u32) -> usize {
     let single_entries = buckets * ((1 << small_levels(levels)) - 1) / 2;
     entries.min(expected_bundles(entries, buckets, levels) + single_entries)
@@ -202,7 +202,8 @@ impl<'a, G: Curve> Halving<'a, G> {
         let resident = Grid::covering(self.blocks * CURVE_BLOCK, CURVE_BLOCK);
         stream.fill(self.claimed, 0)?;
         // SAFETY: `first` has checked the room for the starts. `new` has made room for every large bundle and for
-        // each block's tile, and the kernels form no more bundles than there is room for. The caller vouches for the entries.
+        // each block's tile, and the kernels form no more bundles than there is room for. The caller vouches for
+        // the entries.
         unsafe {
             stream.launch("bundles_count", each_bucket, arguments![sorted])?;
             starts.scan(stream)?;

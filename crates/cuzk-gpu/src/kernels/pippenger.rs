@@ -17,8 +17,8 @@ use crate::driver::{Arena, Span, Stream};
 use crate::windows::Windows;
 
 /// Windows are sorted and summed in groups of two or more, with this many entries in G1 and half as many
-/// in G2. The least fills the card. The most bounds the memory, and the time for which express work waits. It
-/// holds three windows of a full-size PoRep's H with a derived key.
+/// in G2. The least fills the card. The most bounds the memory, and the time for which express work waits, and
+/// still holds three windows of a full-size PoRep's H with a derived key.
 const GROUP_ENTRIES: Range<usize> = 1 << 26..9 << 25;
 
 /// What an MSM's method depends on, beside its size.

@@ -24,7 +24,8 @@ impl KeyLayout {
         Self::needed(circuit.shape(), circuit.densities())
     }
 
-    /// It counts the bits of `densities`, which takes tens of milliseconds at full size.
+    /// The layout of the key that a ceremony makes for a circuit with this shape and these densities. Counting their
+    /// bits takes tens of milliseconds at full size.
     fn needed(shape: Shape, densities: &Densities) -> Self {
         let (domain, basis) = (shape.domain(), Basis::Monomial);
         let count = |query: Query| match query.columns(basis) {

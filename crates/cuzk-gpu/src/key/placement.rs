@@ -53,7 +53,7 @@ pub struct Placement {
     pub(crate) room: usize,
     /// As in the [`Workload`] that it was chosen for.
     pub(crate) disk_speed: Option<u64>,
-    /// The proofs in a batch of that workload.
+    /// The proofs in a batch of the [`Workload`] that it was chosen for, or 1 without one.
     pub(crate) batch_size: usize,
     /// Whether that workload's quotients keep a vector in host memory.
     pub(crate) has_vector_on_host: bool,
