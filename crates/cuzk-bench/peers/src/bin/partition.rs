@@ -60,15 +60,27 @@ fn main() -> Result<()> {
     // supraseal-c2 ignores its MSMs' errors, so on a card that is short of memory its proof would be wrong.
     drop(key);
     prover.free_working_memory();
-    for proof in proofs {
+    for (run, proof) in proofs.into_iter().enumerate() {
         let (their_proof, time) =
             timed(|| supraseal(rows, inputs, &aux, compiled.densities(), [r, s], &srs));
-        ensure!(is_valid(&their_proof)?, "supraseal-c2's proof is invalid");
-        ensure!(their_proof == proof, "the two proofs differ");
+        ensure!(
+            their_proof == proof,
+            "supraseal-c2's proof {} of {} differs from cuzk's valid one in {}, and is {}",
+            run + 1,
+            runs + 1,
+            differing_points(&their_proof, &proof),
+            if is_valid(&their_proof)? { "valid too" } else { "invalid" }
+        );
         theirs.push(time);
     }
     print_row("assignments to proof", "supraseal-c2", theirs.split_off(1), ours.split_off(1));
     Ok(())
+}
+
+fn differing_points(one: &Proof<Bls12>, other: &Proof<Bls12>) -> String {
+    let points = [("A", one.a != other.a), ("B", one.b != other.b), ("C", one.c != other.c)];
+    let names = points.into_iter().filter_map(|(name, differs)| differs.then_some(name));
+    Vec::from_iter(names).join(" and ")
 }
 
 fn pack(aux: &[Scalar], witness: &mut Witness) {
