@@ -19,8 +19,14 @@ pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Pla
     let counts =
         std::iter::successors(Some(all.len()), |&count| (count > 1).then(|| count.div_ceil(2)));
     let msm = MsmSettings { group_entries: 0, ..largest.msm };
-    let mut plans =
-        Vec::from_iter(counts.map(|count| Plan { proofs: &all[..count], msm, ..largest }));
+    counts
+        .flat_map(|count| variants(Plan { proofs: &all[..count], msm, ..largest }, forced))
+        .collect()
+}
+
+/// The plans for just the proofs of `batch`. Of two `forced` choices that exclude each other, the one varied first holds.
+fn variants<'a>(batch: Plan<'a>, forced: &PlanChoices) -> Vec<Plan<'a>> {
+    let mut plans = vec![batch];
     vary(&mut plans, forced.third_vector, third_vectors, |plan, one| plan.third_vector = one);
     vary(&mut plans, forced.witness_pass, witness_passes, |plan, one| plan.witness_pass = one);
     vary(&mut plans, forced.round_len, round_lens, |plan, one| plan.round_len = one);
@@ -37,19 +43,19 @@ pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Pla
     plans
 }
 
-/// Replaces each plan by one for each of its `options`, or only for the `forced` one if that is among them.
+/// Replaces each plan by one for each of its `options`. If any plan has the `forced` option, only plans with that
+/// remain: the planner would otherwise avoid a slow option by taking a plan that lacks it.
 fn vary<'a, T: Copy + PartialEq>(
     plans: &mut Vec<Plan<'a>>,
     forced: Option<T>,
     options: impl Fn(Plan<'a>) -> Vec<T>,
     set: impl Fn(&mut Plan<'a>, T),
 ) {
+    let forced = forced.filter(|forced| plans.iter().any(|&plan| options(plan).contains(forced)));
     for mut plan in std::mem::take(plans) {
-        let mut options = options(plan);
-        if let Some(forced) = forced.filter(|forced| options.contains(forced)) {
-            options = vec![forced];
-        }
-        for option in options {
+        for option in
+            options(plan).into_iter().filter(|&option| forced.is_none_or(|forced| option == forced))
+        {
             set(&mut plan, option);
             plans.push(plan);
         }

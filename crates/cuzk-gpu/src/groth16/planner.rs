@@ -248,17 +248,21 @@ mod tests {
         assert!((8 * GIB..825 * GIB / 100).contains(&least), "{least}");
     }
 
-    /// The plan for ten partitions of PoRep with a derived key, the GiB that stream for them, and the GiB to pin.
-    fn sealing_in(room: usize, disk_speed: Option<u64>) -> (PlanChoices, [usize; 2]) {
-        let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
-        let workload = Workload {
+    fn sealing(disk_speed: Option<u64>) -> Workload<'static> {
+        Workload {
             densities: None,
             batch_size: 10,
             wide_variables: 1_700_000,
             is_compiled: true,
             disk_speed,
             is_one_batch: false,
-        };
+        }
+    }
+
+    /// The plan for ten partitions of PoRep with a derived key, the GiB that stream for them, and the GiB to pin.
+    fn sealing_in(room: usize, disk_speed: Option<u64>) -> (PlanChoices, [usize; 2]) {
+        let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
+        let workload = sealing(disk_speed);
         let planner = planner();
         let placement = planner.place(&layout, room, Some(&workload));
         let resident = placement.resident(layout.queries());
@@ -289,6 +293,44 @@ mod tests {
         }
         let (_, [traffic, pinned]) = sealing_in(room - 75 * GIB / 10, None);
         assert!(traffic <= 109 && pinned <= 41, "{traffic} and {pinned} GiB");
+    }
+
+    /// Checks the plan for ten partitions on a card with room for the whole key and the largest plan.
+    fn assert_chosen(layout: &KeyLayout, forced: PlanChoices, holds: fn(Plan<'_>) -> bool) {
+        let planner =
+            Planner { tuning: Tuning { plans: forced, ..Tuning::default() }, ..planner() };
+        let (resident, cuts) =
+            (layout.counts().collect(), ColumnCuts::expected(layout, &sealing(None), 10));
+        let largest = planner.largest(layout, &resident, &[Rows::Evaluated; 10], &cuts);
+        let (plan, _) = planner.within(largest, 70 * GIB, None).unwrap();
+        assert!(plan.proofs.len() == 10 && holds(plan), "{forced:?} gave {plan:?}");
+    }
+
+    #[test]
+    fn a_forced_choice_brings_the_choices_that_it_needs() {
+        let (original, free) = (KeyLayout::of_a_32gib_porep(), PlanChoices::default());
+        let derived = original.clone().derived();
+        let unstaged = PlanChoices { witness_pass: Some(WitnessPass::Unstaged), ..free };
+        for layout in [&original, &derived] {
+            assert_chosen(layout, unstaged, |plan| plan.witness_pass == WitnessPass::Unstaged);
+            assert_chosen(
+                layout,
+                PlanChoices { resident_h_chunk_count: Some(4), ..free },
+                |plan| plan.resident_h_chunk_count == 4,
+            );
+            assert_chosen(layout, PlanChoices { round_len: Some(3), ..free }, |plan| {
+                plan.round_len == 3
+            });
+        }
+        assert_chosen(&derived, PlanChoices { h_shares: Some(12), ..free }, |plan| {
+            plan.h_shares == 12
+        });
+    }
+
+    #[test]
+    fn a_choice_that_no_plan_allows_is_ignored() {
+        let forced = PlanChoices { h_shares: Some(12), ..PlanChoices::default() };
+        assert_chosen(&KeyLayout::of_a_32gib_porep(), forced, |plan| plan.h_shares == 1);
     }
 
     #[test]
