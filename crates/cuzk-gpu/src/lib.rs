@@ -8,46 +8,29 @@
 
 #![warn(missing_debug_implementations)]
 
-mod arithmetic;
-mod assembly;
-mod assignment;
-mod cases;
+mod base;
 mod cpu;
-mod curve;
 mod derive;
-mod domain;
 mod driver;
-mod error;
 mod groth16;
-mod inputs;
 mod kernels;
 mod key;
-mod loading;
-mod options;
-mod pending;
-mod plain;
-mod pool;
+mod math;
+mod proof;
 mod prover;
-mod stand_in;
-mod steps;
-mod threads;
-mod timings;
-mod tuning;
-mod verified;
-mod windows;
 
-pub use arithmetic::Bases;
-pub use assembly::Blinding;
-pub use assignment::Assignment;
+pub use base::error::{Error, KeyProblem};
+pub use base::options::{Backend, Options, Progress};
+pub use base::timings::Timings;
+pub use driver::pool::{Pool, PooledBuffer};
 pub use driver::{CardInfo, cards};
-pub use error::{Error, KeyProblem};
-pub use inputs::{LoadedCircuit, ProofInput};
 pub use kernels::compile_kernels;
 pub use key::Key;
-pub use options::{Backend, Options, Progress};
-pub use pool::{Pool, PooledBuffer};
+pub use proof::assembly::Blinding;
+pub use proof::assignment::Assignment;
+pub use proof::inputs::{LoadedCircuit, ProofInput};
 pub use prover::Prover;
-pub use timings::Timings;
+pub use prover::arithmetic::Bases;
 // The crates whose types and traits a caller needs, at the versions that this one uses.
 pub use {bellperson, blstrs, cuzk_synth, ff, group, rand};
 
@@ -55,8 +38,8 @@ pub use {bellperson, blstrs, cuzk_synth, ff, group, rand};
 /// release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cases::{fill_random, msm_answer, msm_points, ntt_sample, self_test};
-    pub use crate::curve::{Curve, GroupId};
+    pub use crate::base::timings::Stage;
+    pub use crate::base::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};
     pub use crate::derive::DiskNeeds;
     pub use crate::driver::{
         CONTEXT_BYTES, CudaVersion, card_count, describe_card, driver_version, nvrtc_version,
@@ -66,9 +49,9 @@ pub mod internal {
     pub use crate::key::{
         DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
     };
-    pub use crate::loading::Traffic;
-    pub use crate::pending::{Outline, PendingWitness};
-    pub use crate::steps::{msm, msm_of_range, multiples, ntt, points, quotient, slope};
-    pub use crate::timings::Stage;
-    pub use crate::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};
+    pub use crate::math::curve::{Curve, GroupId};
+    pub use crate::proof::pending::{Outline, PendingWitness};
+    pub use crate::prover::cases::{fill_random, msm_answer, msm_points, ntt_sample, self_test};
+    pub use crate::prover::loading::Traffic;
+    pub use crate::prover::steps::{msm, msm_of_range, multiples, ntt, points, quotient, slope};
 }

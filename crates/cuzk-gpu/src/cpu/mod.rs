@@ -4,10 +4,8 @@ mod msm;
 mod ntt;
 mod protocol;
 mod side;
-mod threads;
 
 pub(crate) use msm::msm;
 pub(crate) use ntt::{Roots, quotient, slope};
 pub(crate) use protocol::Cpu;
 pub(crate) use side::SideMsm;
-pub(crate) use threads::ComputeThreads;

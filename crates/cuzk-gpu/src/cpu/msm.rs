@@ -2,7 +2,7 @@ use blstrs::Scalar;
 use cuzk_synth::{Bits, Witness};
 use rayon::prelude::*;
 
-use crate::curve::Curve;
+use crate::math::curve::Curve;
 
 /// Longer runs would save blst few additions, and their buckets would leave the caches.
 const LONGEST_RUN: usize = 1 << 19;

@@ -4,7 +4,7 @@ use blstrs::Scalar;
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::domain::{
+use crate::math::domain::{
     inverse_power_of_two, inverse_root_of_unity, quotient_scales, reverse, root_of_unity,
 };
 
@@ -83,7 +83,7 @@ fn multiply(values: &mut [Scalar], factors: &[Scalar]) {
     values.par_iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
 }
 
-/// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::domain`] derives them.
+/// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::math::domain`] derives them.
 /// `b` is left with garbage.
 pub(crate) fn quotient(a: &mut [Scalar], b: &mut [Scalar], advance: &dyn Fn(usize)) {
     let (roots, inverse_roots) = (Roots::new(a.len()), Roots::inverse(a.len()));
@@ -105,7 +105,7 @@ pub(crate) fn quotient(a: &mut [Scalar], b: &mut [Scalar], advance: &dyn Fn(usiz
     advance(1);
 }
 
-/// Replaces a polynomial's values on the domain by those of its slope, which [`crate::domain`] defines.
+/// Replaces a polynomial's values on the domain by those of its slope, which [`crate::math::domain`] defines.
 pub(crate) fn slope(values: &mut [Scalar]) {
     let log_n = values.len().ilog2();
     Roots::inverse(values.len()).forward(values);

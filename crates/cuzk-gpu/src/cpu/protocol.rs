@@ -10,15 +10,15 @@ use rayon::prelude::*;
 
 use super::msm::{msm, witness_msm};
 use super::ntt::{quotient, slope};
-use super::threads::ComputeThreads;
 use crate::Error;
-use crate::assembly::Sums;
-use crate::curve::Curve;
-use crate::domain::reverse;
-use crate::inputs::ProofInput;
+use crate::base::compute_threads::ComputeThreads;
+use crate::base::options::Progress;
+use crate::base::timings::{Timings, timed};
 use crate::key::{Key, Points, Query, Shift};
-use crate::options::Progress;
-use crate::timings::{Timings, timed};
+use crate::math::curve::Curve;
+use crate::math::domain::reverse;
+use crate::proof::assembly::Sums;
+use crate::proof::inputs::ProofInput;
 
 #[derive(Default)]
 pub(crate) struct Cpu {

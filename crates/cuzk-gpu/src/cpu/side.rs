@@ -8,11 +8,11 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::protocol::witness_sums;
 use crate::Error;
-use crate::assembly::Sums;
-use crate::inputs::ProofInput;
+use crate::base::timings::{Timings, timed};
+use crate::base::tuning::Tuning;
 use crate::key::{Key, Place, Query};
-use crate::timings::{Timings, timed};
-use crate::tuning::Tuning;
+use crate::proof::assembly::Sums;
+use crate::proof::inputs::ProofInput;
 
 pub(crate) struct SideMsm {
     threads: ThreadPool,

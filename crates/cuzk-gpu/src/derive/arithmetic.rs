@@ -6,11 +6,11 @@ use group::Curve as _;
 use rayon::prelude::*;
 
 use crate::Error;
-use crate::curve::Curve;
-use crate::domain::{inverse_root_of_unity, reverse, root_of_unity};
 use crate::driver::{Arena, Reusable, Stream};
 use crate::kernels::{PointTile, RunSums};
 use crate::key::KeyCard;
+use crate::math::curve::Curve;
+use crate::math::domain::{inverse_root_of_unity, reverse, root_of_unity};
 
 /// What is done to a tile of points. Blocks and roots are those of `cuda/ntt.cuh`.
 #[derive(Clone, Copy)]

@@ -11,7 +11,8 @@ use super::tiling::Tiling;
 use super::workshop::{Workshop, held_bytes};
 use crate::key::{BLOCK_POINTS, Blocks, DerivedFile, Header, Key, KeySource, Query, Shift};
 use crate::prover::Prover;
-use crate::{Error, KeyProblem, steps};
+use crate::prover::steps;
+use crate::{Error, KeyProblem};
 
 /// The room that deriving a key takes on the disk, in bytes.
 #[derive(Clone, Copy, Debug)]

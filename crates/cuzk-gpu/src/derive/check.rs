@@ -26,10 +26,10 @@ use rayon::prelude::*;
 
 use super::fold::Fold;
 use crate::Error;
-use crate::domain::{fill_geometric_sums, inverse_power_of_two, root_of_unity};
+use crate::base::threads::on_threads;
 use crate::key::{DerivedFile, Query, Section, Shift};
+use crate::math::domain::{fill_geometric_sums, inverse_power_of_two, root_of_unity};
 use crate::prover::Prover;
-use crate::threads::on_threads;
 
 /// Scalars that a CPU thread computes at a time.
 const SCALARS_PER_TASK: usize = 1 << 12;

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use super::arithmetic::{Arithmetic, Step};
 use super::tiling::Tiling;
 use crate::Error;
-use crate::curve::Curve;
 use crate::key::Section;
+use crate::math::curve::Curve;
 
 /// Affine additions on the host that share one inversion.
 const ADDITIONS_PER_TASK: usize = 1 << 10;

@@ -1,6 +1,6 @@
 //! Deriving a key: moving H into the domain's Lagrange basis, and the quotient's linear terms into L.
 //!
-//! With `S` the matrix of the slope (see [`crate::domain`]) and `u` the key's shift, the quotient on the domain is
+//! With `S` the matrix of the slope (see [`crate::math::domain`]) and `u` the key's shift, the quotient on the domain is
 //!
 //! ```text
 //! (a - u)∘Sb + b∘Sa   +   u∘Sb - Sc.

@@ -12,10 +12,10 @@ use super::fold::Fold;
 use super::tiling::{TileShape, Tiling};
 use super::workshop::Workshop;
 use crate::Error;
-use crate::domain::{inverse_power_of_two, reverse};
+use crate::base::threads::on_threads;
 use crate::key::{Blocks, Query, Section, Shift};
+use crate::math::domain::{inverse_power_of_two, reverse};
 use crate::prover::Prover;
-use crate::threads::on_threads;
 
 /// Threads that each take tiles from the disk, through the device and back. With three, a card always has work.
 const WORKERS: usize = 3;

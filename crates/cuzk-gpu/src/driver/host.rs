@@ -12,8 +12,8 @@ use memmap2::{Advice, MmapMut};
 use super::calls;
 use super::context::Context;
 use crate::Error;
-use crate::plain::Plain;
-use crate::threads::in_parallel;
+use crate::base::plain::Plain;
+use crate::base::threads::in_parallel;
 
 /// Memory is pinned and copied in pieces that end at multiples of this. While the driver pins, or a
 /// copy engine copies, every other thread's call waits: a piece takes about a millisecond.

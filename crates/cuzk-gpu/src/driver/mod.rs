@@ -9,6 +9,7 @@ mod memory;
 mod meter;
 mod nvrtc;
 mod peers;
+pub(crate) mod pool;
 mod status;
 mod stream;
 mod transfer;

@@ -14,7 +14,7 @@ use super::express::ExpressGate;
 use super::host::pieces;
 use super::memory::Span;
 use crate::Error;
-use crate::plain::Plain;
+use crate::base::plain::Plain;
 
 /// The shape of a launch.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use super::host::HostBuffer;
 use super::memory::Buffer;
 use super::stream::Stream;
 use crate::Error;
-use crate::plain::Plain;
+use crate::base::plain::Plain;
 
 /// The most bytes that the link is timed with.
 const LINK_SAMPLE: usize = 32 << 20;

@@ -7,10 +7,10 @@ use std::thread;
 use super::chunks::ColumnChunk;
 use super::plan::Plan;
 use crate::Error;
+use crate::base::threads::Stop;
 use crate::driver::{Context, Stream};
 use crate::kernels::{CardWitness, first_aux_column};
-use crate::pending::PendingWitness;
-use crate::threads::Stop;
+use crate::proof::pending::PendingWitness;
 
 /// The kernels' end of the thread that generates a witness.
 pub(super) struct Arrivals {

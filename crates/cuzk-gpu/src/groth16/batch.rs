@@ -6,12 +6,12 @@ use super::plan::Plan;
 use super::staging::Staged;
 use super::timer::StageTimer;
 use crate::Error;
+use crate::base::threads::Stop;
+use crate::base::timings::Stage;
 use crate::driver::Stream;
-use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::kernels::Ntt;
 use crate::key::{Key, KeyCard, Masks};
-use crate::threads::Stop;
-use crate::timings::Stage;
+use crate::proof::inputs::{LoadedCircuit, ProofInput};
 
 /// A batch of proofs that has the card's lock.
 ///

@@ -2,8 +2,8 @@
 
 use super::chunks::MOST_CHUNKS;
 use super::plan::{PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass};
+use crate::base::tuning::PlanChoices;
 use crate::kernels::{MsmSettings, Roots};
-use crate::tuning::PlanChoices;
 
 /// Smaller chunks would cost a batch more than its last proof gains.
 const MOST_CHUNKS_OF_A_BATCH: usize = 64;

@@ -14,15 +14,15 @@ use super::protocol::Workspace;
 use super::staging::Staged;
 use super::timer::{CardStep, RecentSteps, StageTimer};
 use crate::Error;
-use crate::assembly::Sums;
+use crate::base::options::Options;
+use crate::base::threads::Stop;
+use crate::base::timings::{Stage, Timings, timed};
 use crate::driver::{Context, ExpressGate, Meter, Stream};
-use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::kernels::{Capacity, LARGEST_BATCH, load_kernels};
 use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, Workload};
-use crate::options::Options;
-use crate::pending::PendingWitness;
-use crate::threads::Stop;
-use crate::timings::{Stage, Timings, timed};
+use crate::proof::assembly::Sums;
+use crate::proof::inputs::{LoadedCircuit, ProofInput};
+use crate::proof::pending::PendingWitness;
 
 pub(crate) struct Card {
     pub(crate) keys: KeyCard,

@@ -6,10 +6,10 @@ use std::ops::Range;
 use cuzk_synth::internal::Repeats;
 use cuzk_synth::{Bits, Densities};
 
-use crate::inputs::ProofInput;
+use crate::base::threads::map_in_parallel;
 use crate::kernels::column_words;
 use crate::key::{Columns, KeyLayout, Workload};
-use crate::threads::map_in_parallel;
+use crate::proof::inputs::ProofInput;
 
 /// The most chunks that a query is cut into.
 pub(super) const MOST_CHUNKS: usize = 256;

@@ -8,13 +8,13 @@ use super::quotient::Quotient;
 use super::results::PartialSums;
 use super::schedule::{Step, h_steps};
 use crate::Error;
-use crate::domain::reverse;
+use crate::base::timings::Stage;
 use crate::driver::{Arena, Span};
 use crate::kernels::{
     Msm, MsmSettings, NonzeroMsm, NonzeroScalars, Pairing, Scalars, Vector, slope_scale,
 };
 use crate::key::Query;
-use crate::timings::Stage;
+use crate::math::domain::reverse;
 
 /// The working memory of the MSMs over H, which is enough for any step.
 pub(super) struct HMsm<'a> {

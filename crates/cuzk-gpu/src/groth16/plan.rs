@@ -7,10 +7,10 @@ use std::fmt;
 use cuzk_synth::internal::Repeats;
 
 use super::chunks::{ColumnChunk, ColumnCuts};
+pub(super) use crate::base::tuning::{ThirdVector, WitnessPass};
 use crate::driver::Arena;
 use crate::kernels::{CardWitness, MsmSettings, Roots};
 use crate::key::{Columns, KeyLayout, Query};
-pub(super) use crate::tuning::{ThirdVector, WitnessPass};
 
 /// Where a proof's rows of A and B come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

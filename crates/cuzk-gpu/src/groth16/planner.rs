@@ -12,11 +12,11 @@ use super::plan::{MemoryRequirement, Plan, Rows, ThirdVector, WitnessPass};
 use super::protocol::Workspace;
 use super::staging::Staged;
 use crate::Error;
+use crate::base::threads::map_in_parallel;
+use crate::base::tuning::Tuning;
 use crate::driver::Arena;
 use crate::kernels::{Capacity, LARGEST_BATCH, MsmSettings, Roots};
 use crate::key::{Footprint, KeyLayout, Place, Placement, Query, Workload};
-use crate::threads::map_in_parallel;
-use crate::tuning::Tuning;
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
 pub(super) const ROUNDING_BYTES: usize = 6 << 20;
@@ -232,7 +232,7 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tuning::PlanChoices;
+    use crate::base::tuning::PlanChoices;
 
     const GIB: usize = 1 << 30;
 

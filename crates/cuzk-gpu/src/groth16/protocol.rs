@@ -9,9 +9,9 @@ use super::staging::Staged;
 use super::streamer::KeyStreamer;
 use super::witness_msms::WitnessMsms;
 use crate::Error;
+use crate::base::timings::Stage;
 use crate::driver::Arena;
 use crate::kernels::{CardWitness, NonzeroMask};
-use crate::timings::Stage;
 
 /// The memory that the workers share. Each step reuses what the steps before it no longer need.
 pub(super) struct Workspace<'a> {

@@ -7,10 +7,10 @@ use super::batch::Batch;
 use super::plan::{Plan, ThirdVector, WitnessPass};
 use super::staging::RowValues;
 use crate::Error;
+use crate::base::timings::Stage;
 use crate::driver::{Arena, Span};
-use crate::inputs::ProofInput;
 use crate::kernels::{CardMatrices, CardWitness, NonzeroMask, PackedScalars, Vector, Weights};
-use crate::timings::Stage;
+use crate::proof::inputs::ProofInput;
 
 /// A third vector on the host passes over the link in this many parts.
 const PARTS: usize = 128;

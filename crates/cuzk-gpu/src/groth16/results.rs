@@ -9,10 +9,10 @@ use group::Group;
 
 use super::plan::Plan;
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Arena, Span, Stream};
 use crate::key::Query;
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// Room for the partial sums of one MSM, with any windows.
 const SUMS_PER_MSM: usize = 320;

@@ -9,13 +9,13 @@ use rayon::prelude::*;
 use super::card::Card;
 use super::interlock::Compute;
 use crate::Error;
-use crate::curve::Curve;
+use crate::base::timings::timed;
 use crate::driver::{Arena, Buffer, Reusable, Span};
 use crate::kernels::{
     MsmSettings, NonzeroMask, NonzeroMsm, NonzeroScalars, Ntt, PackedScalars, Roots, Vector,
     slope_scale,
 };
-use crate::timings::timed;
+use crate::math::curve::Curve;
 
 impl Card {
     /// The sum of the products of the `scalars` in `range` and the leading `points`, with the windows in `shares`.

@@ -5,13 +5,13 @@ use blstrs::{G1Affine, G2Affine};
 use super::plan::{Plan, Rows, WitnessPass};
 use super::results::Results;
 use crate::Error;
-use crate::assembly::Sums;
-use crate::assignment::Assignment;
+use crate::base::threads::in_parallel;
 use crate::driver::{Arena, Span, Stream};
-use crate::inputs::ProofInput;
 use crate::kernels::{CardWitness, Vector};
 use crate::key::{Key, Masks, Query};
-use crate::threads::in_parallel;
+use crate::proof::assembly::Sums;
+use crate::proof::assignment::Assignment;
+use crate::proof::inputs::ProofInput;
 
 /// The values of a proof's rows in A and in B, padded with zeros to the domain's size.
 #[derive(Clone, Copy)]

@@ -8,11 +8,11 @@ use blstrs::{G1Affine, G2Affine};
 use super::batch::Batch;
 use super::schedule::{Round, Step};
 use crate::Error;
-use crate::curve::{Curve, GroupId};
+use crate::base::timings::Stage;
 use crate::driver::{Arena, Event, Span};
 use crate::kernels::decode_points;
 use crate::key::Points;
-use crate::timings::Stage;
+use crate::math::curve::{Curve, GroupId};
 
 /// Two buffers for a round's chunks: a thread fills one while the kernels read the other.
 #[derive(Clone, Copy)]

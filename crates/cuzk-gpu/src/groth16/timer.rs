@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::Error;
+use crate::base::timings::{Stage, Timings};
 use crate::driver::{Event, Stream};
-use crate::timings::{Stage, Timings};
 
 const STEPS_KEPT: usize = 1 << 16;
 

@@ -10,12 +10,12 @@ use super::chunks::ColumnChunk;
 use super::plan::Plan;
 use super::results::{PartialSums, Results};
 use crate::Error;
-use crate::curve::{Curve, GroupId};
+use crate::base::timings::Stage;
 use crate::driver::{Arena, Span};
 use crate::kernels::{CardWitness, Counts, Msm, Pairing, PeriodicMsm, RankedMask, Scalars};
 use crate::key::{Columns, Query};
-use crate::timings::Stage;
-use crate::windows::Windows;
+use crate::math::curve::{Curve, GroupId};
+use crate::math::windows::Windows;
 
 /// A batch's MSMs over the wide variables of a chunk run as one if they have no more scalars than this in all. Apart,
 /// each is too small to fill a card, and pays for the latency of its last kernels.

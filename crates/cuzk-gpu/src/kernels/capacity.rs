@@ -4,8 +4,8 @@ use blstrs::{G1Affine, G2Affine};
 
 use super::launch::{CURVE_BLOCK, kernel};
 use crate::Error;
-use crate::curve::{Curve, GroupId};
 use crate::driver::Context;
+use crate::math::curve::{Curve, GroupId};
 
 /// With slower memory than this, in bytes for each cycle of a multiprocessor, affine additions would wait
 /// for it longer than XYZZ ones take. An H100 has 12, and GeForce cards 3 to 7.

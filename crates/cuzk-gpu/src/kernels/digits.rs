@@ -7,7 +7,7 @@ use blstrs::Scalar;
 use super::launch::{Agreement, BLOCK};
 use crate::Error;
 use crate::driver::{Address, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::windows::Windows;
 
 pub(super) const AGREEMENTS: &[Agreement] =
     &[("sizeof(Windows)", size_of::<Windows>()), ("sizeof(KeyRows)", size_of::<KeyRows>())];

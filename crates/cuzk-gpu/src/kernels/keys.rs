@@ -7,9 +7,9 @@ use super::capacity::Capacity;
 use super::launch::{BLOCK, CURVE_BLOCK, Xyzz, kernel};
 use super::msm::Buckets;
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Arena, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// Points that share one inversion.
 const POINTS_PER_INVERSION: usize = 64;

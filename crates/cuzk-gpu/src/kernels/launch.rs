@@ -2,7 +2,7 @@
 
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 
-use crate::curve::{Curve, GroupId};
+use crate::math::curve::{Curve, GroupId};
 
 /// Threads in a block, for all but the kernels that add points.
 pub(super) const BLOCK: usize = 256;

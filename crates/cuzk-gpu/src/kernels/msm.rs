@@ -6,9 +6,9 @@ use super::capacity::Capacity;
 use super::launch::{Agreement, CURVE_BLOCK, Xyzz, kernel};
 use super::pairs::{Halving, SortedArguments, Terms, expected_terms};
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// The heads that one thread adds at each level of their tree.
 const HEAD_FAN_IN: usize = 4;

@@ -11,9 +11,9 @@ use super::pippenger::{Msm, MsmSettings};
 use super::ranked::{RankedArguments, rank};
 use super::scan::Counts;
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// The scalars whose digits one thread writes.
 const ITEMS: usize = 4;

@@ -4,10 +4,9 @@ use blstrs::Scalar;
 use ff::Field;
 
 use super::launch::{Agreement, BLOCK};
-use super::roots::ShoupFactor;
 use crate::Error;
-use crate::domain::{inverse_power_of_two, quotient_scales, reverse, root_of_unity};
 use crate::driver::{Address, Grid, Span, Stream, arguments};
+use crate::math::domain::{inverse_power_of_two, quotient_scales, reverse, root_of_unity};
 
 const LOG_TILE: u32 = 9;
 /// A table may have as few as `n / FAR_ROOTS` of the `n` roots. The kernel then multiplies to get the others.
@@ -53,6 +52,9 @@ struct NttPass {
     stages: u32,
     flags: u32,
 }
+
+/// As in `cuda/shoup.cuh`.
+pub(super) type ShoupFactor = [Scalar; 2];
 
 /// A polynomial's values or coefficients on the card.
 pub(crate) type Vector<'a> = Span<'a, Scalar>;
@@ -103,7 +105,7 @@ impl Ntt<'_> {
         self.run(Transform::forward(values), values)
     }
 
-    /// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::domain`] derives them.
+    /// Replaces `a` by the coefficients of H in bit-reversed order, as [`crate::math::domain`] derives them.
     /// `b` and `c` are left with garbage.
     pub(crate) fn quotient(
         &self,

@@ -6,8 +6,8 @@ use super::capacity::Capacity;
 use super::launch::{Agreement, BLOCK, CURVE_BLOCK, kernel};
 use super::scan::Counts;
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
+use crate::math::curve::Curve;
 
 /// The most entries that a thread halves at a time, for a short list and for a long one. Fewer would not pay for its
 /// inversions, and more would take much memory.

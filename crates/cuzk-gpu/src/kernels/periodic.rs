@@ -7,9 +7,9 @@ use super::digits::{Pairing, Scalars};
 use super::launch::BLOCK;
 use super::pippenger::{Msm, MsmSettings};
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Arena, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// The working memory of an MSM whose scalars have a period. A phase is a place in that period.
 pub(crate) struct PeriodicMsm<'a, G> {

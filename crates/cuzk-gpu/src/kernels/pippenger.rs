@@ -12,9 +12,9 @@ use super::pairs::{FEWEST_ENTRIES, halving_levels};
 use super::scan::Counts;
 use super::sort::{Sort, Sorted};
 use crate::Error;
-use crate::curve::{Curve, GroupId};
 use crate::driver::{Arena, Span, Stream};
-use crate::windows::Windows;
+use crate::math::curve::{Curve, GroupId};
+use crate::math::windows::Windows;
 
 /// Windows are sorted and summed in groups of two or more, with this many entries in G1 and half as many
 /// in G2. The least fills the card. The most bounds the memory, and the time for which express work waits, and

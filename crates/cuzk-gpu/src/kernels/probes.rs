@@ -12,9 +12,9 @@ use rand_chacha::ChaCha8Rng;
 
 use super::launch::{CURVE_BLOCK, kernel};
 use super::source::{HEADERS, options};
-use crate::curve::Curve;
-use crate::domain::inverse_power_of_two;
 use crate::driver::{Buffer, Context, Grid, Nvrtc, Stream, arguments, driver_version};
+use crate::math::curve::Curve;
+use crate::math::domain::inverse_power_of_two;
 
 static CONTEXT: LazyLock<Arc<Context>> = LazyLock::new(|| {
     let mut context = Context::open(0, None, None).unwrap();

@@ -5,17 +5,14 @@ use ff::Field;
 
 use super::capacity::Capacity;
 use super::launch::BLOCK;
-use super::ntt::{FAR_ROOTS, Ntt, Vector};
+use super::ntt::{FAR_ROOTS, Ntt, ShoupFactor, Vector};
 use crate::Error;
-use crate::domain::root_of_unity;
 use crate::driver::{Buffer, Grid, Span, Stream, arguments};
+use crate::math::domain::root_of_unity;
 
 /// This many roots are also kept as factors for Shoup's product, at twice the size. They serve all passes of a
 /// transform of 2^27 values but the one over the lowest bits.
 const SHOUP_ROOTS: usize = 1 << 17;
-
-/// As in `cuda/shoup.cuh`.
-pub(super) type ShoupFactor = [Scalar; 2];
 
 /// The table of roots, which grows to the largest length asked of it.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::launch::Agreement;
 use super::scan::Counts;
 use crate::Error;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
-use crate::windows::Windows;
+use crate::math::windows::Windows;
 
 const BLOCK: usize = 1024;
 const ITEMS: usize = 8;

@@ -9,8 +9,8 @@ use cuzk_synth::internal::StoredFile;
 use super::launch::Agreement;
 use super::{digits, launch, msm, nonzero, ntt, pairs, r1cs, ranked, scan, sort, witness};
 use crate::Error;
+use crate::base::options::Options;
 use crate::driver::{Context, CudaVersion, Nvrtc, driver_version};
-use crate::options::Options;
 
 const FORMAT_VERSION: u32 = 1;
 /// The compute capability of the oldest cards that the kernels are for.

@@ -8,8 +8,8 @@ use ff::{Field, PrimeField};
 use super::keys::normalize;
 use super::launch::{BLOCK, CURVE_BLOCK, Xyzz};
 use crate::Error;
-use crate::domain::{inverse_root_of_unity, root_of_unity};
 use crate::driver::{Arena, Grid, Span, Stream, arguments};
+use crate::math::domain::{inverse_root_of_unity, root_of_unity};
 
 /// Points on the card, between their upload and their download.
 pub(crate) struct PointTile<'a> {

@@ -11,9 +11,9 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::disk::DiskFile;
-use crate::curve::Curve;
-use crate::plain::bytes_of_mut;
-use crate::pool::PooledBuffer;
+use crate::base::plain::bytes_of_mut;
+use crate::driver::pool::PooledBuffer;
+use crate::math::curve::Curve;
 use crate::{Error, KeyProblem};
 
 const CHECKSUM_LEN: usize = 8;

@@ -9,12 +9,12 @@ use super::section::{Advance, Emit, Section};
 use super::source::Logarithms;
 use super::table::Table;
 use crate::Error;
-use crate::curve::Curve;
+use crate::base::plain::bytes_of_mut;
+use crate::base::threads::in_parallel;
+use crate::driver::pool::Pool;
 use crate::driver::{Arena, Buffer, Context, HostBuffer, Meter, Reusable, Span, Stream};
 use crate::kernels::{Capacity, FixedBase, decode_points, encode_points};
-use crate::plain::bytes_of_mut;
-use crate::pool::Pool;
-use crate::threads::in_parallel;
+use crate::math::curve::Curve;
 
 /// Bytes that pass through pinned memory at a time. It is a whole number of points of either group.
 const TRANSFER: usize = 192 << 16;

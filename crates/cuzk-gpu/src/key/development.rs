@@ -18,10 +18,10 @@ use super::query::{Columns, Query};
 use super::shift::Shift;
 use super::source::{KeySource, Origin};
 use crate::Error;
-use crate::domain::{
+use crate::base::options::Progress;
+use crate::math::domain::{
     fill_geometric_sums, fill_powers, inverse_power_of_two, inverse_root_of_unity, root_of_unity,
 };
-use crate::options::Progress;
 
 /// Logarithms that a CPU thread computes at a time.
 const LOGARITHMS_PER_TASK: usize = 1 << 14;

@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 use blstrs::Scalar;
 use parking_lot::Mutex;
 
-use crate::plain::bytes_of_mut;
-use crate::pool::{Pool, PooledBuffer};
-use crate::threads::in_parallel;
+use crate::base::plain::bytes_of_mut;
+use crate::base::threads::in_parallel;
+use crate::driver::pool::{Pool, PooledBuffer};
 use crate::{Error, KeyProblem};
 
 /// A direct read's place in the file and in memory, and its length, are multiples of this.

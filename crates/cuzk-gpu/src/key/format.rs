@@ -16,7 +16,7 @@ use super::disk::DiskFile;
 use super::layout::KeyLayout;
 use super::query::Query;
 use super::section::{Emit, Section, Storage};
-use crate::curve::GroupId;
+use crate::math::curve::GroupId;
 use crate::{Error, KeyProblem};
 
 pub(super) const HEADER_LEN: u64 = 864;

@@ -17,7 +17,7 @@ use super::query::Query;
 use super::section::Section;
 use super::shift::Shift;
 use crate::Error;
-use crate::curve::GroupId;
+use crate::math::curve::GroupId;
 
 /// A proving key, on the device of the prover that loaded it. The sections that a card has no room for stay
 /// on the host.

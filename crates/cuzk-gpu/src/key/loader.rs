@@ -18,10 +18,10 @@ use super::section::{Advance, Emit, Section, Storage, encode};
 use super::source::{KeySource, Logarithms, Origin};
 use super::table::Table;
 use crate::Error;
-use crate::curve::{Curve, GroupId};
+use crate::base::options::Progress;
+use crate::base::threads::{Stop, in_parallel};
 use crate::driver::{Buffer, HostBuffer};
-use crate::options::Progress;
-use crate::threads::{Stop, in_parallel};
+use crate::math::curve::{Curve, GroupId};
 
 /// Bytes that a thread reads from a file at a time.
 const READ: usize = 16 << 20;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::card::write_points;
 use super::section::{Emit, Section, encode};
 use crate::Error;
-use crate::curve::Curve;
 use crate::driver::{Buffer, Context, Span};
+use crate::math::curve::Curve;
 
 /// Affine points on the host, on a card, or partly on a card.
 #[expect(missing_debug_implementations, reason = "it is hidden from users")]

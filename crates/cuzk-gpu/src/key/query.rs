@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use cuzk_synth::{Bits, Densities};
 
-use crate::curve::GroupId;
+use crate::math::curve::GroupId;
 
 /// A list of points in a key, over which a proof takes one MSM. They are in the order of a key file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,8 +11,8 @@ use super::format::HEADER_LEN;
 use super::query::Query;
 use super::section::{Section, Storage};
 use super::source::KeySource;
-use crate::curve::GroupId;
 use crate::driver::HostBuffer;
+use crate::math::curve::GroupId;
 use crate::{Error, KeyProblem};
 
 /// What errors name in place of a file.

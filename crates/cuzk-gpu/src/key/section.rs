@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use super::blocks::Blocks;
 use super::disk::DiskFile;
 use super::query::Query;
-use crate::curve::Curve;
+use crate::base::plain::bytes_of_mut;
 use crate::driver::HostBuffer;
-use crate::plain::bytes_of_mut;
-use crate::pool::PooledBuffer;
+use crate::driver::pool::PooledBuffer;
+use crate::math::curve::Curve;
 use crate::{Error, KeyProblem};
 
 /// Points that a CPU thread decodes or encodes at a time.

@@ -17,7 +17,7 @@ use super::layout::KeyLayout;
 use super::query::Query;
 use super::section::Section;
 use super::shift::Shift;
-use crate::curve::Curve;
+use crate::math::curve::Curve;
 use crate::{Error, KeyProblem};
 
 /// Writes the discrete logarithms of a range of points.

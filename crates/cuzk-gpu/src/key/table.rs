@@ -7,8 +7,8 @@ use ff::Field;
 use group::Group;
 use rayon::prelude::*;
 
-use crate::curve::Curve;
-use crate::windows::Windows;
+use crate::math::curve::Curve;
+use crate::math::windows::Windows;
 
 /// Points that share one inversion.
 const BATCH: usize = 1 << 10;

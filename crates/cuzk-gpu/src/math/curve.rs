@@ -8,7 +8,7 @@ use ff::Field;
 use group::Group;
 use group::prime::PrimeCurveAffine;
 
-use crate::plain::Plain;
+use crate::base::plain::Plain;
 
 /// One of the pairing's two source groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

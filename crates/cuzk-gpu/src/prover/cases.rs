@@ -7,10 +7,11 @@ use ff::Field;
 use rand::SeedableRng;
 use rayon::prelude::*;
 
-use crate::curve::Curve;
-use crate::domain::{reverse, root_of_unity};
 use crate::key::Points;
-use crate::{Error, Prover, steps};
+use crate::math::curve::Curve;
+use crate::math::domain::{reverse, root_of_unity};
+use crate::prover::steps;
+use crate::{Error, Prover};
 
 const CHUNK: usize = 1 << 14;
 
@@ -31,7 +32,7 @@ fn ratio() -> Scalar {
 pub fn msm_points<G: Curve>(prover: &Prover, count: usize) -> Result<Points<G>, Error> {
     let ratio = ratio();
     let powers = |range: Range<usize>, out: &mut [Scalar]| {
-        crate::domain::fill_powers(ratio.pow_vartime([range.start as u64]), ratio, out);
+        crate::math::domain::fill_powers(ratio.pow_vartime([range.start as u64]), ratio, out);
     };
     steps::multiples(prover, "making points", count, powers)
 }

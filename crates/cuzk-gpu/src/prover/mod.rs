@@ -1,5 +1,12 @@
 //! A prover: its device, and the calls that prove.
 
+pub(crate) mod arithmetic;
+pub(crate) mod cases;
+pub(crate) mod loading;
+mod stand_in;
+pub(crate) mod steps;
+mod verified;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,19 +17,20 @@ use blstrs::{Bls12, Scalar};
 use cuzk_synth::{CompiledCircuit, Witness};
 
 use crate::Error;
-use crate::assembly::{Blinding, Sums, assemble};
-use crate::assignment::Assignment;
-use crate::cpu::{ComputeThreads, Cpu, SideMsm};
+use crate::base::compute_threads::ComputeThreads;
+use crate::base::options::{Backend, Options, Progress};
+use crate::base::threads::Stop;
+use crate::base::timings::{Timings, timed};
+use crate::base::tuning::Tuning;
+use crate::cpu::{Cpu, SideMsm};
+use crate::driver::pool::Pool;
 use crate::driver::{CardInfo, cards};
 use crate::groth16::{Card, CardStep};
-use crate::inputs::{LoadedCircuit, ProofInput};
 use crate::key::{Key, Query};
-use crate::options::{Backend, Options, Progress};
-use crate::pending::PendingWitness;
-use crate::pool::Pool;
-use crate::threads::Stop;
-use crate::timings::{Timings, timed};
-use crate::tuning::Tuning;
+use crate::proof::assembly::{Blinding, Sums, assemble};
+use crate::proof::assignment::Assignment;
+use crate::proof::inputs::{LoadedCircuit, ProofInput};
+use crate::proof::pending::PendingWitness;
 
 /// One device, with its kernels and working memory.
 ///

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use blstrs::Scalar;
 
-use crate::curve::Curve;
+use crate::base::timings::timed;
 use crate::driver::Buffer;
 use crate::key::Points;
+use crate::math::curve::Curve;
 use crate::prover::Prover;
-use crate::timings::timed;
 use crate::{Error, cpu};
 
 /// Puts `points` on the prover's device.

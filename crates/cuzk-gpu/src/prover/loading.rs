@@ -9,11 +9,11 @@ use blstrs::Bls12;
 use cuzk_synth::CompiledCircuit;
 
 use crate::Error;
+use crate::base::threads::Stop;
 use crate::key::{
     Footprint, Key, KeyLayout, KeyLoader, KeySource, Placement, StreamedCheck, Workload,
 };
 use crate::prover::Prover;
-use crate::threads::Stop;
 
 /// The bytes that have moved for a card since it was opened.
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,10 +6,11 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use ff::PrimeField;
 use rayon::prelude::*;
 
-use crate::curve::Curve;
-use crate::domain::{inverse_power_of_two, reverse};
 use crate::key::Points;
-use crate::{Error, Prover, steps};
+use crate::math::curve::Curve;
+use crate::math::domain::{inverse_power_of_two, reverse};
+use crate::prover::steps;
+use crate::{Error, Prover};
 
 /// Points go to the device this many at a time, which bounds the memory at about 6 GiB.
 const PIECE: usize = 1 << 24;

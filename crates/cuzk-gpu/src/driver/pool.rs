@@ -8,8 +8,8 @@ use blstrs::Scalar;
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
+use crate::base::tuning::{HostMemory, Tuning};
 use crate::driver::{Context, HostBuffer};
-use crate::tuning::{HostMemory, Tuning};
 
 /// Host buffers that are allocated once and then reused. With a card they are pinned, which makes
 /// uploads six times as fast; but pinning costs more than one upload saves, hence the pool.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use cuzk_synth::{CompiledCircuit, Densities, Witness};
 
 use crate::Error;
-use crate::assignment::Assignment;
 use crate::driver::{Buffer, Context, Stream};
 use crate::kernels::CardMatrices;
 use crate::key::{Key, KeyLayout, Masks};
+use crate::proof::assignment::Assignment;
 
 /// A compiled circuit that is ready on a prover's device.
 pub struct LoadedCircuit {

@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::tuning::Tuning;
+use crate::base::tuning::Tuning;
 
 /// Where proofs are computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use cuzk_synth::{Buffers, CompiledCircuit, Densities, Matrix, Shape, Witness};
 use rayon::prelude::*;
 
 use crate::Error;
-use crate::cpu::ComputeThreads;
+use crate::base::compute_threads::ComputeThreads;
 use crate::driver::HostBuffer;
-use crate::pool::{Pool, PooledBuffer};
+use crate::driver::pool::{Pool, PooledBuffer};
 
 /// A circuit's rows and witness, ready to prove. Dropping it returns its memory to the pool.
 pub struct Assignment {
