@@ -213,9 +213,15 @@ impl Stream {
         Ok(event)
     }
 
-    /// Sleeps until the queued work is done. Synchronising the stream itself would spin on a core.
+    /// Returns once the card has done the queued work, or has failed and given it up. It does so whatever the result,
+    /// so the memory that a copy borrows is free afterwards.
     pub(crate) fn wait(&self) -> Result<(), Error> {
-        self.mark()?.wait()
+        match self.mark() {
+            // Waiting for an event sleeps, where synchronising the stream spins on a core.
+            Ok(event) => event.wait(),
+            // SAFETY: the stream is live.
+            Err(_) => unsafe { calls::cuStreamSynchronize(self.stream) }.doing("finish its work"),
+        }
     }
 }
 
