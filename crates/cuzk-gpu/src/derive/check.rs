@@ -13,6 +13,9 @@
 //! Each of `x` and `w` is the powers of a random scalar, so the transforms have closed forms and every tile can be
 //! checked alone. One random combination of the four is summed. By the lemma of Schwartz and Zippel, a wrong point
 //! of G1 passes with a chance below 2^-220.
+//!
+//! A device that computes nothing would find that sum to be zero too. So each MSM has one more term, which is random,
+//! and which the host takes out again.
 
 use std::ops::Range;
 
@@ -101,8 +104,8 @@ impl<'a> Check<'a> {
     fn sum_of_columns(&self, columns: Range<usize>) -> Result<G1Projective, Error> {
         let original = self.fold.original(columns.clone())?;
         let w = |column| self.w.get(column + 1);
-        let scalars: Vec<_> = columns.clone().into_par_iter().map(w).collect();
-        Ok(self.msm(&self.l, columns, w)? - self.prover.msm_g1(&original, &scalars)?)
+        let scalars = columns.clone().into_par_iter().map(w).collect();
+        Ok(self.msm(&self.l, columns, w)? - self.masked_msm(original, scalars)?)
     }
 
     /// The terms of H, Q, `for_b` and `for_c` in these rows.
@@ -171,6 +174,18 @@ impl<'a> Check<'a> {
         scalar: impl Fn(usize) -> Scalar + Send + Sync,
     ) -> Result<G1Projective, Error> {
         let points: Vec<G1Affine> = points.decode(range.clone(), &|_| Ok(()))?;
-        self.prover.msm_g1(&points, &range.into_par_iter().map(scalar).collect::<Vec<_>>())
+        self.masked_msm(points, range.into_par_iter().map(scalar).collect())
+    }
+
+    /// An MSM in which the device's answer is never zero.
+    fn masked_msm(
+        &self,
+        mut points: Vec<G1Affine>,
+        mut scalars: Vec<Scalar>,
+    ) -> Result<G1Projective, Error> {
+        let (point, scalar) = (G1Projective::generator(), Scalar::random(rand::rngs::OsRng));
+        points.push(point.into());
+        scalars.push(scalar);
+        Ok(self.prover.msm_g1(&points, &scalars)? - point * scalar)
     }
 }
