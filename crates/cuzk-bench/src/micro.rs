@@ -1,6 +1,5 @@
 //! `micro`: single steps. Each run's result is checked before its time counts.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_filecoin::internal::{Statement, compiled_circuit};
 use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::Prover;
-use cuzk_gpu::internal::{self, Curve, Points};
+use cuzk_gpu::internal::{self, Curve};
 use cuzk_synth::Witness;
 
 use crate::args::{Input, Micro, Sizes};
@@ -26,13 +25,9 @@ pub(crate) fn run(config: &Config, step: &Micro) -> Result<Report> {
             })
         }
         Micro::MsmDerived(sizes) => {
-            let shares = config.tuning.prover.plans.h_shares.and_then(NonZeroU32::new);
             at_each_size(config, sizes, "msm-derived", |prover, scalars, runs| {
                 scalars.iter_mut().step_by(3).for_each(|scalar| *scalar = Scalar::from(0));
-                let (all, shares) = (0..scalars.len(), shares.unwrap_or(NonZeroU32::MIN));
-                checked_msms::<G1Affine>(prover, scalars, runs, |points| {
-                    internal::msm_of_range(prover, points, scalars, all.clone(), shares)
-                })
+                msm::<G1Affine>(prover, scalars, runs)
             })
         }
         Micro::Ntt(sizes) => at_each_size(config, sizes, "ntt", ntt),
@@ -64,19 +59,10 @@ fn at_each_size(
 }
 
 fn msm<G: Curve>(prover: &Prover, scalars: &mut [Scalar], runs: usize) -> Result<Vec<Duration>> {
-    checked_msms::<G>(prover, scalars, runs, |points| internal::msm(prover, points, scalars))
-}
-
-fn checked_msms<G: Curve>(
-    prover: &Prover,
-    scalars: &[Scalar],
-    runs: usize,
-    msm: impl Fn(&Points<G>) -> Result<(G::Curve, Duration), cuzk_gpu::Error>,
-) -> Result<Vec<Duration>> {
     let (points, answer) =
         (internal::msm_points::<G>(prover, scalars.len())?, internal::msm_answer::<G>(scalars));
     let run = |_| {
-        let (sum, time) = msm(&points)?;
+        let (sum, time) = internal::msm(prover, &points, scalars)?;
         ensure!(sum == answer, "the MSM is wrong");
         Ok(time)
     };

@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use bytesize::ByteSize;
 use cuzk_filecoin::Config;
 use cuzk_filecoin::internal::DerivedKeys;
-use cuzk_gpu::internal::{HostMemory, ThirdVector, WitnessPass};
+use cuzk_gpu::internal::HostMemory;
 
 /// What a run is made with.
 #[derive(Clone, Default)]
@@ -34,12 +34,9 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "prover": setup.is_stock = second(value, ["cuzk", "bellperson"])?,
     "overlap": setup.config.tuning.scheduler.no_overlap = second(value, ["on", "off"])?,
     "dispatch": setup.config.tuning.scheduler.whole_proofs = second(value, ["partition", "proof"])?,
-    "partitions_in_flight": setup.config.tuning.scheduler.in_flight = unless_auto(value)?,
     "route": setup.config.route = value.parse()?,
-    "vectors": setup.config.tuning.growing_vectors = second(value, ["presized", "growing"])?,
     "witness_overlap": setup.config.tuning.overlaps_witness = choice(value, [("on", true), ("off", false)])?,
     "memory": setup.config.tuning.prover.memory = MEMORIES[index(value, &["pooled", "pageable", "registered"])?],
-    "free": setup.config.tuning.prover.free_inline = second(value, ["background", "inline"])?,
     "uploads": setup.config.tuning.prover.upload_inside_lock = second(value, ["outside", "inside"])?,
     "gpu_workers_per_device": setup.config.workers_per_device = value.parse::<std::num::NonZeroUsize>()?.get(),
     "msm_sync": setup.config.tuning.prover.sync_each_batch = second(value, ["deferred", "each"])?,
@@ -49,7 +46,6 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "max_batch_size": setup.config.max_batch_size = unless_auto(value)?,
     "max_batch_wait_ms": setup.config.scheduler.max_batch_wait = Duration::from_millis(value.parse()?),
     "b_g2": setup.config.tuning.prover.b_g2_on_cpu = second(value, ["card", "cpu"])?,
-    "gpu_threads": setup.config.tuning.prover.gpu_threads = unless_auto::<u16>(value)?.unwrap_or(0).into(),
     "throttle": setup.config.tuning.prover.throttle_synthesis = second(value, ["off", "on"])?,
     "derived_keys": setup.config.tuning.derived_keys = DERIVED_KEYS[index(value, &["auto", "on", "off"])?],
     "b_g1": setup.config.tuning.prover.always_b_g1 = second(value, ["off", "on"])?,
@@ -59,13 +55,6 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "link_speed": setup.config.tuning.prover.link_speed = speed(value)?,
     "disk_speed": setup.config.tuning.prover.disk_speed = speed(value)?,
     "reads": setup.config.tuning.direct_reads = choice(value, [("cached", false), ("direct", true)])?,
-    "chunks": setup.config.tuning.prover.plans.chunk_count = unless_auto(value)?,
-    "h_shares": setup.config.tuning.prover.plans.h_shares = unless_auto(value)?,
-    "resident_h_chunks": setup.config.tuning.prover.plans.resident_h_chunk_count = unless_auto(value)?,
-    "proofs_per_h_pass": setup.config.tuning.prover.plans.round_len = unless_auto(value)?,
-    "third_vector": setup.config.tuning.prover.plans.third_vector = choice(value, THIRD_VECTORS)?,
-    "witness_pass": setup.config.tuning.prover.plans.witness_pass = choice(value, WITNESS_PASSES)?,
-    "prefetch": setup.config.tuning.prover.plans.prefetches = choice(value, [("on", true), ("off", false)])?,
     "total_budget": setup.config.memory_budget = size(value)?,
 };
 
@@ -73,18 +62,6 @@ const MEMORIES: [HostMemory; 3] =
     [HostMemory::Pooled, HostMemory::Pageable, HostMemory::Registered];
 
 const DERIVED_KEYS: [DerivedKeys; 3] = [DerivedKeys::Auto, DerivedKeys::Always, DerivedKeys::Never];
-
-const THIRD_VECTORS: [(&str, ThirdVector); 3] = [
-    ("card", ThirdVector::OnCard),
-    ("evaluated", ThirdVector::Evaluated),
-    ("host", ThirdVector::OnHost),
-];
-
-const WITNESS_PASSES: [(&str, WitnessPass); 3] = [
-    ("first", WitnessPass::First),
-    ("spread", WitnessPass::Spread),
-    ("unstaged", WitnessPass::Unstaged),
-];
 
 fn place_keys(config: &mut Config, choice: usize) {
     (config.tuning.prover.stream_keys, config.tuning.keys_from_file) = (choice > 0, choice > 1);

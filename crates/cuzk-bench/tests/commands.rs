@@ -125,7 +125,8 @@ fn stress_reports_each_load() {
 #[test]
 fn ab_tells_arms_apart_and_takes_bellperson_as_one() {
     let dir = tempfile::tempdir().unwrap();
-    let line = "ab -t wpost --dev-keys --unsealed -c 1 --rounds 2 --a overlap=off vectors=growing --b prover=bellperson";
+    let line =
+        "ab -t wpost --dev-keys --unsealed -c 1 --rounds 2 --a overlap=off --b prover=bellperson";
     let ab = report(dir.path(), &format!("{line} --sweep route=assignment"));
     let [a, stock, slow] = [0, 1, 2].map(|index| &ab["arms"][index]);
     assert_eq!([&a["name"], &slow["name"]], ["A overlap=off vectors=growing", "route=assignment"]);
@@ -146,10 +147,10 @@ fn gpu_every_switch_gives_the_same_proofs() {
     let (dir, state) =
         (tempfile::tempdir().unwrap(), concat!(env!("CARGO_TARGET_TMPDIR"), "/state"));
     let sweeps = [
-        "overlap=off dispatch=proof partitions_in_flight=1 route=assignment vectors=growing uploads=inside",
+        "overlap=off dispatch=proof route=assignment vectors=growing uploads=inside",
         "memory=pageable,registered gpu_workers_per_device=1 msm_sync=each witness_msms=plain buckets=affine,xyzz",
         "max_batch_size=1,3 max_batch_wait_ms=100 keys=pinned,file vram_limit=2GiB total_budget=8GiB",
-        "b_g2=cpu --b b_g2=cpu gpu_threads=2 throttle=on memory=pageable free=inline",
+        "b_g2=cpu --b b_g2=cpu throttle=on memory=pageable",
     ];
     // This makes the key, which processes that run at once would each try to write.
     json_of(run_on(

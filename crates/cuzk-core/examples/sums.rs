@@ -66,7 +66,7 @@ impl Device<Sums> for Card {
         match self.prover.prove_compiled(&self.key, &self.circuit, witness, &Blinding::random()) {
             Ok((proof, _timings)) => Ok(proof),
             Err(error @ Error::CardMemory { .. }) => Err(Fault::Full(error)),
-            Err(error @ Error::Cuda { .. }) => Err(Fault::Device(error)),
+            Err(error @ (Error::Cuda { .. } | Error::Unverified)) => Err(Fault::Device(error)),
             Err(error @ Error::Poisoned { .. }) => Err(Fault::Fatal(error)),
             Err(error) => Err(Fault::Job(error)),
         }

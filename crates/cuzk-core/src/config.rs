@@ -1,4 +1,3 @@
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
 /// How to start an [`Engine`](crate::Engine). Start from the default and set fields.
@@ -49,8 +48,6 @@ pub struct Tuning {
     pub no_overlap: bool,
     /// No partition goes to a device until all of its job's are synthesised.
     pub whole_proofs: bool,
-    /// The most partitions in flight in a lane. It replaces the lookahead.
-    pub in_flight: Option<NonZeroUsize>,
 }
 
 impl Default for Config {

@@ -42,7 +42,8 @@ pub mod internal {
     pub use crate::base::tuning::{HostMemory, PlanChoices, ThirdVector, Tuning, WitnessPass};
     pub use crate::derive::DiskNeeds;
     pub use crate::driver::{
-        CONTEXT_BYTES, CudaVersion, card_count, describe_card, driver_version, nvrtc_version,
+        CONTEXT_BYTES, CardUse, CudaVersion, card_count, describe_card, driver_version,
+        nvrtc_version,
     };
     pub use crate::groth16::CardStep;
     pub use crate::kernels::{LARGEST_BATCH, compile_kernels_for};
@@ -51,7 +52,8 @@ pub mod internal {
     };
     pub use crate::math::curve::{Curve, GroupId};
     pub use crate::proof::pending::{Outline, PendingWitness};
+    pub use crate::prover::Manager;
     pub use crate::prover::cases::{fill_random, msm_answer, msm_points, ntt_sample, self_test};
-    pub use crate::prover::loading::Traffic;
+    pub use crate::prover::manager::Traffic;
     pub use crate::prover::steps::{msm, msm_of_range, multiples, ntt, points, quotient, slope};
 }

@@ -174,11 +174,8 @@ impl<J: Job> Scheduler<J> {
         let lookahead = counted().filter(|partition| partition.awaits_device()).count()
             + self.candidate_devices(job).map(waiting_for_turn).sum::<usize>();
         let device_demand: usize = self.candidate_devices(job).map(batch_size).sum();
-        let is_within_limit = match tuning.in_flight {
-            _ if tuning.whole_proofs && job.started.is_some() => true,
-            Some(limit) => in_lane().count() < limit.get(),
-            None => lookahead < device_demand + (threads - 1),
-        };
+        let is_within_limit = lookahead < device_demand + (threads - 1)
+            || (tuning.whole_proofs && job.started.is_some());
         device_demand > 0
             && synthesizing.count() < threads
             && is_within_limit

@@ -151,13 +151,9 @@ fn the_switches_order_synthesis_and_proofs() {
     };
     let (made, proved) = order(|tuning| tuning.whole_proofs = true);
     assert!(made.iter().all(|span| span.end.unwrap() <= proved[0].start));
-    for (made, proved) in [
-        order(|tuning| tuning.no_overlap = true),
-        order(|tuning| tuning.in_flight = 1.try_into().ok()),
-    ] {
-        assert!(made.iter().all(|a| {
-            proved.iter().all(|b| a.end.unwrap() <= b.start || b.end.unwrap() <= a.start)
-        }));
-        assert!(proved[0].start < made[5].start);
-    }
+    let (made, proved) = order(|tuning| tuning.no_overlap = true);
+    assert!(made.iter().all(|a| {
+        proved.iter().all(|b| a.end.unwrap() <= b.start || b.end.unwrap() <= a.start)
+    }));
+    assert!(proved[0].start < made[5].start);
 }

@@ -54,7 +54,7 @@ fn card(report: &mut Report, config: &Config, ordinal: usize) -> Result<(), cuzk
         report.note(topic, format!("gpus.vram_limit is {limit}, which is more than the card has"));
     }
     self_test(&prover)?;
-    let link_speed = prover.link_speed().unwrap_or(0);
+    let link_speed = prover.manager().link_speed().unwrap_or(0);
     report.ok(
         topic,
         format!("it computes correctly, and its link moves {:.1} GB/s", link_speed as f64 / 1e9),

@@ -107,9 +107,12 @@ fn a_derived_key_that_gives_invalid_proofs_never_counts_against_the_device() {
     let compiled = compiled_circuit(&STATE_DIR, circuit).unwrap();
     let own = KeySource::open(&cuzk_filecoin::internal::key_path(&home.params, circuit).unwrap())
         .unwrap();
-    let wrong = prover.derived_development_key(&compiled, SEED + 1).unwrap();
+    let wrong = prover.manager().derived_development_key(&compiled, SEED + 1).unwrap();
     let wrong = own.with_derived_from(&wrong).unwrap();
-    prover.write_derived_key(&wrong, &compiled, fs::File::create(&path).unwrap(), &path).unwrap();
+    prover
+        .manager()
+        .write_derived_key(&wrong, &compiled, fs::File::create(&path).unwrap(), &path)
+        .unwrap();
 
     let daemon = start(&home);
     assert!(!proves_with_derived_key(&daemon, 1));

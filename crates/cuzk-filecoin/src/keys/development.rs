@@ -84,7 +84,7 @@ impl KeyProvider for DevelopmentKeys {
         let key = if files.params.exists() {
             self.files.proving_key(prover, circuit, compiled)?
         } else {
-            let key = KeySource::development(compiled, self.seed, prover.progress())?;
+            let key = KeySource::development(compiled, self.seed, prover.manager().progress())?;
             if key.layout().bytes() <= LARGEST_KEPT_KEY {
                 write_params(prover, &files, &key)?;
                 self.files.proving_key(prover, circuit, compiled)?
@@ -109,7 +109,7 @@ impl KeyProvider for DevelopmentKeys {
         let is_kept = in_files.is_some() || KeyLayout::of(compiled).bytes() <= LARGEST_KEPT_KEY;
         let kept = is_kept.then(|| self.proving_key(prover, circuit, compiled)).transpose()?;
         let _making = self.making.lock();
-        let key = prover.derived_development_key(compiled, self.seed)?;
+        let key = prover.manager().derived_development_key(compiled, self.seed)?;
         if kept.is_some_and(|kept| kept.verifying_key() != key.verifying_key()) {
             let path = derived_path(self.config(), circuit);
             let problem = KeyProblem::Foreign("the key in use was not made from the seed".into());
@@ -144,7 +144,7 @@ pub fn write_development_keys(
     refuse_to_overwrite(&files.vk)?;
     fs::create_dir_all(dir).map_err(Error::file(dir))?;
     let compiled = compiled_circuit(state_dir, circuit)?;
-    let key = KeySource::development(&compiled, seed, prover.progress())?;
+    let key = KeySource::development(&compiled, seed, prover.manager().progress())?;
     write_params(prover, &files, &key)?;
     write_verifier_files(&files, circuit, &key, seed)?;
     Ok([files.params, files.vk])
@@ -163,10 +163,10 @@ pub fn write_trapdoor_derivation(
     refuse_to_overwrite(&path)?;
     fs::create_dir_all(dir).map_err(Error::file(dir))?;
     let compiled = compiled_circuit(state_dir, circuit)?;
-    let key = prover.derived_development_key(&compiled, seed)?;
+    let key = prover.manager().derived_development_key(&compiled, seed)?;
     create(&path, |out| {
         let file = out.get_ref().try_clone()?;
-        prover.write_derived_key(&key, &compiled, file, &path).map_err(io::Error::other)
+        prover.manager().write_derived_key(&key, &compiled, file, &path).map_err(io::Error::other)
     })?;
     Ok(path)
 }
@@ -177,7 +177,7 @@ fn refuse_to_overwrite(path: &Path) -> Result<(), Error> {
 }
 
 fn write_params(prover: &Prover, files: &KeyFiles, key: &KeySource) -> Result<(), Error> {
-    create(&files.params, |out| prover.write_key(key, out).map_err(io::Error::other))
+    create(&files.params, |out| prover.manager().write_key(key, out).map_err(io::Error::other))
 }
 
 /// Writes whichever of the files that the stock verifier reads are missing.

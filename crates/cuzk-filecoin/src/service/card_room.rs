@@ -25,9 +25,9 @@ impl CardRoom {
     /// Measures a prover's card, of which WinningPoSt holds `express_bytes` already. Returns `None` on the CPU, or if
     /// the card has failed.
     pub(super) fn now(prover: &Prover, config: &Config, express_bytes: usize) -> Option<Self> {
-        let available = prover.room()?;
-        let beyond_limit =
-            (prover.free_card_bytes()? + prover.working_bytes()).saturating_sub(available);
+        let available = prover.manager().room()?;
+        let beyond_limit = (prover.free_card_bytes()? + prover.manager().working_bytes())
+            .saturating_sub(available);
         Some(Self {
             available,
             headroom: (config.headroom as usize).saturating_sub(beyond_limit),

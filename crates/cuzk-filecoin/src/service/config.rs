@@ -92,16 +92,13 @@ pub struct Config {
     pub tuning: Tuning,
 }
 
-/// Every technique that is a switch for benchmarks and not a setting. None changes a proof, and each
-/// default is the measured winner.
+/// Every technique that is a switch for benchmarks and not a setting. None changes a proof.
 #[derive(Clone, Debug, Default)]
 pub struct Tuning {
     /// The scheduler's.
     pub scheduler: cuzk_core::Tuning,
     /// The prover's.
     pub prover: cuzk_gpu::internal::Tuning,
-    /// Whether a native witness grows on the heap, and does not start in a buffer of its final size.
-    pub growing_vectors: bool,
     /// Whether an idle card begins a WindowPoSt while its witness is generated. By default it does if that is large.
     pub overlaps_witness: Option<bool>,
     /// Whether a key that streams comes from its file even if the budget has room for it.

@@ -83,8 +83,8 @@ impl ProverDevice {
         Some(Card {
             info: self.prover.card()?.clone(),
             free_bytes: self.free_bytes.load(Ordering::Relaxed),
-            traffic: self.prover.traffic(),
-            link_speed: self.prover.link_speed()?,
+            traffic: self.prover.manager().traffic(),
+            link_speed: self.prover.manager().link_speed()?,
             earlier_faults: self.faults.as_ref()?.earlier,
         })
     }
@@ -100,11 +100,11 @@ impl ProverDevice {
 
         self.activity.while_idle(|idle_for| {
             let wanted = self.held_for_deadlines();
-            let working = self.prover.working_bytes();
+            let working = self.prover.manager().working_bytes();
             if working < wanted || (working > wanted && idle_for >= self.store.config.release_after)
             {
                 // If another program is quicker, the next round takes what is left.
-                self.prover.hold_only(wanted).ok();
+                self.prover.manager().hold_only(wanted).ok();
             }
         });
         self.free_bytes.store(self.prover.free_card_bytes().unwrap_or(0) as u64, Ordering::Relaxed);
@@ -125,16 +125,16 @@ impl ProverDevice {
             self.store.deadlines().into_iter().filter(|&(_, least)| least <= self.room());
         let wanted = deadlines.map(lacking).max().unwrap_or(0);
         // The driver cannot hand out the very last of a card's memory.
-        let attainable = || self.prover.room().unwrap_or(0).saturating_sub(wanted / 1024);
-        if wanted <= self.prover.working_bytes() {
+        let attainable = || self.prover.manager().room().unwrap_or(0).saturating_sub(wanted / 1024);
+        if wanted <= self.prover.manager().working_bytes() {
             wanted
         } else {
-            wanted.min(attainable()).max(self.prover.working_bytes())
+            wanted.min(attainable()).max(self.prover.manager().working_bytes())
         }
     }
 
     pub(super) fn recent_steps(&self) -> Vec<CardStep> {
-        self.prover.recent_steps()
+        self.prover.manager().recent_steps()
     }
 
     /// How many partitions it works on at once.
@@ -147,7 +147,11 @@ impl ProverDevice {
         let loaded = self.loaded.lock().clone();
         let keys = loaded.iter().filter(|(id, _)| id.kind == Kind::WinningPost);
         let keys: usize = keys.map(|(_, own)| own.key.size_in_bytes()).sum();
-        CardRoom::now(&self.prover, &self.store.config, keys + self.express.working_bytes())
+        CardRoom::now(
+            &self.prover,
+            &self.store.config,
+            keys + self.express.manager().working_bytes(),
+        )
     }
 
     fn try_load(&self, id: CircuitId, stop: &AtomicBool) -> Result<Loaded, Error> {
@@ -155,7 +159,7 @@ impl ProverDevice {
         let load_circuit = || self.prover.load_circuit(open.compiled.clone());
         let circuit = match load_circuit() {
             Err(cuzk_gpu::Error::CardMemory { .. }) => {
-                self.prover.free_working_memory();
+                self.prover.manager().free_working_memory();
                 load_circuit()
             }
             other => other,
@@ -185,10 +189,10 @@ impl ProverDevice {
     /// Whether a key that is short of working memory would have enough if fewer of its points stayed. Another program
     /// may have taken what an idle card gave back.
     fn would_fit_if_reloaded(&self, id: CircuitId, loaded: &Loaded) -> bool {
-        let least = self.prover.footprint(loaded.key.layout()).least;
+        let least = self.prover.manager().footprint(loaded.key.layout()).least;
         let is_alone =
             self.loaded.lock().keys().all(|&other| other == id || other.kind == Kind::WinningPost);
-        self.prover.room().is_some_and(|room| {
+        self.prover.manager().room().is_some_and(|room| {
             is_alone && room < least && least <= room + loaded.key.size_in_bytes()
         })
     }
@@ -242,7 +246,13 @@ impl ProverDevice {
         let Loaded { key, circuit, .. } = loaded;
         if let [(job, work @ Work { input: Input::Pending(partition, witness), .. })] = batch {
             let prove = |pending: PendingWitness<'_>| {
-                prover.prove_pending(key, circuit, pending, &blindings[0], stop)
+                prover.manager().prove_pending_unverified(
+                    key,
+                    circuit,
+                    pending,
+                    &blindings[0],
+                    stop,
+                )
             };
             let ((proof, device), witness) =
                 job.with_pending(*partition, &mut witness.lock(), &self.witness_chunks, prove)?;
@@ -257,7 +267,7 @@ impl ProverDevice {
             };
             inputs.push((input, blinding));
         }
-        let proofs = prover.prove_batch_unless(key, &inputs, stop)?.into_iter().zip(batch);
+        let proofs = prover.manager().prove_unverified(key, &inputs, stop)?.into_iter().zip(batch);
         Ok(proofs
             .map(|((proof, device), (_, work))| (proof, PartitionTimes { device, ..work.times }))
             .collect())
@@ -270,7 +280,7 @@ impl Device<ProofJob> for ProverDevice {
     }
 
     fn takes_turns(&self) -> bool {
-        self.prover.takes_turns()
+        self.prover.manager().takes_turns()
     }
 
     fn room(&self) -> u64 {
@@ -287,13 +297,13 @@ impl Device<ProofJob> for ProverDevice {
 
     /// A load may wait while another device pins its key, so all pinning counts.
     fn progress(&self) -> u64 {
-        self.prover.traffic().disk_bytes
+        self.prover.manager().traffic().disk_bytes
             + self.store.pinned_pieces.load(Ordering::Relaxed)
             + self.witness_chunks.load(Ordering::Relaxed)
     }
 
     fn lost(&self) {
-        self.prover.give_up_card();
+        self.prover.manager().give_up_card();
     }
 
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
@@ -311,8 +321,8 @@ impl Device<ProofJob> for ProverDevice {
         let was_last = loaded.keys().all(|other| other.kind == Kind::WinningPost);
         drop((loaded, gone));
         if was_last {
-            self.prover.free_working_memory();
-            self.prover.hold_only(self.held_for_deadlines()).ok();
+            self.prover.manager().free_working_memory();
+            self.prover.manager().hold_only(self.held_for_deadlines()).ok();
         }
         tracing::info!(%circuit, "the key has left the device");
     }
@@ -345,7 +355,7 @@ fn fault(prover: &Prover, error: Error) -> Fault<Error> {
     match error {
         Error::Prover(cuzk_gpu::Error::CardMemory { .. }) => {
             // The next try then takes only what this proof needs.
-            prover.free_working_memory();
+            prover.manager().free_working_memory();
             Fault::Full(error)
         }
         Error::Prover(cuzk_gpu::Error::Cuda { .. }) => Fault::Device(error),

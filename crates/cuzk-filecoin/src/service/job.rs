@@ -179,8 +179,7 @@ impl Job for ProofJob {
         let counted_by_key = Some(key.partitions.clone()).into();
         let domain = key.compiled.shape().domain();
         let size = self.partition_size(statement, domain);
-        let grows_on_heap = self.store.config.tuning.growing_vectors && route == Route::Compiled;
-        let pooled_scalars = if grows_on_heap { 0 } else { size.pooled_scalars };
+        let pooled_scalars = size.pooled_scalars;
 
         let start = Instant::now();
         // An idle buffer is taken first, or the ledger might free it.
@@ -192,7 +191,7 @@ impl Job for ProofJob {
         };
         let pinning = start.elapsed();
 
-        self.store.prover.throttle();
+        self.store.prover.manager().throttle();
         let start = Instant::now();
         let input = match route {
             Route::Compiled if self.defers_witness(statement, &key) => {

@@ -135,6 +135,7 @@ impl Sizing {
             is_compiled: self.route == Route::Compiled,
             disk_speed: None,
             is_one_batch: false,
+            may_use_host: true,
         }
     }
 
@@ -157,9 +158,9 @@ impl Sizing {
         let mut placements = Vec::new();
         sizes.host = circuit.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
         for DeviceAtStart { prover, room: at_start } in &self.devices {
-            let footprint = prover.footprint(layout);
+            let footprint = prover.manager().footprint(layout);
             let room = at_start.map_or(0, |card| card.expected(kind, footprint, matrix_bytes));
-            let placement = prover.placement(layout, room, Some(&workload));
+            let placement = prover.manager().placement(layout, room, Some(&workload));
             sizes.host += placement.host_bytes(layout) as u64;
             if let Some(card) = at_start {
                 let working = footprint.working + card.headroom(footprint);

@@ -270,12 +270,13 @@ impl Store {
         let layout = source.layout().clone();
         layout.check_circuit(&open.compiled)?;
 
-        let room = room.map_or(0, |card| card.for_key(circuit.kind, prover.footprint(&layout)));
+        let room =
+            room.map_or(0, |card| card.for_key(circuit.kind, prover.manager().footprint(&layout)));
         // What is pinned was chosen for the expected room, so a little more is not used.
         let expected = open.forecast.rooms[index];
         let room = if room <= expected + expected / 16 { room.min(expected) } else { room };
         let mut workload = self.sizing.workload(circuit.kind, &open.compiled);
-        let mut placement = prover.placement(&layout, room, Some(&workload));
+        let mut placement = prover.manager().placement(&layout, room, Some(&workload));
         let streamed = placement.streamed_bytes(&layout) as u64;
         if streamed > 0 && streaming == Streaming::File {
             let tuning = &self.config.tuning;
@@ -288,10 +289,10 @@ impl Store {
             workload.is_one_batch =
                 leaves_after_one_batch(circuit.kind, self.open.lock().keys().map(|open| open.kind));
             if workload.disk_speed.is_some() || workload.is_one_batch {
-                placement = prover.placement(&layout, room, Some(&workload));
+                placement = prover.manager().placement(&layout, room, Some(&workload));
             }
         }
-        let key = prover.load_placed(&source, placement, stop)?;
+        let key = prover.manager().load_placed(&source, placement, stop)?;
         let streams = key.streamed_bytes() > 0;
         Ok((key, streams.then_some(streaming)))
     }
@@ -339,7 +340,11 @@ impl Store {
         let note_progress = || {
             self.pinned_pieces.fetch_add(1, Ordering::Relaxed);
         };
-        Ok(prover.pin_key(&self.source(prover, circuit, open)?, placement, &note_progress)?)
+        Ok(prover.manager().pin_key(
+            &self.source(prover, circuit, open)?,
+            placement,
+            &note_progress,
+        )?)
     }
 
     /// If other programs are running the host out of memory, gives up one key's copy. WindowPoSt's goes last.

@@ -68,7 +68,8 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
         Prover::open(options).unwrap()
     };
     let matrices = LoadedCircuit::card_bytes_for(&compiled);
-    let least = CONTEXT_BYTES + open(None).footprint(&KeyLayout::of(&compiled)).least + matrices;
+    let least =
+        CONTEXT_BYTES + open(None).manager().footprint(&KeyLayout::of(&compiled)).least + matrices;
     for limit in limits(least) {
         let prover = open(Some(limit));
         let blinding = Blinding::random();
@@ -78,7 +79,8 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
         let count = if matches!(id.kind, Kind::PoRep | Kind::Snap) { 10 } else { 1 };
         let batch = vec![(ProofInput::Compiled(&circuit, &witness), &blinding); count];
         let proofs = prover
-            .prove_unverified(&key, &batch)
+            .manager()
+            .prove_unverified(&key, &batch, &false.into())
             .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));
         assert_eq!((proofs.len(), key.streamed_bytes() > 0), (count, id.kind != Kind::WinningPost));
         if id.kind == Kind::WindowPost {
@@ -105,7 +107,10 @@ fn overlaps_as_a_full_partition(
         true
     };
     let pending = PendingWitness { outline: &outline, witness: &mut Witness::new(), extend };
-    prover.prove_pending(key, circuit, pending, &Blinding::random(), &false.into()).unwrap();
+    prover
+        .manager()
+        .prove_pending_unverified(key, circuit, pending, &Blinding::random(), &false.into())
+        .unwrap();
     first_asked < short.aux_len()
 }
 

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timings {
+    /// Cutting the witnesses into chunks and choosing a plan, on a card.
+    pub planning: Duration,
     /// Copying the witness, and any assignment, to the card.
     pub upload: Duration,
     /// Waiting for the other worker's kernels.
@@ -92,6 +94,7 @@ macro_rules! stages {
 }
 
 stages! {
+    Planning: planning, "planning";
     Upload: upload, "upload";
     LockWait: lock_wait, "lock wait";
     KeyStream: key_stream, "key stream";

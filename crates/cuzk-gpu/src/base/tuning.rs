@@ -1,12 +1,10 @@
-//! The prover's techniques, as switches for benchmarks. The default of each is the measured winner.
+//! The prover's techniques, as switches for benchmarks.
 
 /// No switch changes a proof.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
     /// What the [`Pool`](crate::Pool) hands out.
     pub memory: HostMemory,
-    /// Whether a buffer that is not reused is freed by the thread that drops it, and not by one background thread.
-    pub free_inline: bool,
     /// Whether a worker takes the card's lock before it uploads.
     pub upload_inside_lock: bool,
     /// Whether the host waits for each group of an MSM's windows, and not once after a batch's last kernel.
@@ -19,13 +17,11 @@ pub struct Tuning {
     pub affine_buckets: Option<bool>,
     /// Whether B's MSM in G2 runs on the CPU, outside the card's lock.
     pub b_g2_on_cpu: bool,
-    /// The threads for that MSM on the CPU. 0 is one for each core.
-    pub gpu_threads: usize,
     /// Whether synthesis gives way to that MSM on the CPU.
     pub throttle_synthesis: bool,
     /// Whether every section of a key streams, as on a small card.
     pub stream_keys: bool,
-    /// What the planner may not choose for itself.
+    /// For tests of each kind of plan: what the planner may not choose for itself.
     pub plans: PlanChoices,
     /// Slows the card's link to this many bytes a second.
     pub link_speed: Option<u64>,
@@ -37,13 +33,13 @@ pub struct Tuning {
     pub derivation_tile: Option<usize>,
 }
 
-/// Each is taken wherever a batch allows it. `None` leaves the choice to the planner.
+/// A plan's choices. Each is taken wherever a batch allows it. `None` leaves the choice to the planner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PlanChoices {
     /// The chunks that each query is cut into: a power of two.
     pub chunk_count: Option<usize>,
-    /// The resident points of H are in chunks as long as if it were cut into this many.
-    pub resident_h_chunk_count: Option<usize>,
+    /// Whether the resident points of H are cut into such chunks too.
+    pub cuts_resident_h: Option<bool>,
     /// How many steps share the windows of the MSM over a derived key's resident points of H.
     pub h_shares: Option<u32>,
     /// How many proofs share a pass over H.
@@ -54,6 +50,10 @@ pub struct PlanChoices {
     pub witness_pass: Option<WitnessPass>,
     /// Whether the key streams while the transforms run.
     pub prefetches: Option<bool>,
+    /// The length of the transforms' table of roots.
+    pub roots: Option<usize>,
+    /// As in [`Tuning::affine_buckets`].
+    pub affine_buckets: Option<Option<bool>>,
 }
 
 /// What a quotient has beside its two vectors of rows.

@@ -23,9 +23,7 @@ pub(crate) struct SideMsm {
 
 impl SideMsm {
     pub(crate) fn new(tuning: &Tuning) -> Result<Self, Error> {
-        let threads = ThreadPoolBuilder::new()
-            .num_threads(tuning.gpu_threads)
-            .thread_name(|_| "cuzk-b-g2".into());
+        let threads = ThreadPoolBuilder::new().thread_name(|_| "cuzk-b-g2".into());
         let threads = threads.build().map_err(|error| Error::Thread(io::Error::other(error)))?;
         Ok(Self { threads, running: RwLock::default(), throttles: tuning.throttle_synthesis })
     }

@@ -37,6 +37,12 @@ impl<'a> Arithmetic<'a> {
         Ok(Self::Card { card, stream: Stream::new(&card.context)?, memory: Reusable::default() })
     }
 
+    pub(super) fn free_memory(&mut self) {
+        if let Self::Card { memory, .. } = self {
+            *memory = Reusable::default();
+        }
+    }
+
     /// Takes `points` through `steps`, in place.
     pub(super) fn apply(
         &mut self,

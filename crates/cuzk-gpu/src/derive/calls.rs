@@ -8,10 +8,10 @@ use cuzk_synth::CompiledCircuit;
 
 use super::passes::Derivation;
 use super::tiling::Tiling;
-use super::workshop::{Workshop, held_bytes};
+use super::workshop::{Turn, Workshop, held_bytes};
 use crate::key::{BLOCK_POINTS, Blocks, DerivedFile, Header, Key, KeySource, Query, Shift};
-use crate::prover::Prover;
 use crate::prover::steps;
+use crate::prover::{Manager, Prover};
 use crate::{Error, KeyProblem};
 
 /// The room that deriving a key takes on the disk, in bytes.
@@ -47,11 +47,39 @@ impl Prover {
     /// It takes about 45 scalar products for each row of the domain, so without a card it is for small circuits
     /// only. Its work is in the directory `out` + `.partial`, which grows to twice the size of the result. After
     /// any interruption the same call goes on from there. `out` is replaced only once every point has been checked.
+    /// If another process, on any host, is deriving into `out`, this waits for it.
     pub fn derive_key(
         &self,
         key: &Path,
         circuit: &CompiledCircuit,
         out: &Path,
+    ) -> Result<(), Error> {
+        self.manager().derive_key(key, circuit, out, &|| false)
+    }
+
+    /// Loads the key in the file `key` with the file that [`derive_key`](Self::derive_key) made of it and
+    /// `circuit`. Both stay open if a card has no room for all of the key. If the derived file is damaged or
+    /// belongs to another key or circuit, the error is an [`Error::KeyFile`] with its path.
+    pub fn load_derived_key(
+        &self,
+        key: &Path,
+        circuit: &CompiledCircuit,
+        derived: &Path,
+    ) -> Result<Key, Error> {
+        let source = KeySource::open(key)?.with_derived(derived, circuit)?;
+        self.manager().load_source(&source)
+    }
+}
+
+impl Manager<'_> {
+    /// Derives a key as [`Prover::derive_key`] does. While it `is_in_the_way` it begins no tile, and holds none of the
+    /// card's memory for one.
+    pub fn derive_key(
+        self,
+        key: &Path,
+        circuit: &CompiledCircuit,
+        out: &Path,
+        is_in_the_way: &(dyn Fn() -> bool + Sync),
     ) -> Result<(), Error> {
         let source = KeySource::open(key)?;
         let tiling = self.tiling(circuit);
@@ -59,10 +87,22 @@ impl Prover {
         let (Some(h), Some(l)) = (source.section(Query::H), source.section(Query::L)) else {
             unreachable!("a key file has every section");
         };
+        let turn = Turn::take(out)?;
+        if turn.has_waited && source.verify_derived(out, circuit).is_ok() {
+            return Ok(());
+        }
         let shift = &Shift::of(circuit);
         let (workshop, finished) = Workshop::open(out, header, shift, tiling.tile)?;
-        let derivation =
-            Derivation { prover: self, circuit, h, l, shift, tiling, workshop: &workshop };
+        let derivation = Derivation {
+            prover: self.0,
+            is_in_the_way,
+            circuit,
+            h,
+            l,
+            shift,
+            tiling,
+            workshop: &workshop,
+        };
         let outcome = derivation.run(finished);
         self.free_working_memory();
         match outcome {
@@ -78,36 +118,21 @@ impl Prover {
         }
     }
 
-    /// Loads the key in the file `key` with the file that [`derive_key`](Self::derive_key) made of it and
-    /// `circuit`. Both stay open if a card has no room for all of the key. If the derived file is damaged or
-    /// belongs to another key or circuit, the error is an [`Error::KeyFile`] with its path.
-    pub fn load_derived_key(
-        &self,
-        key: &Path,
-        circuit: &CompiledCircuit,
-        derived: &Path,
-    ) -> Result<Key, Error> {
-        let source = KeySource::open(key)?.with_derived(derived, circuit)?;
-        self.load_source(&source)
-    }
-
     /// A development key in its derived form, from the trapdoor.
-    #[doc(hidden)]
     pub fn derived_development_key(
-        &self,
+        self,
         circuit: &CompiledCircuit,
         seed: u64,
     ) -> Result<KeySource, Error> {
-        let slope = |values: &mut _| steps::slope(self, values).map(drop);
-        let source = KeySource::derived_development(circuit, seed, &self.progress, &slope);
+        let slope = |values: &mut _| steps::slope(self.0, values).map(drop);
+        let source = KeySource::derived_development(circuit, seed, &self.0.progress, &slope);
         self.free_working_memory();
         source
     }
 
     /// Writes the file that deriving would have given, for a key that is derived already. Errors name `path`.
-    #[doc(hidden)]
     pub fn write_derived_key(
-        &self,
+        self,
         source: &KeySource,
         circuit: &CompiledCircuit,
         file: File,
@@ -116,11 +141,11 @@ impl Prover {
         let shift = source.shift.as_ref().ok_or(Error::Length("the key is not derived".into()))?;
         let header = Header::new(source, circuit, self.tiling(circuit).block_points())?;
         let file = DerivedFile::begin(file, path, &header, shift)?;
-        let advance = self.progress.step("writing the derived key", file.h.len + file.l.len);
+        let advance = self.0.progress.step("writing the derived key", file.h.len + file.l.len);
         for (query, blocks) in [(Query::H, &file.h), (Query::L, &file.l)] {
             let mut written = 0;
             let mut pending = Vec::new();
-            self.loader().encode(source, query, &mut |bytes| {
+            self.0.loader().encode(source, query, &mut |bytes| {
                 pending.extend_from_slice(bytes);
                 let whole = pending.chunks_exact(blocks.block_len);
                 let rest = whole.remainder().to_vec();
@@ -139,8 +164,8 @@ impl Prover {
         Ok(())
     }
 
-    fn tiling(&self, circuit: &CompiledCircuit) -> Tiling {
-        Tiling::new(circuit.shape().domain(), self.tuning.derivation_tile)
+    fn tiling(self, circuit: &CompiledCircuit) -> Tiling {
+        Tiling::new(circuit.shape().domain(), self.0.tuning.derivation_tile)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The passes of a derivation, each from vectors in files to another.
 
+use std::time::Duration;
+
 use blstrs::{G1Affine, Scalar};
 use cuzk_synth::CompiledCircuit;
 use ff::Field;
@@ -18,7 +20,11 @@ use crate::math::domain::{inverse_power_of_two, reverse};
 use crate::prover::Prover;
 
 /// Threads that each take tiles from the disk, through the device and back. With three, a card always has work.
-const WORKERS: usize = 3;
+const MOST_WORKERS: usize = 3;
+/// What a worker takes of a card for each point of its tile.
+const BYTES_PER_POINT: usize = 320;
+/// How often a derivation that is in the way looks whether it still is.
+const PAUSE: Duration = Duration::from_millis(100);
 /// The cost of checking a tile, in the unit of [`Pass::cost`].
 const CHECK_COST: usize = 4;
 
@@ -116,6 +122,8 @@ pub(super) struct Derivation<'a> {
     pub(super) shift: &'a Shift,
     pub(super) tiling: Tiling,
     pub(super) workshop: &'a Workshop,
+    /// Says whether more urgent work wants the device.
+    pub(super) is_in_the_way: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Derivation<'_> {
@@ -157,8 +165,26 @@ impl Derivation<'_> {
 
         tracing::debug!("the check of the derived key begins");
         let fold = self.fold()?;
-        Check::new(self.prover, self.h, &fold, &self.workshop.key)?
-            .run(WORKERS, &|| advance(CHECK_COST))
+        Check::new(self.prover, self.h, &fold, &self.workshop.key)?.run(self.workers(), &|| {
+            advance(CHECK_COST);
+            self.give_way(|| self.prover.manager().free_working_memory());
+        })
+    }
+
+    /// As many as the card has room for, so that a derivation can do with what a daemon leaves free.
+    fn workers(&self) -> usize {
+        let room = self.prover.manager().room().unwrap_or(usize::MAX);
+        (room / (BYTES_PER_POINT * self.tiling.tile)).clamp(1, MOST_WORKERS)
+    }
+
+    /// If the derivation is in the way, calls `free_memory` and waits until it is not.
+    fn give_way(&self, free_memory: impl FnOnce()) {
+        if (self.is_in_the_way)() {
+            free_memory();
+            while (self.is_in_the_way)() {
+                std::thread::sleep(PAUSE);
+            }
+        }
     }
 
     /// The number of points in a pass's vector.
@@ -207,9 +233,10 @@ impl Derivation<'_> {
         output: &Blocks,
         advance: &(dyn Fn() + Sync),
     ) -> Result<(), Error> {
-        on_threads(WORKERS, tiles.into_iter(), |tiles| {
+        on_threads(self.workers(), tiles.into_iter(), |tiles| {
             let mut arithmetic = Arithmetic::new(self.prover.loader().card)?;
             for tile in tiles {
+                self.give_way(|| arithmetic.free_memory());
                 let points = self.compute(&mut arithmetic, pass, tile)?;
                 let ranges = self.tiling.ranges(pass.shape(), tile, self.len(pass));
                 let runs = points.par_chunks(ranges[0].len()).zip(&ranges);

@@ -4,7 +4,6 @@
 //! finished if its blocks pass their checksums. So nothing else has to be written in order.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -18,14 +17,12 @@ use crate::key::{Blocks, DerivedFile, Header, Shift, cannot_write};
 const FORMAT_VERSION: u32 = 1;
 const KEY: &str = "key";
 
-/// A derivation's directory, which no other process uses meanwhile.
+/// A derivation's directory. Its user has the [`Turn`].
 pub(super) struct Workshop {
     dir: PathBuf,
     header: Header,
     record: StoredFile,
     pub(super) key: DerivedFile,
-    /// The directory itself, locked.
-    _lock: File,
 }
 
 /// The directory for a derivation whose result goes to `out`.
@@ -49,6 +46,45 @@ fn remove_files(dir: &Path) -> Result<(), Error> {
     remove_all().map_err(cannot_write(dir))
 }
 
+/// The right to derive into one file. It is a lock on a plain file that is open for writing, since NFS keeps a lock on
+/// a directory within each host.
+pub(super) struct Turn {
+    path: PathBuf,
+    _lock: File,
+    /// Whether another derivation had it first.
+    pub(super) has_waited: bool,
+}
+
+impl Turn {
+    /// Waits until no other process is deriving into `out`.
+    pub(super) fn take(out: &Path) -> Result<Self, Error> {
+        let path = out.with_added_extension("lock");
+        fs::create_dir_all(path.with_file_name("")).map_err(cannot_write(out))?;
+        let mut has_waited = false;
+        loop {
+            let file = open_file(&path)?;
+            if let Err(error) = file.try_lock() {
+                if matches!(error, TryLockError::WouldBlock) {
+                    tracing::info!("waiting for another derivation of {}", out.display());
+                }
+                has_waited = true;
+                file.lock().map_err(cannot_write(&path))?;
+            }
+            // The last holder removes the file, and a lock on that one keeps nobody out.
+            let inode = |about: fs::Metadata| about.ino();
+            if path.metadata().map(inode).ok() == file.metadata().map(inode).ok() {
+                return Ok(Self { path, _lock: file, has_waited });
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}
+
 impl Workshop {
     /// Opens the directory for `out`, and returns it with the number of its finished passes. What any other
     /// derivation has left there is removed.
@@ -59,17 +95,7 @@ impl Workshop {
         tile: usize,
     ) -> Result<(Self, usize), Error> {
         let dir = dir_for(out);
-        let lock =
-            fs::create_dir_all(&dir).and_then(|()| File::open(&dir)).map_err(cannot_write(&dir))?;
-        lock.try_lock()
-            .map_err(|error| match error {
-                TryLockError::Error(error) => error,
-                TryLockError::WouldBlock => {
-                    io::Error::new(io::ErrorKind::ResourceBusy, "another derivation is using it")
-                }
-            })
-            .map_err(cannot_write(&dir))?;
-
+        fs::create_dir_all(&dir).map_err(cannot_write(&dir))?;
         let inputs =
             blake2b_simd::blake2b(&[header.to_bytes(), shift.to_bytes()].concat()).to_hex();
         let identity = format!("derivation of {inputs} in tiles of {tile}");
@@ -85,7 +111,7 @@ impl Workshop {
         };
         let path = dir.join(KEY);
         let key = DerivedFile::begin(open_file(&path)?, &path, &header, shift)?;
-        Ok((Self { dir, header, record, key, _lock: lock }, finished))
+        Ok((Self { dir, header, record, key }, finished))
     }
 
     /// Whether `path` is one of its files.

@@ -16,6 +16,17 @@ use crate::Error;
 /// What CUDA itself takes of a card for a process, with a margin for the rounding of allocations.
 pub const CONTEXT_BYTES: usize = 640 << 20;
 
+/// A card's memory at one moment, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct CardUse {
+    /// What no program uses.
+    pub free: usize,
+    /// What the prover and its express one hold: keys, circuits and working memory.
+    pub held: usize,
+    /// The most that they may hold.
+    pub limit: usize,
+}
+
 pub(crate) struct Context {
     device: sys::CUdevice,
     context: sys::CUcontext,
@@ -23,6 +34,8 @@ pub(crate) struct Context {
     functions: Mutex<HashMap<String, sys::CUfunction>>,
     pub(crate) info: CardInfo,
     pub(super) pinning_refused: AtomicBool,
+    /// The most that its buffers may take together.
+    limit: usize,
     /// What the limit leaves for further buffers.
     allowance: AtomicUsize,
     /// Copies from the host to the card. A link carries both directions at once, so each has its own meter.
@@ -54,7 +67,7 @@ impl Context {
         let mut context = null_mut();
         // SAFETY: `device` came from the driver. Dropping the result releases the context.
         unsafe { calls::cuDevicePrimaryCtxRetain(&mut context, device) }.doing("open the card")?;
-        let allowance = vram_limit.unwrap_or(usize::MAX).saturating_sub(CONTEXT_BYTES);
+        let limit = vram_limit.unwrap_or(usize::MAX).saturating_sub(CONTEXT_BYTES);
         Ok(Self {
             device,
             context,
@@ -62,7 +75,8 @@ impl Context {
             functions: Mutex::default(),
             info,
             pinning_refused: AtomicBool::new(false),
-            allowance: allowance.into(),
+            limit,
+            allowance: limit.into(),
             uploads: Meter::new(link_speed),
             downloads: Meter::new(link_speed),
         })
@@ -162,6 +176,11 @@ impl Context {
     /// What is free and within the limit.
     pub(crate) fn available_bytes(&self) -> Result<usize, Error> {
         Ok(self.free_bytes()?.min(self.allowance.load(Ordering::Relaxed)))
+    }
+
+    pub(crate) fn usage(&self) -> Result<CardUse, Error> {
+        let held = self.limit - self.allowance.load(Ordering::Relaxed);
+        Ok(CardUse { free: self.free_bytes()?, held, limit: self.limit })
     }
 
     pub(crate) fn free_bytes(&self) -> Result<usize, Error> {

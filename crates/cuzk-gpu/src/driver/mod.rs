@@ -15,8 +15,8 @@ mod stream;
 mod transfer;
 
 pub use cards::{CardInfo, CudaVersion, card_count, cards, describe_card, driver_version};
-pub use context::CONTEXT_BYTES;
 pub(crate) use context::Context;
+pub use context::{CONTEXT_BYTES, CardUse};
 pub(crate) use express::ExpressGate;
 pub(crate) use host::HostBuffer;
 pub(crate) use memory::{Address, Arena, Buffer, Reusable, Span};

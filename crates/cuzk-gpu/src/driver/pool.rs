@@ -24,7 +24,7 @@ struct Shared {
     state: Mutex<State>,
     returned: Condvar,
     reuses: bool,
-    /// Frees the buffers that are not reused. Without it, whoever drops one does.
+    /// Frees the buffers that are not reused. If the system refuses its thread, whoever drops one does.
     reaper: Option<(mpsc::Sender<HostBuffer<Scalar>>, JoinHandle<()>)>,
 }
 
@@ -107,11 +107,10 @@ impl Pool {
             HostMemory::Pageable => (false, None),
             HostMemory::Registered => (false, context),
         };
-        let reaper =
-            (!reuses && !tuning.free_inline).then(mpsc::channel).and_then(|(sender, buffers)| {
-                let reap = move || buffers.into_iter().for_each(drop);
-                Some((sender, thread::Builder::new().name("cuzk-reaper".into()).spawn(reap).ok()?))
-            });
+        let reaper = (!reuses).then(mpsc::channel).and_then(|(sender, buffers)| {
+            let reap = move || buffers.into_iter().for_each(drop);
+            Some((sender, thread::Builder::new().name("cuzk-reaper".into()).spawn(reap).ok()?))
+        });
         let (limit, state, returned) =
             (limit.unwrap_or(usize::MAX), Mutex::default(), Condvar::new());
         Self(Arc::new(Shared { context, limit, state, returned, reuses, reaper }))
@@ -274,15 +273,10 @@ mod tests {
 
     #[test]
     fn a_pool_that_does_not_reuse_keeps_nothing() {
-        for free_inline in [false, true] {
-            let pool = Pool::new(
-                None,
-                None,
-                &Tuning { memory: HostMemory::Pageable, free_inline, ..Tuning::default() },
-            );
-            drop(pool.take(100).unwrap());
-            assert!(pool.allocated_bytes() == 0 && pool.take_idle(100).is_none());
-        }
+        let tuning = Tuning { memory: HostMemory::Pageable, ..Tuning::default() };
+        let pool = Pool::new(None, None, &tuning);
+        drop(pool.take(100).unwrap());
+        assert!(pool.allocated_bytes() == 0 && pool.take_idle(100).is_none());
     }
 
     #[test]

@@ -9,35 +9,41 @@ use crate::kernels::{MsmSettings, Roots};
 const MOST_CHUNKS_OF_A_BATCH: usize = 64;
 /// Each proof that shares a pass over H holds a vector. Beyond this many, those would serve better as points of H.
 const LONGEST_ROUND: usize = 3;
-/// The memory of an MSM hardly shrinks with still shorter chunks. With a derived key, steps share its
-/// windows instead.
-const MOST_RESIDENT_H_CHUNKS: usize = 8;
+/// A full-size MSM has twelve or thirteen windows, so each of this many shares has about one.
+const H_SHARES: u32 = 12;
 
-/// The variants of `largest`, for all of its proofs, for half of them, and so on.
-pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Plan<'a>> {
-    let all = largest.proofs;
-    let counts =
-        std::iter::successors(Some(all.len()), |&count| (count > 1).then(|| count.div_ceil(2)));
-    let msm = MsmSettings { group_entries: 0, ..largest.msm };
-    counts
-        .flat_map(|count| variants(Plan { proofs: &all[..count], msm, ..largest }, forced))
-        .collect()
+/// The lengths of the batches that `proofs` proofs may be divided into: all of them, half of them, and so on.
+pub(super) fn batch_lens(proofs: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(proofs), |&len| (len > 1).then(|| len.div_ceil(2)))
 }
 
-/// The plans for just the proofs of `batch`. Of two `forced` choices that exclude each other, the one varied first holds.
-fn variants<'a>(batch: Plan<'a>, forced: &PlanChoices) -> Vec<Plan<'a>> {
+/// The variants of `largest`, for each of its [`batch_lens`].
+pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Plan<'a>> {
+    batch_lens(largest.proofs.len()).flat_map(|len| variants(largest, len, forced)).collect()
+}
+
+/// The plans for the first `len` of `largest`'s proofs. Of two `forced` choices that exclude each other, the one varied
+/// first holds.
+pub(super) fn variants<'a>(largest: Plan<'a>, len: usize, forced: &PlanChoices) -> Vec<Plan<'a>> {
+    let msm = MsmSettings { group_entries: 0, ..largest.msm };
+    let batch = Plan { proofs: &largest.proofs[..len], msm, ..largest };
     let mut plans = vec![batch];
     vary(&mut plans, forced.third_vector, third_vectors, |plan, one| plan.third_vector = one);
     vary(&mut plans, forced.witness_pass, witness_passes, |plan, one| plan.witness_pass = one);
     vary(&mut plans, forced.round_len, round_lens, |plan, one| plan.round_len = one);
     vary(&mut plans, forced.prefetches, prefetching, |plan, one| plan.prefetches = one);
     vary(&mut plans, forced.chunk_count, chunk_counts, |plan, one| plan.chunk_count = one);
-    vary(&mut plans, forced.resident_h_chunk_count, resident_h_chunk_counts, |plan, one| {
-        plan.resident_h_chunk_count = one
+    vary(&mut plans, forced.cuts_resident_h, resident_h_cuts, |plan, one| {
+        plan.cuts_resident_h = one
     });
     vary(&mut plans, forced.h_shares, h_shares, |plan, one| plan.h_shares = one);
-    vary(&mut plans, None, |plan| Roots::lens(plan.layout.domain), |plan, one| plan.roots = one);
-    vary(&mut plans, None, bucket_methods, |plan, affine_buckets| {
+    vary(
+        &mut plans,
+        forced.roots,
+        |plan| Roots::lens(plan.layout.domain),
+        |plan, one| plan.roots = one,
+    );
+    vary(&mut plans, forced.affine_buckets, bucket_methods, |plan, affine_buckets| {
         plan.msm = MsmSettings { affine_buckets, ..plan.msm }
     });
     plans
@@ -94,30 +100,18 @@ fn prefetching(plan: Plan<'_>) -> Vec<bool> {
     if may_prefetch { vec![false, true] } else { vec![false] }
 }
 
-fn powers_of_two(most: usize) -> Vec<usize> {
-    (0..=most.ilog2()).map(|log| 1 << log).collect()
-}
-
 fn chunk_counts(plan: Plan<'_>) -> Vec<usize> {
-    let mut counts =
-        powers_of_two(if plan.proofs.len() == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH });
-    counts.retain(|&count| count >= PENDING_CHUNKS || !plan.overlaps_generation());
-    counts
+    let fewest = if plan.overlaps_generation() { PENDING_CHUNKS } else { 1 };
+    let most = if plan.proofs.len() == 1 { MOST_CHUNKS } else { MOST_CHUNKS_OF_A_BATCH };
+    (fewest.ilog2()..=most.ilog2()).map(|log| 1 << log).collect()
 }
 
-fn resident_h_chunk_counts(plan: Plan<'_>) -> Vec<usize> {
-    let most = if plan.layout.is_derived() { 1 } else { MOST_RESIDENT_H_CHUNKS };
-    let mut counts = powers_of_two(plan.chunk_count.min(most));
-    if plan.chunk_count > most {
-        counts.push(plan.chunk_count);
-    }
-    counts
+fn resident_h_cuts(plan: Plan<'_>) -> Vec<bool> {
+    if plan.chunk_count > 1 { vec![false, true] } else { vec![false] }
 }
 
-/// A full-size MSM has twelve or thirteen windows, so a share has all of them, about two, or about one.
 fn h_shares(plan: Plan<'_>) -> Vec<u32> {
-    let may_share = plan.layout.is_derived() && plan.resident_h_chunk_count == 1;
-    if may_share { vec![1, 6, 12] } else { vec![1] }
+    if plan.layout.is_derived() && !plan.cuts_resident_h { vec![1, H_SHARES] } else { vec![1] }
 }
 
 /// Affine additions take over 2 GiB of scratch memory, which may serve better as points.

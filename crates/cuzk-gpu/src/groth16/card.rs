@@ -1,15 +1,17 @@
 //! A card as a prover's device: it places keys, and takes batches from staging through the kernels to their sums.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use cuzk_synth::CompiledCircuit;
 use parking_lot::MutexGuard;
 
 use super::arrivals::Arrivals;
 use super::batch::Batch;
 use super::chunks::ColumnCuts;
 use super::interlock::{Compute, Interlock, Slot};
-use super::plan::{MemoryRequirement, PENDING_CHUNKS, Plan, Rows};
-use super::planner::{Planner, ROUNDING_BYTES};
+use super::plan::{MemoryRequirement, Plan, Rows};
+use super::planner::{self, Planner, ROUNDING_BYTES};
 use super::protocol::Workspace;
 use super::staging::Staged;
 use super::timer::{CardStep, RecentSteps, StageTimer};
@@ -42,6 +44,8 @@ struct PlannedBatch<'a> {
     circuits: &'a [Option<&'a LoadedCircuit>],
     inputs: &'a [ProofInput<'a>],
     stop: Stop<'a>,
+    /// The time that its planning has taken.
+    planning: Duration,
 }
 
 impl Card {
@@ -127,6 +131,16 @@ impl Card {
         self.planner.place(layout, room, workload)
     }
 
+    /// Puts a circuit on the card, and counts what the plans of its batches need to know.
+    pub(crate) fn load_circuit(
+        &self,
+        compiled: Arc<CompiledCircuit>,
+    ) -> Result<LoadedCircuit, Error> {
+        let circuit = LoadedCircuit::new(Some(self.context()), compiled)?;
+        ColumnCuts::of_circuit(&circuit);
+        Ok(circuit)
+    }
+
     /// Clears the way for a key's points, and fails unless its proofs would then have the least that they need.
     pub(crate) fn make_room(&self, layout: &KeyLayout, placement: &Placement) -> Result<(), Error> {
         let resident = placement.resident_bytes();
@@ -153,28 +167,18 @@ impl Card {
     ) -> Result<Vec<Sums>, Error> {
         self.check_owner(key)?;
         let _claim = self.is_express.then(|| self.gate.claim());
-        let resident = key.placement.resident(queries.iter().copied());
         let mut sums = Vec::new();
         while sums.len() < inputs.len() {
             let next = sums.len()..inputs.len().min(sums.len() + LARGEST_BATCH);
             let inputs = &inputs[next.clone()];
             let timings = &mut timings[next];
-            let rows = Vec::from_iter(inputs.iter().map(|input| match input {
-                ProofInput::Assigned(_) => Rows::Uploaded,
-                ProofInput::Compiled(..) => Rows::Evaluated,
-            }));
-            let mut cuts = ColumnCuts::new(&key.layout, inputs);
-            if !self.planner.tuning.plain_repeats {
-                cuts.note_repeats(inputs);
-            }
-            let largest = self.planner.largest(&key.layout, &resident, &rows, &cuts);
             let room = key.placement.room;
-            sums.extend(match self.run(key, inputs, largest, room, timings, stop) {
+            sums.extend(match self.run(key, queries, inputs, room, timings, stop) {
                 // Other keys or programs have taken memory since this key was loaded.
                 Err(Error::CardMemory { .. }) => {
                     self.free_working_memory();
                     let room = room.min(self.room()?.saturating_sub(ROUNDING_BYTES));
-                    self.run(key, inputs, largest, room, timings, stop)
+                    self.run(key, queries, inputs, room, timings, stop)
                 }
                 other => other,
             }?);
@@ -196,29 +200,23 @@ impl Card {
     ) -> Result<Option<Sums>, Error> {
         self.check_owner(key)?;
         let _claim = self.is_express.then(|| self.gate.claim());
+        let start = Instant::now();
         let resident = key.placement.resident(queries.iter().copied());
-        let densities = circuit.compiled().densities();
-        let cuts = ColumnCuts::of_wide_variables(&key.layout, densities, [&pending.outline.wide]);
+        let cuts =
+            ColumnCuts::of_circuit(circuit).with_witnesses(&key.layout, &[&pending.outline.wide]);
         let largest = self.planner.largest(&key.layout, &resident, &[Rows::Evaluated], &cuts);
-        let largest = Plan { is_witness_pending: true, chunk_count: PENDING_CHUNKS, ..largest };
         let room = key.placement.room;
-        let sums = self.planner.within(largest, room, key.placement.disk_speed).and_then(
-            |(plan, needed)| {
-                if !plan.overlaps_generation() {
-                    return Ok(None);
-                }
-                self.interlock.reserve(needed, room)?;
-                let planned = PlannedBatch {
-                    key,
-                    plan,
-                    needed,
-                    circuits: &[Some(circuit)],
-                    inputs: &[],
-                    stop,
-                };
-                Ok(self.carry_out(planned, Some(pending), std::slice::from_mut(timings))?.pop())
-            },
-        );
+        let planned = self.planner.within(planner::pending(largest), room, &key.placement);
+        let planning = start.elapsed();
+        let sums = planned.and_then(|(plan, needed)| {
+            if !plan.overlaps_generation() {
+                return Ok(None);
+            }
+            self.interlock.reserve(needed, room)?;
+            let circuits = &[Some(circuit)];
+            let planned = PlannedBatch { key, plan, needed, circuits, inputs: &[], stop, planning };
+            Ok(self.carry_out(planned, Some(pending), std::slice::from_mut(timings))?.pop())
+        });
         match sums {
             Err(Error::CardMemory { .. }) => Ok(None),
             other => other,
@@ -230,23 +228,35 @@ impl Card {
         key.g1.get(&Query::H).map_or(Ok(()), |h| h.resident(self.context()).map(drop))
     }
 
-    /// Proves as many of the leading `inputs` as fit `room`. `largest` is the plan for all of them.
+    /// Proves as many of the leading `inputs` as fit `room`.
     fn run(
         &self,
         key: &Key,
+        queries: &[Query],
         inputs: &[ProofInput<'_>],
-        largest: Plan<'_>,
         room: usize,
         timings: &mut [Timings],
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
-        let (plan, needed) = self.planner.within(largest, room, key.placement.disk_speed)?;
+        let start = Instant::now();
+        let resident = key.placement.resident(queries.iter().copied());
+        let rows = Vec::from_iter(inputs.iter().map(|input| match input {
+            ProofInput::Assigned(_) => Rows::Uploaded,
+            ProofInput::Compiled(..) => Rows::Evaluated,
+        }));
+        let mut cuts = ColumnCuts::new(&key.layout, inputs);
+        if !self.planner.tuning.plain_repeats {
+            cuts.note_repeats(inputs);
+        }
+        let largest = self.planner.largest(&key.layout, &resident, &rows, &cuts);
+        let (plan, needed) = self.planner.within(largest, room, &key.placement)?;
+        let planning = start.elapsed();
         let needed = needed.with_slots_for(key.placement.batch_size, plan, room);
         let inputs = &inputs[..plan.proofs.len()];
         let circuits = &Vec::from_iter(inputs.iter().map(|input| input.circuit()));
         self.interlock.reserve(needed, room)?;
         self.carry_out(
-            PlannedBatch { key, plan, needed, circuits, inputs, stop },
+            PlannedBatch { key, plan, needed, circuits, inputs, stop, planning },
             None,
             &mut timings[..inputs.len()],
         )
@@ -259,9 +269,10 @@ impl Card {
         pending: Option<&mut PendingWitness<'_>>,
         timings: &mut [Timings],
     ) -> Result<Vec<Sums>, Error> {
-        let PlannedBatch { key, plan, needed, circuits, inputs, stop } = planned;
+        let PlannedBatch { key, plan, needed, circuits, inputs, stop, planning } = planned;
+        tracing::debug!(proofs = plan.proofs.len(), ?planning, choices = ?plan.choices(), ?needed, "planned a batch");
         let context = self.context();
-        let mut on_host = Timings::default();
+        let mut on_host = Timings { planning, ..Timings::default() };
         let mut slot =
             timed(&mut on_host.lock_wait, || self.interlock.take_slot(needed.slot_bytes))?;
         stop.check()?;

@@ -1,6 +1,6 @@
 //! Where a batch's columns can be cut into chunks, and which points and elements each chunk has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuzk_synth::internal::Repeats;
@@ -9,7 +9,7 @@ use cuzk_synth::{Bits, Densities};
 use crate::base::threads::map_in_parallel;
 use crate::kernels::column_words;
 use crate::key::{Columns, KeyLayout, Workload};
-use crate::proof::inputs::ProofInput;
+use crate::proof::inputs::{LoadedCircuit, ProofInput};
 
 /// The most chunks that a query is cut into.
 pub(super) const MOST_CHUNKS: usize = 256;
@@ -68,34 +68,40 @@ impl ColumnCuts {
         ranks
     }
 
-    /// The cuts through a circuit's points, for no proofs yet.
-    fn of_circuit(layout: &KeyLayout, densities: &Densities) -> Self {
-        let mut cuts = Self::empty(layout);
-        let sets = BTreeSet::from_iter(layout.queries().filter_map(|query| layout.columns(query)));
-        for columns in sets {
+    /// The ranks of every set of a circuit's columns. Counting them takes tens of milliseconds at full size.
+    fn count_points(&self, densities: &Densities) -> BTreeMap<Columns, Ranks> {
+        let count = |columns: Columns| {
             let bits = columns.bits(densities);
-            cuts.points.insert(columns, cuts.ranks(&bits.inputs, &bits.aux));
-        }
-        cuts
+            (columns, self.ranks(&bits.inputs, &bits.aux))
+        };
+        Columns::ALL.map(count).into()
+    }
+
+    /// The cuts through a circuit's points, for no proofs yet. The circuit keeps what this counts.
+    pub(super) fn of_circuit(circuit: &LoadedCircuit) -> Self {
+        let empty = Self::empty(&circuit.layout);
+        let points =
+            circuit.ranks.get_or_init(|| empty.count_points(circuit.compiled().densities()));
+        Self { points: points.clone(), ..empty }
     }
 
     /// The cuts for `inputs`, which must be of one circuit and fit `layout`.
     pub(super) fn new(layout: &KeyLayout, inputs: &[ProofInput<'_>]) -> Self {
-        let wide = inputs.iter().map(|input| input.witness().wide());
-        Self::of_wide_variables(layout, inputs[0].densities(), wide)
+        let cuts = inputs[0].circuit().map(Self::of_circuit).unwrap_or_else(|| {
+            let empty = Self::empty(layout);
+            Self { points: empty.count_points(inputs[0].densities()), ..empty }
+        });
+        cuts.with_witnesses(
+            layout,
+            &Vec::from_iter(inputs.iter().map(|input| input.witness().wide())),
+        )
     }
 
-    /// The cuts for witnesses that have these `wide` aux variables. They and the circuit must fit `layout`.
-    pub(super) fn of_wide_variables<'a>(
-        layout: &KeyLayout,
-        densities: &Densities,
-        wide: impl IntoIterator<Item = &'a Bits>,
-    ) -> Self {
-        let cuts = Self::of_circuit(layout, densities);
+    /// Adds witnesses that have these `wide` aux variables. They must fit `layout`.
+    pub(super) fn with_witnesses(self, layout: &KeyLayout, wide: &[&Bits]) -> Self {
         let every_input = Bits::repeat(true, layout.inputs);
-        let wide = Vec::from_iter(wide);
-        let elements = map_in_parallel(&wide, |aux| cuts.ranks(&every_input, aux)).collect();
-        Self { elements, ..cuts }
+        let elements = map_in_parallel(wide, |aux| self.ranks(&every_input, aux)).collect();
+        Self { elements, ..self }
     }
 
     /// Adds the repeats of the `inputs` that these cuts were made for.
@@ -118,7 +124,7 @@ impl ColumnCuts {
             Ranks::from_iter((0..=MOST_CHUNKS).map(rank))
         };
         let points = match workload.densities {
-            Some(densities) => Self::of_circuit(layout, densities).points,
+            Some(densities) => empty.count_points(densities),
             None => {
                 let of_query = |(query, count)| Some((layout.columns(query)?, evenly(count)));
                 layout.counts().filter_map(of_query).collect()

@@ -2,11 +2,11 @@
 //! is a key or a witness.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use cuzk_synth::internal::Repeats;
 
 use super::chunks::{ColumnChunk, ColumnCuts};
+use crate::base::tuning::PlanChoices;
 pub(super) use crate::base::tuning::{ThirdVector, WitnessPass};
 use crate::driver::Arena;
 use crate::kernels::{CardWitness, MsmSettings, Roots};
@@ -35,9 +35,8 @@ pub(super) struct Plan<'a> {
     pub(super) cuts: &'a ColumnCuts,
     /// How many chunks each query is cut into: a power of two.
     pub(super) chunk_count: usize,
-    /// The resident points of H are in chunks as long as if it were cut into this many: a power of two, and no more
-    /// than `chunk_count`.
-    pub(super) resident_h_chunk_count: usize,
+    /// Whether the resident points of H are cut into such chunks too. They need no buffer, so they can be in one.
+    pub(super) cuts_resident_h: bool,
     /// How many steps share the windows of the MSM over H's resident points. More than one need a derived key, and
     /// those points in one chunk. Shares save memory as chunks do, but add no windows.
     pub(super) h_shares: u32,
@@ -84,6 +83,21 @@ impl<'a> Plan<'a> {
         self.resident.iter().any(|(&query, &resident)| resident < self.layout.count(query))
     }
 
+    /// What sets it apart from the other plans for its batch.
+    pub(super) fn choices(self) -> PlanChoices {
+        PlanChoices {
+            chunk_count: Some(self.chunk_count),
+            cuts_resident_h: Some(self.cuts_resident_h),
+            h_shares: Some(self.h_shares),
+            round_len: Some(self.round_len),
+            third_vector: Some(self.third_vector),
+            witness_pass: Some(self.witness_pass),
+            prefetches: Some(self.prefetches),
+            roots: Some(self.roots),
+            affine_buckets: Some(self.msm.affine_buckets),
+        }
+    }
+
     /// Room for a proof's witness.
     pub(super) fn witness<'b>(self, arena: &mut Arena<'b>, proof: usize) -> CardWitness<'b> {
         let whole = self.cuts.whole();
@@ -93,23 +107,6 @@ impl<'a> Plan<'a> {
     /// Room for every proof's witness.
     pub(super) fn witnesses<'b>(self, arena: &mut Arena<'b>) -> Vec<CardWitness<'b>> {
         (0..self.proofs.len()).map(|proof| self.witness(arena, proof)).collect()
-    }
-}
-
-impl fmt::Debug for Plan<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Plan")
-            .field("proofs", &self.proofs.len())
-            .field("resident", self.resident)
-            .field("chunk_count", &self.chunk_count)
-            .field("resident_h_chunk_count", &self.resident_h_chunk_count)
-            .field("h_shares", &self.h_shares)
-            .field("round_len", &self.round_len)
-            .field("third_vector", &self.third_vector)
-            .field("witness_pass", &self.witness_pass)
-            .field("prefetches", &self.prefetches)
-            .field("affine_buckets", &self.msm.affine_buckets)
-            .finish_non_exhaustive()
     }
 }
 

@@ -1,14 +1,15 @@
 //! Fits a key and its batches into a card's memory.
 //!
 //! Every size here comes from laying a plan out, in which the quotient and each MSM take what they need. Where memory
-//! is short, the planner lays out every plan and takes the quickest that fits.
+//! is short, the planner lays out every plan and takes the quickest that fits. It does so when a key is placed, and keeps
+//! the plans worth trying. A batch then lays out only the first few of those.
 
 use std::collections::BTreeMap;
 
-use super::candidates::candidates;
+use super::candidates::{batch_lens, candidates, variants};
 use super::chunks::ColumnCuts;
 use super::estimate::{Estimate, Speeds, estimate};
-use super::plan::{MemoryRequirement, Plan, Rows, ThirdVector, WitnessPass};
+use super::plan::{MemoryRequirement, PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass};
 use super::protocol::Workspace;
 use super::staging::Staged;
 use crate::Error;
@@ -16,7 +17,7 @@ use crate::base::threads::map_in_parallel;
 use crate::base::tuning::Tuning;
 use crate::driver::Arena;
 use crate::kernels::{Capacity, LARGEST_BATCH, MsmSettings, Roots};
-use crate::key::{Footprint, KeyLayout, Place, Placement, Query, Workload};
+use crate::key::{Footprint, KeyLayout, Place, Placement, PlanAhead, Query, Workload};
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
 pub(super) const ROUNDING_BYTES: usize = 6 << 20;
@@ -42,6 +43,19 @@ pub(super) struct Planner {
     pub(super) tuning: Tuning,
 }
 
+/// A plan, with the memory that it takes.
+type Planned<'a> = (Plan<'a>, MemoryRequirement);
+
+fn fitting(plan: Plan<'_>, room: usize) -> Option<Planned<'_>> {
+    Some((plan, lay_out(plan).0)).filter(|(_, memory)| memory.bytes() <= room)
+}
+
+/// The proofs of a workload's full batch.
+fn rows_of(workload: &Workload<'_>) -> Vec<Rows> {
+    let rows = if workload.is_compiled { Rows::Evaluated } else { Rows::Uploaded };
+    vec![rows; workload.batch_size.clamp(1, LARGEST_BATCH)]
+}
+
 fn lay_out(plan: Plan<'_>) -> (MemoryRequirement, Workspace<'_>) {
     let mut slot = Arena::measuring();
     let mut shared = Arena::measuring();
@@ -52,6 +66,11 @@ fn lay_out(plan: Plan<'_>) -> (MemoryRequirement, Workspace<'_>) {
         roots: plan.roots,
     };
     (memory, workspace)
+}
+
+/// The plan that saves no memory for a proof whose witness is yet to be generated.
+pub(super) fn pending(largest: Plan<'_>) -> Plan<'_> {
+    Plan { is_witness_pending: true, chunk_count: PENDING_CHUNKS, ..largest }
 }
 
 impl Planner {
@@ -79,7 +98,7 @@ impl Planner {
             proofs,
             cuts,
             chunk_count: 1,
-            resident_h_chunk_count: 1,
+            cuts_resident_h: false,
             h_shares: 1,
             round_len: 1,
             third_vector: ThirdVector::OnCard,
@@ -105,35 +124,99 @@ impl Planner {
         (seconds - waiting * DISCOUNT_ON_WAITING) * (1.0 - discount) / plan.proofs.len() as f64
     }
 
+    /// `largest`, if nothing streams and it fits `room`. No plan is quicker then.
+    fn as_it_is<'a>(&self, largest: Plan<'a>, room: usize) -> Option<Planned<'a>> {
+        let is_quickest = !largest.streams() && self.tuning.plans == Default::default();
+        is_quickest.then(|| fitting(largest, room))?
+    }
+
     /// The quickest plan that takes at most `room` bytes, for the first of `largest`'s proofs.
     pub(super) fn within<'a>(
         &self,
         largest: Plan<'a>,
         room: usize,
-        disk_speed: Option<u64>,
-    ) -> Result<(Plan<'a>, MemoryRequirement), Error> {
-        if !largest.streams() && self.tuning.plans == Default::default() {
-            let (memory, _) = lay_out(largest);
-            if memory.bytes() <= room {
-                return Ok((largest, memory));
+        placement: &Placement,
+    ) -> Result<Planned<'a>, Error> {
+        let lens = Vec::from_iter(batch_lens(largest.proofs.len()));
+        let suits = |ahead: &&PlanAhead| {
+            lens.contains(&ahead.proofs) && ahead.is_witness_pending == largest.is_witness_pending
+        };
+        let made_ahead = placement.plans.iter().filter(suits);
+        let mut made_ahead =
+            made_ahead.flat_map(|ahead| variants(largest, ahead.proofs, &ahead.choices));
+        let ready = self.as_it_is(largest, room);
+        match ready.or_else(|| made_ahead.find_map(|plan| fitting(plan, room))) {
+            Some(planned) => Ok(planned),
+            None => self.search(largest, room, placement),
+        }
+    }
+
+    /// Lays out every plan. That is for a key without a workload, and for a batch that is unlike its key's.
+    fn search<'a>(
+        &self,
+        largest: Plan<'a>,
+        room: usize,
+        placement: &Placement,
+    ) -> Result<Planned<'a>, Error> {
+        let judged = self.judge(candidates(largest, &self.tuning.plans), placement);
+        let mut planned = judged.iter().map(|&(_, planned)| planned);
+        planned.find(|(_, memory)| memory.bytes() <= room).ok_or_else(|| {
+            let needed = judged.iter().map(|(_, (_, memory))| memory.bytes()).min();
+            Error::CardMemory { needed: needed.unwrap_or(usize::MAX), available: room }
+        })
+    }
+
+    /// Those of `plans` that a placement allows, each with its seconds for a proof. The quickest is first.
+    fn judge<'a>(
+        &self,
+        mut plans: Vec<Plan<'a>>,
+        placement: &Placement,
+    ) -> Vec<(f64, Planned<'a>)> {
+        plans.retain(|plan| {
+            placement.has_vector_on_host || plan.third_vector != ThirdVector::OnHost
+        });
+        let mut judged = Vec::from_iter(map_in_parallel(&plans, |&plan| {
+            let (memory, workspace) = lay_out(plan);
+            (self.time(plan, &workspace, placement.disk_speed), (plan, memory))
+        }));
+        judged.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        judged
+    }
+
+    /// For each length of a workload's batches, the plans than which no other is both quicker and smaller. The smaller
+    /// ones serve if a batch's witnesses are less even than expected, or another program takes some of the room.
+    fn plan_ahead(
+        &self,
+        layout: &KeyLayout,
+        placement: &Placement,
+        workload: &Workload<'_>,
+    ) -> Vec<PlanAhead> {
+        let proofs = rows_of(workload);
+        let cuts = ColumnCuts::expected(layout, workload, proofs.len());
+        let resident = placement.resident(layout.queries());
+        let largest = self.largest(layout, &resident, &proofs, &cuts);
+        let mut batches = Vec::from_iter((1..=proofs.len()).map(|len| (largest, len)));
+        if proofs == [Rows::Evaluated] {
+            batches.push((pending(largest), 1));
+        }
+        if batches.iter().all(|&(largest, _)| self.as_it_is(largest, placement.room).is_some()) {
+            return Vec::new();
+        }
+        let mut kept = Vec::new();
+        for (largest, len) in batches {
+            // Real witnesses may also need a little less than the expected ones.
+            let mut smallest = placement.room + placement.room / 16;
+            let judged = self.judge(variants(largest, len, &self.tuning.plans), placement);
+            for (seconds, (plan, memory)) in judged {
+                if memory.bytes() < smallest {
+                    smallest = memory.bytes();
+                    let (is_witness_pending, choices) = (plan.is_witness_pending, plan.choices());
+                    kept.push((seconds, PlanAhead { proofs: len, is_witness_pending, choices }));
+                }
             }
         }
-        let plans = candidates(largest, &self.tuning.plans);
-        let judged = map_in_parallel(&plans, |&plan| {
-            let (memory, workspace) = lay_out(plan);
-            let seconds = (memory.bytes() <= room).then(|| self.time(plan, &workspace, disk_speed));
-            (seconds, plan, memory)
-        });
-        let mut needed = usize::MAX;
-        let fitting = judged.filter_map(|(seconds, plan, memory)| {
-            needed = needed.min(memory.bytes());
-            Some((seconds?, plan, memory))
-        });
-        let quickest = fitting.min_by(|(one, ..), (other, ..)| one.total_cmp(other));
-        let (seconds, plan, memory) =
-            quickest.ok_or(Error::CardMemory { needed, available: room })?;
-        tracing::debug!(?plan, seconds, ?memory, room, "planned a batch");
-        Ok((plan, memory))
+        kept.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        kept.into_iter().map(|(_, ahead)| ahead).collect()
     }
 
     /// The working memory of the densest proof, with the whole key on the card.
@@ -176,9 +259,15 @@ impl Planner {
             }
             Some(_) | None => cautious,
         };
-        placement.batch_size = workload.map_or(1, |own| own.batch_size.clamp(1, LARGEST_BATCH));
         if self.tuning.b_g2_on_cpu {
             placement.places.insert(Query::BG2, Place::Host);
+        }
+        match workload {
+            Some(workload) => {
+                placement.batch_size = rows_of(workload).len();
+                placement.plans = self.plan_ahead(layout, &placement, workload);
+            }
+            None => placement.has_vector_on_host = true,
         }
         placement
     }
@@ -191,13 +280,13 @@ impl Planner {
         footprint: Footprint,
         workload: &Workload<'_>,
     ) -> Placement {
-        let rows = if workload.is_compiled { Rows::Evaluated } else { Rows::Uploaded };
-        let proofs = vec![rows; workload.batch_size.clamp(1, LARGEST_BATCH)];
+        let proofs = rows_of(workload);
         let cuts = ColumnCuts::expected(layout, workload, proofs.len());
         let nothing_resident = layout.queries().map(|query| (query, 0)).collect();
         let largest = self.largest(layout, &nothing_resident, &proofs, &cuts);
         let keeps_points = !self.tuning.stream_keys && !workload.is_one_batch;
-        let plans = candidates(largest, &self.tuning.plans);
+        let mut plans = candidates(largest, &self.tuning.plans);
+        plans.retain(|plan| workload.may_use_host || plan.third_vector != ThirdVector::OnHost);
         let placed = map_in_parallel(&plans, |&plan| {
             let passes_over_h = plan.proofs.len().div_ceil(plan.round_len);
             let beside = |bytes: usize| {
@@ -256,6 +345,7 @@ mod tests {
             is_compiled: true,
             disk_speed,
             is_one_batch: false,
+            may_use_host: true,
         }
     }
 
@@ -268,17 +358,14 @@ mod tests {
         let resident = placement.resident(layout.queries());
         let cuts = ColumnCuts::expected(&layout, &workload, 10);
         let largest = planner.largest(&layout, &resident, &[Rows::Evaluated; 10], &cuts);
-        let (plan, _) = planner.within(largest, placement.room, disk_speed).unwrap();
+        let (plan, _) = planner.within(largest, placement.room, &placement).unwrap();
         let batches = 10usize.div_ceil(plan.proofs.len());
         let traffic =
             batches * placement.traffic(&layout, plan.proofs.len().div_ceil(plan.round_len));
-        let choices = PlanChoices {
-            round_len: Some(plan.round_len),
-            third_vector: Some(plan.third_vector),
-            witness_pass: Some(plan.witness_pass),
-            ..PlanChoices::default()
-        };
-        (choices, [traffic, placement.streamed_bytes(&layout)].map(|bytes| bytes.div_ceil(GIB)))
+        (
+            plan.choices(),
+            [traffic, placement.streamed_bytes(&layout)].map(|bytes| bytes.div_ceil(GIB)),
+        )
     }
 
     #[test]
@@ -302,8 +389,9 @@ mod tests {
         let (resident, cuts) =
             (layout.counts().collect(), ColumnCuts::expected(layout, &sealing(None), 10));
         let largest = planner.largest(layout, &resident, &[Rows::Evaluated; 10], &cuts);
-        let (plan, _) = planner.within(largest, 70 * GIB, None).unwrap();
-        assert!(plan.proofs.len() == 10 && holds(plan), "{forced:?} gave {plan:?}");
+        let placement = Placement { has_vector_on_host: true, ..Placement::default() };
+        let (plan, _) = planner.within(largest, 70 * GIB, &placement).unwrap();
+        assert!(plan.proofs.len() == 10 && holds(plan), "{forced:?} gave {:?}", plan.choices());
     }
 
     #[test]
@@ -313,11 +401,9 @@ mod tests {
         let unstaged = PlanChoices { witness_pass: Some(WitnessPass::Unstaged), ..free };
         for layout in [&original, &derived] {
             assert_chosen(layout, unstaged, |plan| plan.witness_pass == WitnessPass::Unstaged);
-            assert_chosen(
-                layout,
-                PlanChoices { resident_h_chunk_count: Some(4), ..free },
-                |plan| plan.resident_h_chunk_count == 4,
-            );
+            assert_chosen(layout, PlanChoices { cuts_resident_h: Some(true), ..free }, |plan| {
+                plan.cuts_resident_h
+            });
             assert_chosen(layout, PlanChoices { round_len: Some(3), ..free }, |plan| {
                 plan.round_len == 3
             });
@@ -334,6 +420,47 @@ mod tests {
     }
 
     #[test]
+    fn a_plan_that_was_made_ahead_is_the_one_that_a_search_would_find() {
+        let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
+        let (planner, workload) = (planner(), sealing(None));
+        let placement = planner.place(&layout, 215 * GIB / 10, Some(&workload));
+        let resident = placement.resident(layout.queries());
+        // The batch's length, and what another program has taken of its room.
+        for (len, taken) in [(10, 0), (7, 0), (1, 0), (10, GIB / 2)] {
+            let cuts = ColumnCuts::expected(&layout, &workload, len);
+            let largest = planner.largest(&layout, &resident, &[Rows::Evaluated; 10][..len], &cuts);
+            let room = placement.room - taken;
+            // With no candidates left to search, only a plan that was made ahead can be the result.
+            let forced =
+                PlanChoices { third_vector: Some(ThirdVector::OnHost), ..Default::default() };
+            let tuning = Tuning { plans: forced, ..Tuning::default() };
+            let ahead = Planner { tuning, ..planner.clone() }.within(largest, room, &placement);
+            let [ahead, searched] =
+                [ahead, planner.search(largest, room, &placement)].map(|planned| {
+                    planned.map(|(plan, _)| (plan.proofs.len(), plan.choices())).unwrap()
+                });
+            assert_eq!(ahead, searched, "{len} proofs");
+        }
+    }
+
+    #[test]
+    fn no_batch_puts_a_vector_on_the_host_unless_its_placement_counts_one() {
+        let (planner, layout) = (planner(), KeyLayout::of_a_32gib_porep().without(Query::BG1));
+        let place = |may_use_host| {
+            let workload = Workload { may_use_host, ..sealing(Some(3_000_000_000)) };
+            planner.place(&layout, 14 * GIB, Some(&workload))
+        };
+        assert_eq!(place(true).host_bytes(&layout), 4 * GIB);
+        let placement = place(false);
+        assert_eq!(placement.host_bytes(&layout), 0);
+        // Only a plan with a vector on the host would fit what another program has left.
+        let (resident, cuts) = (placement.resident(layout.queries()), ColumnCuts::densest(&layout));
+        let largest = planner.largest(&layout, &resident, &[Rows::Evaluated], &cuts);
+        let refused = planner.within(largest, 9 * GIB, &placement).map(|(_, memory)| memory);
+        assert!(matches!(refused, Err(Error::CardMemory { .. })), "{refused:?}");
+    }
+
+    #[test]
     fn a_key_for_one_batch_leaves_all_its_room_to_that() {
         let layout = KeyLayout::of_a_32gib_porep();
         let resident_gib = |is_one_batch| {
@@ -344,6 +471,7 @@ mod tests {
                 is_compiled: true,
                 disk_speed: Some(3_000_000_000),
                 is_one_batch,
+                may_use_host: true,
             };
             let placement = planner().place(&layout, 21 * GIB, Some(&workload));
             assert_eq!(placement.room + placement.resident_bytes(), 21 * GIB);
@@ -374,7 +502,7 @@ mod tests {
             let placement = planner.place(&layout, room, None);
             let resident = placement.resident(layout.queries());
             let largest = planner.largest(&layout, &resident, &[Rows::Evaluated], &cuts);
-            let (plan, _) = planner.within(largest, placement.room, None).unwrap();
+            let (plan, _) = planner.within(largest, placement.room, &placement).unwrap();
             assert!(room < working || plan.third_vector == ThirdVector::OnCard, "{room}");
             assert!(room < working + layout.bytes() || plan.chunk_count == 1, "{room}");
         }

@@ -105,7 +105,7 @@ pub(super) fn h_steps(plan: Plan<'_>) -> impl Iterator<Item = Step<'_>> {
         some => some,
     };
     let shortest = domain.div_ceil(plan.chunk_count);
-    let longest = domain.div_ceil(plan.resident_h_chunk_count);
+    let longest = if plan.cuts_resident_h { shortest } else { domain };
     let mut first = 0;
     let chunks = std::iter::from_fn(move || {
         let len = resident.saturating_sub(first).clamp(shortest, longest);

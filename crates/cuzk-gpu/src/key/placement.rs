@@ -8,6 +8,7 @@ use cuzk_synth::Densities;
 
 use super::layout::KeyLayout;
 use super::query::Query;
+use crate::base::tuning::PlanChoices;
 
 /// The working memory that a key's proofs want of a card, in bytes, whatever their witnesses.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +35,8 @@ pub struct Workload<'a> {
     /// Whether the key will leave the card after one batch. No point then stays: loading it would take as long as
     /// streaming it, with no kernel to hide the time, and its memory serves the batch better.
     pub is_one_batch: bool,
+    /// Whether a quotient may keep a vector in host memory although there is a plan without one.
+    pub may_use_host: bool,
 }
 
 /// Where one query's points lie.
@@ -45,8 +48,16 @@ pub(crate) enum Place {
     Card { resident: usize },
 }
 
-/// Where each of a key's queries lies.
-#[derive(Clone, Debug)]
+/// A plan that was made when its key was placed, for witnesses like the workload's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlanAhead {
+    pub(crate) proofs: usize,
+    pub(crate) is_witness_pending: bool,
+    pub(crate) choices: PlanChoices,
+}
+
+/// Where each of a key's queries lies, and how its batches are then carried out.
+#[derive(Clone, Debug, Default)]
 pub struct Placement {
     pub(crate) places: BTreeMap<Query, Place>,
     /// The working memory that the key's proofs may take of a card.
@@ -55,14 +66,16 @@ pub struct Placement {
     pub(crate) disk_speed: Option<u64>,
     /// The proofs in a batch of the [`Workload`] that it was chosen for, or 1 without one.
     pub(crate) batch_size: usize,
-    /// Whether that workload's quotients keep a vector in host memory.
+    /// Whether quotients may keep a vector in host memory.
     pub(crate) has_vector_on_host: bool,
+    /// The quickest for each proof come first. Without a workload there are none, and each batch is planned afresh.
+    pub(crate) plans: Vec<PlanAhead>,
 }
 
 impl Placement {
     pub(crate) fn on_host(layout: &KeyLayout) -> Self {
         let places = layout.queries().map(|query| (query, Place::Host)).collect();
-        Self { places, room: 0, disk_speed: None, batch_size: 1, has_vector_on_host: false }
+        Self { places, ..Self::default() }
     }
 
     /// Keeps as many points on the card as fit `for_points` of its `room` bytes. Those that save most
@@ -85,7 +98,7 @@ impl Placement {
             room -= resident * point_bytes;
             for_points = if resident < count { 0 } else { for_points - resident * point_bytes };
         }
-        Self { places, room, disk_speed: None, batch_size: 1, has_vector_on_host: false }
+        Self { places, room, ..Self::default() }
     }
 
     /// For those of `queries` that a card sums, the number of their points that are on it.
@@ -95,6 +108,16 @@ impl Placement {
             Place::Host => None,
         };
         queries.filter_map(on_card).collect()
+    }
+
+    /// Whether quotients may keep a vector in host memory.
+    pub fn has_vector_on_host(&self) -> bool {
+        self.has_vector_on_host
+    }
+
+    /// Whether it streams every point that `other` does.
+    pub fn streams_all_of(&self, other: &Self) -> bool {
+        self.clone().streaming_also(other).places == self.places
     }
 
     /// The host memory that a prover takes for the key and its proofs, beside what the key streams from.

@@ -1,14 +1,15 @@
 //! What a proof is computed from, on either route.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cuzk_synth::{CompiledCircuit, Densities, Witness};
 
 use crate::Error;
 use crate::driver::{Buffer, Context, Stream};
 use crate::kernels::CardMatrices;
-use crate::key::{Key, KeyLayout, Masks};
+use crate::key::{Columns, Key, KeyLayout, Masks};
 use crate::proof::assignment::Assignment;
 
 /// A compiled circuit that is ready on a prover's device.
@@ -16,8 +17,10 @@ pub struct LoadedCircuit {
     compiled: Arc<CompiledCircuit>,
     /// The layout of the key that a ceremony makes for the circuit. It is kept, since each proof's key is checked
     /// against it and it is slow to count.
-    layout: KeyLayout,
+    pub(crate) layout: KeyLayout,
     on_card: Option<CardCircuit>,
+    /// For each set of columns, how many of them lie before each place at which a card may cut a batch.
+    pub(crate) ranks: OnceLock<BTreeMap<Columns, Vec<usize>>>,
 }
 
 /// What a card holds of a circuit.
@@ -45,7 +48,7 @@ impl LoadedCircuit {
         compiled: Arc<CompiledCircuit>,
     ) -> Result<Self, Error> {
         let on_card = context.map(|context| CardCircuit::new(context, &compiled)).transpose()?;
-        Ok(Self { layout: KeyLayout::of(&compiled), compiled, on_card })
+        Ok(Self { layout: KeyLayout::of(&compiled), compiled, on_card, ranks: OnceLock::new() })
     }
 
     /// The circuit.

@@ -13,16 +13,7 @@ use crate::base::threads::Stop;
 use crate::key::{
     Footprint, Key, KeyLayout, KeyLoader, KeySource, Placement, StreamedCheck, Workload,
 };
-use crate::prover::Prover;
-
-/// The bytes that have moved for a card since it was opened.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Traffic {
-    /// Over its link, in both directions.
-    pub link_bytes: u64,
-    /// From key files, whether the disk or the page cache had them.
-    pub disk_bytes: u64,
-}
+use crate::prover::{Manager, Prover};
 
 impl Prover {
     pub(crate) fn loader(&self) -> KeyLoader<'_> {
@@ -33,39 +24,39 @@ impl Prover {
     /// Every point is checked to be on the curve. If a card has no room for a section, each proof reads it
     /// from the file, which stays open.
     pub fn load_key(&self, path: &Path) -> Result<Key, Error> {
-        self.load_source(&KeySource::open(path)?)
+        self.manager().load_source(&KeySource::open(path)?)
     }
 
     /// Reads a key in bellperson's format from a stream, up to the key's last byte, and checks it as
     /// [`load_key`](Self::load_key) does. All of it is in host memory while it loads. Errors name the file `(reader)`.
     pub fn read_key(&self, reader: impl Read) -> Result<Key, Error> {
-        self.load_source(&KeySource::read(reader)?)
+        self.manager().load_source(&KeySource::read(reader)?)
     }
 
     /// Copies bellperson's parameters onto the device.
     pub fn import_key(&self, parameters: &Parameters<Bls12>) -> Result<Key, Error> {
-        self.load_source(&KeySource::from_parameters(parameters)?)
+        self.manager().load_source(&KeySource::from_parameters(parameters)?)
     }
 
     /// Makes a key for `circuit` on the device. **It is insecure**: anyone who knows or guesses `seed`
     /// can forge proofs. The same seed gives the same key on every backend.
     pub fn development_key(&self, circuit: &CompiledCircuit, seed: u64) -> Result<Key, Error> {
-        self.load_source(&KeySource::development(circuit, seed, &self.progress)?)
+        self.manager().load_source(&KeySource::development(circuit, seed, &self.progress)?)
     }
+}
 
+impl Manager<'_> {
     /// Loads any key into what is free of the device, and checks every point.
-    #[doc(hidden)]
-    pub fn load_source(&self, source: &KeySource) -> Result<Key, Error> {
-        let room = self.on_card().map_or(Ok(0), |card| card.room())?;
+    pub fn load_source(self, source: &KeySource) -> Result<Key, Error> {
+        let room = self.0.on_card().map_or(Ok(0), |card| card.room())?;
         let placement = self.placement(source.layout(), room, None);
         self.load(source, placement, StreamedCheck::AtLoad, &AtomicBool::new(false))
     }
 
     /// Loads only the points that stay on the device with this `placement`. A point that streams is checked by each
     /// proof. It gives up soon after another thread sets `stop`.
-    #[doc(hidden)]
     pub fn load_placed(
-        &self,
+        self,
         source: &KeySource,
         placement: Placement,
         stop: &AtomicBool,
@@ -74,67 +65,48 @@ impl Prover {
     }
 
     fn load(
-        &self,
+        self,
         source: &KeySource,
         placement: Placement,
         check: StreamedCheck,
         stop: &AtomicBool,
     ) -> Result<Key, Error> {
-        if let Some(card) = self.on_card() {
+        if let Some(card) = self.0.on_card() {
             card.make_room(source.layout(), &placement)?;
         }
-        self.loader().load(source, placement, check, Stop(stop))
+        self.0.loader().load(source, placement, check, Stop(stop))
     }
 
     /// Copies into host memory what would stream with a `placement`, or without one the whole key. From there any
     /// prover loads or streams it at the speed of its card's link. It calls `on_piece` as it goes.
-    #[doc(hidden)]
     pub fn pin_key(
-        &self,
+        self,
         source: &KeySource,
         placement: Option<&Placement>,
         on_piece: &(dyn Fn() + Sync),
     ) -> Result<KeySource, Error> {
-        self.loader().pin(source, placement, on_piece)
-    }
-
-    /// What has moved for the card, in loads and in proofs. On the CPU nothing is counted.
-    #[doc(hidden)]
-    pub fn traffic(&self) -> Traffic {
-        self.on_card().map_or_else(Traffic::default, |card| Traffic {
-            link_bytes: card.context().link_bytes(),
-            disk_bytes: card.keys.disk.bytes(),
-        })
-    }
-
-    /// The bytes that the card's link moved in a second when it was opened, or `None` on the CPU.
-    #[doc(hidden)]
-    pub fn link_speed(&self) -> Option<u64> {
-        self.on_card().map(|card| card.link_speed())
+        self.0.loader().pin(source, placement, on_piece)
     }
 
     /// Writes a key in bellperson's format, without loading it.
-    #[doc(hidden)]
-    pub fn write_key(&self, source: &KeySource, writer: &mut dyn Write) -> Result<(), Error> {
-        self.loader().write(source, writer)
+    pub fn write_key(self, source: &KeySource, writer: &mut dyn Write) -> Result<(), Error> {
+        self.0.loader().write(source, writer)
     }
 
     /// The working memory that a key's proofs want of the card. On the CPU it is none.
-    #[doc(hidden)]
-    pub fn footprint(&self, layout: &KeyLayout) -> Footprint {
-        self.on_card().map(|card| card.footprint(layout)).unwrap_or_default()
+    pub fn footprint(self, layout: &KeyLayout) -> Footprint {
+        self.0.on_card().map(|card| card.footprint(layout)).unwrap_or_default()
     }
 
     /// Where a key would lie if the card had `room` bytes for it and its proofs. Without a `workload`, points stay
     /// on the card as far as they leave the working memory of any proof whole.
-    #[doc(hidden)]
     pub fn placement(
-        &self,
+        self,
         layout: &KeyLayout,
         room: usize,
         workload: Option<&Workload<'_>>,
     ) -> Placement {
-        match self.on_card() {
+        match self.0.on_card() {
             Some(card) => card.placement(layout, room, workload),
             None => Placement::on_host(layout),
         }

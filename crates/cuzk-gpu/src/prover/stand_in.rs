@@ -31,7 +31,7 @@ impl Prover {
     ) -> Result<Proof<Bls12>, Error> {
         let rows = self.pool().take_for_proof(2 * key.domain())?;
         let assignment = Assignment::checked(rows, circuit, &self.threads)?;
-        self.prove_batch(key, &[(ProofInput::Assigned(&assignment), blinding)])?.remove(0)
+        Ok(self.prove(key, &assignment, blinding)?.0)
     }
 
     /// Stands in for [`bellperson::groth16::create_random_proof_batch`], and so fails if any proof does. It

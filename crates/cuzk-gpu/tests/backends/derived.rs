@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use bellperson::Circuit;
 use bellperson::groth16::{self, Parameters};
@@ -57,8 +59,9 @@ impl Case {
 
     fn file_from_trapdoor(&self, prover: &Prover) -> Vec<u8> {
         let path = self.dir.path().join("from-trapdoor");
-        let source = prover.derived_development_key(&self.compiled, SEED).unwrap();
+        let source = prover.manager().derived_development_key(&self.compiled, SEED).unwrap();
         prover
+            .manager()
             .write_derived_key(&source, &self.compiled, File::create(&path).unwrap(), &path)
             .unwrap();
         fs::read(path).unwrap()
@@ -154,7 +157,8 @@ pub fn a_bad_derived_file_is_named_with_its_fault(prover: &Prover) {
 
     let key = load(&good).unwrap();
     assert!(matches!(key.write(Vec::new()), Err(Error::Write(_))));
-    let other_key = KeySource::development(&case.compiled, SEED + 1, prover.progress()).unwrap();
+    let other_key =
+        KeySource::development(&case.compiled, SEED + 1, prover.manager().progress()).unwrap();
     let foreign = other_key.with_derived(&case.derived, &case.compiled).unwrap_err();
     assert!(foreign.to_string().contains("derived from another key"), "{foreign}");
 }
@@ -258,12 +262,48 @@ fn one_wrong_point_fails_the_check_and_nothing_is_kept() {
     }
 }
 
+/// Over NFS, only a lock on a plain file that is open for writing reaches other hosts.
 #[test]
-fn two_derivations_do_not_share_a_directory() {
-    let case = Case::new(Degenerate::NoB);
-    fs::create_dir(case.partial()).unwrap();
-    let rival = File::open(case.partial()).unwrap();
-    rival.lock().unwrap();
-    let message = case.derive(&open(Backend::Cpu)).unwrap_err().to_string();
-    assert!(message.contains("another derivation is using it"), "{message}");
+fn a_second_derivation_waits_for_the_first_and_takes_its_result() {
+    let (case, expected) = tiled_case();
+    let first = File::create(case.derived.with_added_extension("lock")).unwrap();
+    first.lock().unwrap();
+    std::thread::scope(|scope| {
+        let second =
+            scope.spawn(|| derive_watched(&case, |_| panic!("it has derived the key again")));
+        std::thread::sleep(Duration::from_millis(500));
+        assert!(!second.is_finished() && !case.partial().exists());
+        fs::write(&case.derived, &expected).unwrap();
+        drop(first);
+        second.join().unwrap().unwrap();
+    });
+    assert!(!case.derived.with_added_extension("lock").exists());
+}
+
+#[test]
+fn a_derivation_begins_no_tile_while_it_is_in_the_way() {
+    let (case, expected) = tiled_case();
+    let (is_in_the_way, share) = (AtomicBool::new(true), Arc::new(Mutex::new(0.0)));
+    let prover = open_with(Backend::Cpu, |options| {
+        let share = share.clone();
+        options.tuning.derivation_tile = Some(8);
+        options.progress = Progress::new(move |_, done| *share.lock() = done);
+    });
+    let is_asked = std::sync::Barrier::new(2);
+    let first = std::sync::Once::new();
+    let ask = || {
+        first.call_once(|| _ = is_asked.wait());
+        is_in_the_way.load(SeqCst)
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            prover.manager().derive_key(&case.key, &case.compiled, &case.derived, &ask).unwrap()
+        });
+        is_asked.wait();
+        std::thread::sleep(Duration::from_millis(300));
+        let done = *share.lock();
+        is_in_the_way.store(false, SeqCst);
+        assert_eq!(done, 0.0);
+    });
+    assert!(fs::read(&case.derived).unwrap() == expected);
 }

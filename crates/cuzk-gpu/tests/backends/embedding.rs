@@ -121,9 +121,9 @@ pub fn freed_memory_comes_back_for_the_next_proof(prover: &Prover) {
     for _ in 0..2 {
         prover.create_random_proof(CLAIM, &key).unwrap();
         assert!(prover.pool().allocated_bytes() > 0);
-        assert_eq!(prover.working_bytes() > 0, prover.card().is_some());
+        assert_eq!(prover.manager().working_bytes() > 0, prover.card().is_some());
         prover.free_memory();
-        assert_eq!((prover.pool().allocated_bytes(), prover.working_bytes()), (0, 0));
+        assert_eq!((prover.pool().allocated_bytes(), prover.manager().working_bytes()), (0, 0));
     }
 }
 

@@ -84,14 +84,15 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
     fs::write(&file, bytes_of(&key)).unwrap();
     let sources = [
         KeySource::open(file.path()).unwrap(),
-        KeySource::development(&compiled, 1, prover.progress()).unwrap(),
+        KeySource::development(&compiled, 1, prover.manager().progress()).unwrap(),
     ];
-    let pinned = sources.each_ref().map(|source| prover.pin_key(source, None, &|| ()).unwrap());
+    let pinned =
+        sources.each_ref().map(|source| prover.manager().pin_key(source, None, &|| ()).unwrap());
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
     let load = |source: &KeySource, stop: bool| {
-        prover.load_placed(
+        prover.manager().load_placed(
             source,
-            prover.placement(source.layout(), usize::MAX / 2, None),
+            prover.manager().placement(source.layout(), usize::MAX / 2, None),
             &stop.into(),
         )
     };
@@ -99,16 +100,16 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
         assert!(bytes_of(&load(&source, false).unwrap()) == bytes_of(&key));
         assert!(matches!(load(&source, true), Err(Error::Stopped)));
     }
-    let cut = prover.pin_key(&sources[0], None, &|| ()).unwrap_err().to_string();
+    let cut = prover.manager().pin_key(&sources[0], None, &|| ()).unwrap_err().to_string();
     assert!(cut.contains("cannot be read") && cut.contains(file.path().to_str().unwrap()), "{cut}");
 }
 
 pub fn a_section_that_is_left_out_serves_only_proofs_that_do_not_need_it(prover: &Prover) {
     let circuit = Squarings { start: 3, count: 10 };
     let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
-    let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
+    let source = KeySource::development(&compiled, 1, prover.manager().progress()).unwrap();
     let [whole, part] = [source.clone(), source.without(Query::BG1)]
-        .map(|source| prover.load_source(&source).unwrap());
+        .map(|source| prover.manager().load_source(&source).unwrap());
     assert_eq!(whole.size_in_bytes() - part.size_in_bytes(), 10 * 96 + 96);
 
     let prove =

@@ -70,6 +70,7 @@ on_both_backends!(
     proofs::random_proofs_equal_bellpersons,
     proofs::concurrent_workers_get_their_own_proofs,
     proofs::a_key_for_another_circuit_is_refused,
+    proofs::the_calls_for_one_proof_return_none_that_is_invalid,
     stand_in::proofs_equal_bellpersons_and_mistakes_are_named,
     stand_in::msms_and_transforms_take_natural_order_and_check_their_lengths,
     embedding::each_input_of_a_batch_has_its_own_result,

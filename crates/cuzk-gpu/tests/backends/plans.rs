@@ -51,7 +51,10 @@ fn assert_same_batch_with(
         },
         ProofInput::Compiled(&circuit, third.witness()),
     ];
-    let proofs = card.prove_unverified(&key, &sources.map(|source| (source, &blinding))).unwrap();
+    let proofs = card
+        .manager()
+        .prove_unverified(&key, &sources.map(|source| (source, &blinding)), &false.into())
+        .unwrap();
     for (assignment, (proof, timings)) in [&first, &second, &third].into_iter().zip(proofs) {
         assert_eq!(proof, twin.prove(&twins_key, assignment, &blinding).unwrap().0, "{name}");
         assert!(!timings.b_g2.is_zero() && !timings.h_msm.is_zero(), "{name}");
@@ -66,16 +69,12 @@ fn each_switch_gives_the_same_proofs() {
     let switches: [(&str, Change); 12] = [
         ("none", |_| ()),
         ("pageable", |tuning| tuning.memory = HostMemory::Pageable),
-        ("registered", |tuning| {
-            (tuning.memory, tuning.free_inline) = (HostMemory::Registered, true)
-        }),
+        ("registered", |tuning| tuning.memory = HostMemory::Registered),
         ("inside", |tuning| tuning.upload_inside_lock = true),
         ("sync", |tuning| tuning.sync_each_batch = true),
         ("plain", |tuning| (tuning.plain_witness_msms, tuning.plans.chunk_count) = (true, Some(2))),
         ("affine", |tuning| tuning.affine_buckets = Some(true)),
-        ("b_g2", |tuning| {
-            (tuning.b_g2_on_cpu, tuning.gpu_threads, tuning.throttle_synthesis) = (true, 2, true)
-        }),
+        ("b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.throttle_synthesis) = (true, true)),
         ("streamed b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.stream_keys) = (true, true)),
         ("chunks", |tuning| tuning.plans.chunk_count = Some(2)),
         ("streamed chunks", |tuning| {
@@ -174,7 +173,13 @@ fn a_witness_that_arrives_in_chunks_gives_the_same_proof() {
                     && witness.generate(Blocks((first_seed..first_seed + blocks).collect())).is_ok()
             };
             let pending = PendingWitness { outline: &outline, witness, extend };
-            let outcome = card.prove_pending(&key, &circuit, pending, &blinding, &false.into());
+            let outcome = card.manager().prove_pending_unverified(
+                &key,
+                &circuit,
+                pending,
+                &blinding,
+                &false.into(),
+            );
             (outcome.map(|(proof, _)| proof), calls)
         };
         let mut witness = Witness::new();
@@ -189,8 +194,8 @@ fn a_witness_that_arrives_in_chunks_gives_the_same_proof() {
 
 fn load_derived(card: &Prover, original: &Path, compiled: &CompiledCircuit) -> KeySource {
     let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
-    let source = card.derived_development_key(compiled, 1).unwrap();
-    card.write_derived_key(&source, compiled, file, &path).unwrap();
+    let source = card.manager().derived_development_key(compiled, 1).unwrap();
+    card.manager().write_derived_key(&source, compiled, file, &path).unwrap();
     KeySource::open(original).unwrap().with_derived(&path, compiled).unwrap()
 }
 
@@ -210,7 +215,7 @@ fn a_derived_key_gives_the_same_proofs_in_each_plan() {
         let name = format!("{tuning:?}");
         let card = tuned(|own| *own = tuning);
         assert_same_batch_with(&name, &card, is_compiled, |original, compiled| {
-            card.load_source(&load_derived(&card, original, compiled)).unwrap()
+            card.manager().load_source(&load_derived(&card, original, compiled)).unwrap()
         });
     }
 }
@@ -223,24 +228,23 @@ fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
     for (
         percent,
         chunks,
-        (resident_h_chunks, h_shares),
+        (cuts_resident_h, h_shares),
         round_len,
         witness_pass,
         prefetches,
         is_derived,
     ) in [
-        (10, 1, (1, 1), 3, Spread, true, false),
-        (35, 2, (2, 1), 2, Spread, false, true),
-        (55, 4, (2, 1), 1, Spread, true, true),
-        (70, 2, (1, 1), 2, First, true, false),
-        (94, 8, (2, 1), 2, Spread, false, false),
-        (90, 8, (1, 1), 1, First, false, true),
-        (90, 8, (1, 6), 1, First, false, true),
-        (95, 16, (1, 12), 2, Spread, true, true),
+        (10, 1, (false, 1), 3, Spread, true, false),
+        (35, 2, (true, 1), 2, Spread, false, true),
+        (55, 4, (true, 1), 1, Spread, true, true),
+        (70, 2, (false, 1), 2, First, true, false),
+        (94, 8, (true, 1), 2, Spread, false, false),
+        (90, 8, (false, 1), 1, First, false, true),
+        (95, 16, (false, 12), 2, Spread, true, true),
     ] {
         let plans = PlanChoices {
             chunk_count: Some(chunks),
-            resident_h_chunk_count: Some(resident_h_chunks),
+            cuts_resident_h: Some(cuts_resident_h),
             h_shares: Some(h_shares),
             round_len: Some(round_len),
             third_vector: Some(if is_derived {
@@ -250,6 +254,7 @@ fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
             }),
             witness_pass: Some(witness_pass),
             prefetches: Some(prefetches),
+            ..PlanChoices::default()
         };
         let card = tuned(|tuning| tuning.plans = plans);
         assert_same_batch_with(&format!("{plans:?}"), &card, is_derived, |original, compiled| {
@@ -259,12 +264,16 @@ fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
             };
             let layout = source.layout();
             let resident = layout.bytes() * percent / 100;
-            let placement = card.placement(layout, card.footprint(layout).working + resident, None);
+            let placement = card.manager().placement(
+                layout,
+                card.manager().footprint(layout).working + resident,
+                None,
+            );
             let source = match prefetches {
-                true => card.pin_key(&source, Some(&placement), &|| ()).unwrap(),
+                true => card.manager().pin_key(&source, Some(&placement), &|| ()).unwrap(),
                 false => source.clone(),
             };
-            let key = card.load_placed(&source, placement, &false.into()).unwrap();
+            let key = card.manager().load_placed(&source, placement, &false.into()).unwrap();
             assert!((resident - 192..=resident).contains(&key.size_in_bytes()), "{percent}%");
             key
         });
@@ -283,14 +292,18 @@ fn a_proof_names_a_bad_point_that_streams_and_can_be_stopped() {
 
     let card = tuned(|tuning| tuning.stream_keys = true);
     let source = KeySource::open(file.path()).unwrap();
-    let placement = card.placement(source.layout(), 1 << 30, None);
-    let key = card.load_placed(&source, placement, &false.into()).unwrap();
-    assert_eq!(card.traffic().disk_bytes, 0);
+    let placement = card.manager().placement(source.layout(), 1 << 30, None);
+    let key = card.manager().load_placed(&source, placement, &false.into()).unwrap();
+    assert_eq!(card.manager().traffic().disk_bytes, 0);
     let assignment = card.assign(&key, circuit).unwrap();
     let batch = [(ProofInput::Assigned(&assignment), &Blinding::random())];
-    let error = card.prove_unverified(&key, &batch).unwrap_err().to_string();
+    let error =
+        card.manager().prove_unverified(&key, &batch, &false.into()).unwrap_err().to_string();
     assert!(error.contains("point 20 of its b_g2 section is not on the curve"), "{error}");
-    assert!(matches!(card.prove_batch_unless(&key, &batch, &true.into()), Err(Error::Stopped)));
+    assert!(matches!(
+        card.manager().prove_unverified(&key, &batch, &true.into()),
+        Err(Error::Stopped)
+    ));
 }
 
 #[test]
@@ -321,7 +334,7 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
         (twin.development_key(&compiled, 1).unwrap(), tempfile::NamedTempFile::new().unwrap());
     let (expected, least) = (
         twin.create_proof(circuit.clone(), &twins_key, &blinding).unwrap(),
-        open(Backend::Gpu(0)).footprint(&KeyLayout::of(&compiled)).least,
+        open(Backend::Gpu(0)).manager().footprint(&KeyLayout::of(&compiled)).least,
     );
     std::fs::write(&file, bytes_of(&twins_key)).unwrap();
     let limited = |bytes| {
@@ -334,8 +347,9 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
     );
 
     let card = limited(least);
-    let pinned = card.pin_key(&KeySource::open(file.path()).unwrap(), None, &|| ()).unwrap();
-    let key = card.load_source(&pinned).unwrap();
+    let pinned =
+        card.manager().pin_key(&KeySource::open(file.path()).unwrap(), None, &|| ()).unwrap();
+    let key = card.manager().load_source(&pinned).unwrap();
     drop(pinned);
     assert_eq!((key.size_in_bytes(), key.streamed_bytes()), (0, twins_key.size_in_bytes()));
     assert_eq!(card.create_proof(circuit.clone(), &key, &blinding).unwrap(), expected);

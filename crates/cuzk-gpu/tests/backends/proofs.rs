@@ -31,9 +31,9 @@ fn assert_same_proof<C: Circuit<Scalar> + Clone + Send>(prover: &Prover, circuit
     let blinding = Blinding::new(r, s);
     let assignment = prover.assign(&key, circuit).unwrap();
     assert_eq!(prover.prove(&key, &assignment, &blinding).unwrap().0, expected);
-    let derived = prover.derived_development_key(&compiled, 1).unwrap();
+    let derived = prover.manager().derived_development_key(&compiled, 1).unwrap();
     let loaded = prover.load_circuit(compiled).unwrap();
-    for key in [key, prover.load_source(&derived).unwrap()] {
+    for key in [key, prover.manager().load_source(&derived).unwrap()] {
         assert_eq!(prover.prove_compiled(&key, &loaded, &witness, &blinding).unwrap().0, expected);
     }
 }
@@ -55,8 +55,8 @@ pub fn random_proofs_equal_bellpersons(prover: &Prover) {
 pub fn both_s_and_t_blind_a_proof_without_b_in_g1(prover: &Prover) {
     let circuit = Squarings { start: 3, count: 5 };
     let compiled = CompiledCircuit::record(circuit.clone()).unwrap();
-    let source = KeySource::development(&compiled, 1, prover.progress()).unwrap();
-    let key = prover.load_source(&source.without(Query::BG1)).unwrap();
+    let source = KeySource::development(&compiled, 1, prover.manager().progress()).unwrap();
+    let key = prover.manager().load_source(&source.without(Query::BG1)).unwrap();
     // This call returns only proofs that verify.
     let prove = |blinding| prover.create_proof(circuit.clone(), &key, &blinding).unwrap();
     let with = |s: u64, t: u64| prove(Blinding::rescaling(s.into(), t.into()));
@@ -89,7 +89,7 @@ pub fn concurrent_workers_get_their_own_proofs(prover: &Prover) {
                     let assignment = prover.assign(&key, Squarings { start, count }).unwrap();
                     let (proof, _) = lane.prove(&key, &assignment, &Blinding::random()).unwrap();
                     if start == 3 {
-                        lane.free_working_memory();
+                        lane.manager().free_working_memory();
                     }
                     let result = (0..count).fold(Scalar::from(start), |x, _| x.square());
                     assert!(groth16::verify_proof(&verifier, &proof, &[result]).unwrap());
@@ -115,4 +115,24 @@ pub fn a_key_for_another_circuit_is_refused(prover: &Prover) {
     let loaded = prover.load_circuit(compiled).unwrap();
     let empty = prover.prove_compiled(&key, &loaded, &Witness::new(), &blinding);
     assert!(matches!(empty, Err(Error::Synth(cuzk_synth::Error::WitnessMismatch { .. }))));
+}
+
+pub fn the_calls_for_one_proof_return_none_that_is_invalid(prover: &Prover) {
+    let circuit = |start| Squarings { start, count: 10 };
+    let compiled = Arc::new(CompiledCircuit::record(circuit(3)).unwrap());
+    let key = prover.development_key(&compiled, 1).unwrap();
+    let loaded = prover.load_circuit(compiled).unwrap();
+    let assignment = prover.assign(&key, circuit(3)).unwrap();
+    let blinding = Blinding::random();
+    // This key has the right lengths, and another key's H and L.
+    let [own, other] =
+        [1, 2].map(|seed| prover.manager().derived_development_key(loaded.compiled(), seed));
+    let wrong = own.unwrap().with_derived_from(&other.unwrap()).unwrap();
+    let wrong = prover.manager().load_source(&wrong).unwrap();
+    for (key, verifies) in [(key, true), (wrong, false)] {
+        let compiled = prover.prove_compiled(&key, &loaded, assignment.witness(), &blinding);
+        for outcome in [prover.prove(&key, &assignment, &blinding), compiled] {
+            assert!(matches!((outcome, verifies), (Ok(_), true) | (Err(Error::Unverified), false)));
+        }
+    }
 }

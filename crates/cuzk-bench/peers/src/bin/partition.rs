@@ -50,8 +50,10 @@ fn main() -> Result<()> {
         // cuzk packs the witness as it synthesises, and supraseal-c2 sorts it as it proves. So that this
         // does not favour cuzk, its time includes packing the plain list again.
         let ((), packing) = timed(|| pack(&aux, &mut packed));
-        let (proved, proving) = timed(|| prover.prove(&key, &assignment, &Blinding::new(r, s)));
-        let (proof, _) = proved?;
+        let batch = [(cuzk_gpu::ProofInput::Assigned(&assignment), &Blinding::new(r, s))];
+        let (proved, proving) =
+            timed(|| prover.manager().prove_unverified(&key, &batch, &false.into()));
+        let (proof, _) = proved?.remove(0);
         ensure!(is_valid(&proof)?, "cuzk's proof is invalid");
         ours.push(packing + proving);
         proofs.push(proof);
@@ -59,7 +61,7 @@ fn main() -> Result<()> {
 
     // supraseal-c2 ignores its MSMs' errors, so on a card that is short of memory its proof would be wrong.
     drop(key);
-    prover.free_working_memory();
+    prover.manager().free_working_memory();
     for (run, proof) in proofs.into_iter().enumerate() {
         let (their_proof, time) =
             timed(|| supraseal(rows, inputs, &aux, compiled.densities(), [r, s], &srs));

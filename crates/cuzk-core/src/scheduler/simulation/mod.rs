@@ -5,7 +5,6 @@ mod urgency;
 mod world;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -77,11 +76,7 @@ impl Simulation {
             request_budget: 200,
             max_jobs: 20,
             max_batch_wait: Duration::from_secs(seed % 2),
-            tuning: Tuning {
-                no_overlap: seed % 5 == 2,
-                whole_proofs: seed % 5 == 3,
-                in_flight: if seed % 5 == 4 { NonZeroUsize::new(6) } else { None },
-            },
+            tuning: Tuning { no_overlap: seed % 5 == 2, whole_proofs: seed % 5 == 3 },
             ..Config::default()
         };
         let world = World::new(ChaCha8Rng::seed_from_u64(!seed), config.clone());
