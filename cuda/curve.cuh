@@ -1,7 +1,8 @@
 // Points of y^2 = x^3 + b over F, which is Fp for G1 and Fp2 for G2.
 //
 // The formulas are those for XYZZ coordinates in the Explicit-Formulas Database of Bernstein and Lange.
-// Costs count products (M) and squares (S); each `cross` is two products with one reduction.
+// Costs count products (M) and squares (S). Each `cross` is two products with one reduction, and products with a
+// `common_factor` share most of theirs.
 // Every addition is complete: it handles infinite, equal and opposite points.
 #pragma once
 #include "fp2.cuh"
@@ -18,6 +19,10 @@ template <class F>
 struct Jacobian {
     F x, y, z;
 };
+
+// What multiplies several coordinates by `w` at the least cost. Fp2's products are calls, which share nothing.
+INLINE CommonFactor<BaseModulus> common_factor(const Fp& w) { return CommonFactor<BaseModulus>(w); }
+INLINE Fp2 common_factor(const Fp2& w) { return w; }
 
 // The point (x / zz, y / zzz), where zz^3 = zzz^2. It is infinite if zz = 0, so zeroed memory is.
 template <class F>
@@ -67,9 +72,9 @@ struct Point {
 private:
     // Adds the point that is (p, r) away over this point's denominators: 6M + 2S.
     INLINE void add_differences(const F& p, const F& r) {
-        F pp = p.square();
-        zz = zz * pp;
-        F ppp = p * pp, q = x * pp;
+        auto pp = common_factor(p.square());
+        zz = pp.times(zz);
+        F ppp = pp.times(p), q = pp.times(x);
         zzz = zzz * ppp;
         x = r.square() - ppp - q - q;
         y = F::cross(r, q - x, y, ppp);

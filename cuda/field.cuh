@@ -1,4 +1,5 @@
-// Prime fields in Montgomery form. Elements are always fully reduced, and have blst's memory layout.
+// Prime fields in Montgomery form. Elements are fully reduced unless they are called loose, and have blst's memory
+// layout.
 #pragma once
 #include "moduli.cuh"
 
@@ -133,6 +134,13 @@ struct alignas(16) Field {
         Field less = minus(modulus(), below);
         return select(below, *this, less);
     }
+    // Takes 2p away, unless this is less.
+    INLINE Field less_twice_the_modulus() const {
+        bool below;
+        Field twice = from_limbs([](int j) { return M::modulus(j) << 1 | (j ? M::modulus(j - 1) >> 31 : 0); });
+        Field less = minus(twice, below);
+        return select(below, *this, less);
+    }
     // p - x. It is p, not 0, for x = 0, which a product tolerates and nothing else does.
     INLINE Field complement() const {
         bool borrow;
@@ -198,24 +206,31 @@ struct alignas(16) Field {
         return dot<2>({a, c.complement()}, {b, d});
     }
 
-    // Row i multiplies limb i by itself and by twice the limbs above it, so each pair of limbs meets
-    // once: N (N + 1) / 2 + N^2 wide multiply-adds.
-    INLINE Field square() const {
-        static_assert(3 * (M::modulus(N - 1) + 1ull) <= 1ull << 32, "see the bound of Columns");
-        Field twice = plus(*this);
+    // a[0]^2 + ... + a[K-1]^2 with one reduction. Row i multiplies limb i by itself and by twice the limbs above it,
+    // so each pair of limbs meets once: K N (N + 1) / 2 + N^2 wide multiply-adds.
+    template <int K>
+    INLINE static Field squares(const Field (&a)[K]) {
+        static_assert((2 * K + 1) * (M::modulus(N - 1) + 1ull) <= 1ull << 32, "see the bound of Columns");
+        Field twice[K];
+#pragma unroll
+        for (int k = 0; k < K; k++) twice[k] = a[k].plus(a[k]);
         Columns<M> sum;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            Field row = from_limbs([&](int j) {
-                return j == i ? limb[j] : j == i + 1 ? limb[j] << 1 : twice.limb[j];
-            });
-            sum.add_row(i, row.limb, limb[i], i);
+#pragma unroll
+            for (int k = 0; k < K; k++) {
+                Field row = from_limbs([&](int j) {
+                    return j == i ? a[k].limb[j] : j == i + 1 ? a[k].limb[j] << 1 : twice[k].limb[j];
+                });
+                sum.add_row(i, row.limb, a[k].limb[i], i);
+            }
             sum.clear_limb(i);
         }
         Field r;
         sum.finish(r.limb);
         return r.reduced();
     }
+    INLINE Field square() const { return squares<1>({*this}); }
 
     // Out of Montgomery form, by a reduction alone: N^2 wide multiply-adds. The result times 2^(32 N) is
     // `quotient` p, with this as the remainder.
@@ -231,6 +246,48 @@ struct alignas(16) Field {
         return to_integer(quotient);
     }
     INLINE Field from_integer() const { return *this * from_limbs([](int j) { return M::r_squared(j); }); }
+};
+
+// A factor w of several products, which share most of their Montgomery reductions.
+//
+// The other factor is cut into three parts, and each part meets a copy of w that is already divided by as many limbs as
+// lie above that part. So a product clears only one part's limbs. In the base field the copies cost 96 wide
+// multiply-adds and each product 192, where a product alone takes 288.
+//
+// Products are loose: x w is below (3 + x w / (2^(32 N) p)) p. In the base field, with w under 3.4 p, that is under
+// 3.4 p again if x is reduced, and under 4.3 p if x is under 3.7 p. The bound of Columns allows such a w.
+template <class M>
+class CommonFactor {
+    static constexpr int N = M::N, PARTS = 3, PART = N / PARTS;
+    Field<M> copies[PARTS];
+
+public:
+    INLINE explicit CommonFactor(const Field<M>& w) {
+        copies[PARTS - 1] = w;
+#pragma unroll
+        for (int k = PARTS - 1; k > 0; k--) {
+            Columns<M> sum(copies[k].limb);
+#pragma unroll
+            for (int i = 0; i < PART; i++) sum.clear_limb(i);
+            sum.finish(copies[k - 1].limb, PART);
+        }
+    }
+
+    INLINE Field<M> operator*(const Field<M>& x) const {
+        Columns<M> sum;
+#pragma unroll
+        for (int i = 0; i < PART; i++) {
+#pragma unroll
+            for (int k = 0; k < PARTS; k++) sum.add_row(i, copies[k].limb, x.limb[k * PART + i]);
+            sum.clear_limb(i);
+        }
+        Field<M> r;
+        sum.finish(r.limb, PART);
+        return r;
+    }
+
+    // The reduced product, for a reduced x.
+    INLINE Field<M> times(const Field<M>& x) const { return (*this * x).less_twice_the_modulus().reduced(); }
 };
 
 typedef Field<BaseModulus> Fp;

@@ -66,13 +66,18 @@ struct Fp2 {
     // (re + im)(re - im) + 2 re im u: two products. The sums can stay unreduced, as 4p < 2^384.
     OUTLINE static Fp2 squared(Fp2 a) { return {a.re.plus(a.im) * (a.re - a.im), a.re.plus(a.re) * a.im}; }
 
+    // Two products with a common factor, which may be loose.
+    OUTLINE static Fp2 scaled(Fp2 a, Fp by) {
+        CommonFactor<BaseModulus> factor(by);
+        return {factor.times(a.re), factor.times(a.im)};
+    }
+
+    INLINE Fp2 conjugate() const { return {re, -im}; }
+    INLINE Fp norm() const { return Fp::squares<2>({re, im}); }
     INLINE Fp2 operator*(const Fp2& b) const { return product(*this, b); }
+    INLINE Fp2 times(const Fp2& b) const { return product(*this, b); }
     INLINE Fp2 square() const { return squared(*this); }
     INLINE static Fp2 cross(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b - c * d; }
 };
 
-// The conjugate over the norm.
-INLINE Fp2 inverse(const Fp2& x) {
-    Fp2 conjugate = {x.re, -x.im};
-    return conjugate * Fp2{inverse((x * conjugate).re), Fp::zero()};
-}
+INLINE Fp2 inverse(const Fp2& x) { return Fp2::scaled(x.conjugate(), inverse(x.norm())); }
