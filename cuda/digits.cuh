@@ -12,6 +12,11 @@ struct Windows {
     INLINE u32 buckets(u32 w) const { return 1u << (width(w) - 1); }
     // The buckets of all windows below w.
     INLINE u32 first_bucket(u32 w) const { return (w + min(w, wide)) << (bits - 1); }
+    // The window of a bucket, among those of all windows.
+    INLINE u32 window_of(u32 bucket) const {
+        u32 narrow_windows = bucket >> (bits - 1);
+        return narrow_windows - min(narrow_windows / 2 + narrow_windows % 2, wide);
+    }
 };
 
 // The smaller of a scalar and its negative, as an integer.

@@ -2,6 +2,7 @@
 // both: see emulator/. NVRTC has no standard headers, so none is included.
 #pragma once
 
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
@@ -27,6 +28,38 @@ constexpr u32 NEGATIVE = 1u << 31;
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 // The low `bits` bits of `index`, in reverse order.
 INLINE u32 reverse_bits(u32 index, u32 bits) { return u32(u64(__brev(index)) >> (32 - bits)); }
+
+// The shared memory whose size the launch gives.
+INLINE u32* dynamic_shared_memory() {
+#ifdef __CUDA_ARCH__
+    extern __shared__ u32 words[];
+#else
+    __shared__ u32 words[SHARED_BYTES / sizeof(u32)];
+#endif
+    return words;
+}
+
+// The 16 bytes that a thread moves at a time.
+struct alignas(16) Quad {
+    u32 limb[4];
+};
+
+// Starts a copy into shared memory, which takes no registers while it is under way. Turing cards copy at once.
+template <class T>
+INLINE void start_copy(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+    u32 to = __cvta_generic_to_shared(shared);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(int(sizeof(T))) : "memory");
+#else
+    memcpy(shared, global, sizeof(T));
+#endif
+}
+// Waits for the copies that this thread has started.
+INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 // One chain of additions or subtractions, each taking the carry of the one before.
 // The card has a single carry flag per thread, so chains must not be interleaved.

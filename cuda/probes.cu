@@ -2,6 +2,7 @@
 // cuzk-gpu/src/kernels/probes.rs compares the results with blstrs's.
 #include "curve.cuh"
 #include "shoup.cuh"
+#include "slopes.cuh"
 
 KERNEL(CURVE_BLOCK) fr_probe(const Fr* pairs, u32 count, Fr* out) {
     u32 i = thread_index();
@@ -11,13 +12,25 @@ KERNEL(CURVE_BLOCK) fr_probe(const Fr* pairs, u32 count, Fr* out) {
     for (u32 k = 0; k < 7; k++) out[7 * i + k] = results[k];
 }
 
+// (a + b) / b, or zero. The running product and its reciprocal are about as loose as they can get.
+template <class F>
+INLINE F probe_slope(const F& a, const F& b) {
+    if (b.is_zero()) return b;
+    auto loosened = [](const Fp& x) { return x.plus(Fp::modulus()).plus(Fp::modulus()); };
+    Fp product = loosened(-Fp::one());
+    Slope<F> slope = Slope<F>::begin(Slope<F>::rise(a, b, true), b, product);
+    Fp reciprocal = loosened(inverse(product));
+    return slope.finish(reciprocal) * F::one();
+}
+
 template <class F>
 INLINE void probe_field(const F* pairs, u32 count, F* out) {
     u32 i = thread_index();
     if (i >= count) return;
     F a = pairs[2 * i], b = pairs[2 * i + 1];
-    F results[] = {a + b, a - b, -a, a * b, a.square(), F::cross(a, b, b, b), inverse(a)};
-    for (u32 k = 0; k < 7; k++) out[7 * i + k] = results[k];
+    F results[] = {a + b, a - b, -a, a * b, a.square(), F::cross(a, b, b, b), inverse(a), probe_slope(a, b),
+                   common_factor(a).times(b)};
+    for (u32 k = 0; k < 9; k++) out[9 * i + k] = results[k];
 }
 
 template <class F>

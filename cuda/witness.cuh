@@ -35,12 +35,6 @@ KERNEL(BLOCK) witness_match_wide(Witness witness, Ranked mask, u32 columns, u32*
         points[witness.wide.rank(column) - witness.wide.ranks[0]] = mask.has(column) ? mask.rank(column) : NONE;
 }
 
-// For elements that repeat with a period: keys[i] is element i's place in the period, or NONE if it has no point.
-KERNEL(BLOCK) witness_phases(const u32* points, u32 count, u32 period, u32* keys) {
-    u32 i = thread_index();
-    if (i < count) keys[i] = points[i] == NONE ? NONE : i % period;
-}
-
 // scalars[i] is the variable of the query's point i.
 KERNEL(BLOCK) witness_expand(Witness witness, Ranked mask, u32 columns, Fr* scalars) {
     u32 column = thread_index();

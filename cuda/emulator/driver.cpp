@@ -77,16 +77,18 @@ Kernel wrap(void (*kernel)(Args...), bool has_barriers) {
 #define BARRIERS(name) {#name, wrap(name, true)}
 #define GROUP(G)                                                                          \
     BARRIERS(G##_accumulate), PLAIN(G##_merge_heads), PLAIN(G##_fold), PLAIN(G##_gather), \
-    BARRIERS(G##_add_pairs), PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
+    BARRIERS(G##_sum_pieces), PLAIN(G##_decode), PLAIN(G##_encode), PLAIN(G##_normalize)
 
 const std::map<std::string, Kernel> KERNELS = {
     GROUP(g1), GROUP(g2), PLAIN(key_list_multiples), PLAIN(r1cs_product), PLAIN(r1cs_weigh),
-    BARRIERS(scan_tiles), PLAIN(scan_add), PLAIN(bundles_count), PLAIN(bundles_locate),
+    BARRIERS(scan_tiles), PLAIN(scan_add), PLAIN(pieces_count), PLAIN(pieces_locate),
+    PLAIN(lines_count), PLAIN(lines_fill),
     BARRIERS(ntt_split), BARRIERS(ntt_merge), BARRIERS(ntt_inverse), PLAIN(ntt_extend_roots), PLAIN(ntt_multiply),
     BARRIERS(ntt_split_shoup), BARRIERS(ntt_merge_shoup), BARRIERS(ntt_inverse_shoup), PLAIN(ntt_shoup_roots),
-    PLAIN(msm_digits), BARRIERS(nonzero_pack), PLAIN(nonzero_digits), BARRIERS(sort_count), BARRIERS(sort_scatter),
-    PLAIN(ranked_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_phases),
-    PLAIN(witness_expand),
+    PLAIN(msm_digits), BARRIERS(nonzero_pack), PLAIN(nonzero_digits),
+    BARRIERS(sort_count_coarse), BARRIERS(sort_scatter_coarse), BARRIERS(sort_count_fine), BARRIERS(sort_scatter_fine),
+    PLAIN(ranked_count), PLAIN(witness_patterns), PLAIN(witness_match_wide), PLAIN(witness_expand),
+    PLAIN(repeats_find), PLAIN(repeats_assign),
     PLAIN(transform_lift), PLAIN(transform_multiply), PLAIN(transform_twiddles), PLAIN(transform_ramp),
     PLAIN(transform_butterflies),
     PLAIN(fr_probe), PLAIN(fp_probe), PLAIN(fp2_probe), PLAIN(g1_probe), PLAIN(g2_probe),
@@ -181,10 +183,12 @@ Status cuDeviceGetName(char* name, int size, int) {
 Status cuDeviceGetAttribute(int* value, int attribute, int device) {
     bool is_old = device == setting("EMULATED_OLD", -1);
     enum { CLOCK = 13, PROCESSORS = 16, MEMORY_CLOCK = 36, BUS_WIDTH = 37, MAJOR_VERSION = 75, MINOR_VERSION = 76 };
+    enum { MOST_SHARED_BYTES = 97 };
     switch (attribute) {
         case CLOCK: return give(value, 1980000);
         case PROCESSORS: return give(value, DRY ? 132 : 2);
         case MEMORY_CLOCK: return give(value, DRY ? 2619000 : 0);
+        case MOST_SHARED_BYTES: return give(value, DRY ? 227 << 10 : 64 << 10);
         case BUS_WIDTH: return give(value, 5120);
         case MAJOR_VERSION: return give(value, is_old ? 6 : 9);
         case MINOR_VERSION: return give(value, is_old ? 1 : 0);
@@ -204,6 +208,7 @@ Status cuModuleGetFunction(const Kernel** kernel, void*, const char* name) {
     auto found = KERNELS.find(name);
     return found == KERNELS.end() ? NOT_FOUND : give(kernel, &found->second);
 }
+Status cuFuncSetAttribute(void*, int, int) { return SUCCESS; }
 Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, size_t) {
     return give(blocks, DRY ? 4 : 1);
 }

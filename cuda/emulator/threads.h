@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #define __device__
 #define __global__
@@ -95,8 +96,12 @@ inline unsigned __shfl_sync(unsigned, unsigned value, unsigned lane) {
 
 // A launch runs one thread at a time, so atomics are plain.
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
+inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
+    return *at == expected ? std::exchange(*at, value) : *at;
+}
 inline void atomicMin(unsigned* at, unsigned value) { *at = std::min(*at, value); }
 
+using std::max;
 using std::min;
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

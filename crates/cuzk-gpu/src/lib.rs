@@ -46,7 +46,7 @@ pub mod internal {
         nvrtc_version,
     };
     pub use crate::groth16::CardStep;
-    pub use crate::kernels::{LARGEST_BATCH, compile_kernels_for};
+    pub use crate::kernels::{CandidateTimes, LARGEST_BATCH, Methods, compile_kernels_for};
     pub use crate::key::{
         DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
     };

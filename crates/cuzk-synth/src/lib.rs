@@ -32,5 +32,4 @@ pub mod internal {
     pub use crate::compiled::{Entry, Instance, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
     pub use crate::powers::Powers;
     pub use crate::store::StoredFile;
-    pub use crate::witness::Repeats;
 }

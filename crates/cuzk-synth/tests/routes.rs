@@ -206,27 +206,16 @@ fn rectangles_of_entries_add_up_to_the_matrix_and_bits_rows_are_found() {
 }
 
 #[test]
-fn repeats_are_copies_and_count_only_at_the_end() {
+fn repeats_are_copies() {
     let mut block = Witness::new();
     block.push_input(Scalar::from(9));
     block.push_bits(0b101, 3);
     block.push_elements(&[Scalar::from(2), Scalar::from(3)]);
     let [mut witness, mut expected] = [(); 2].map(|()| witness_of(blocks(1, 8)));
-    let first = witness.elements().len();
     witness.push_repeats(&block, 30);
     for _ in 0..30 {
         expected.push_input(block.inputs()[1]);
         block.aux().for_each(|value| expected.push(value));
     }
     assert_eq!(witness, expected);
-    assert_eq!(
-        witness.repeats().map(|own| (own.elements.clone(), own.period)),
-        Some((first..first + 60, 2))
-    );
-
-    witness.push(Scalar::from(4));
-    assert_eq!(witness.repeats(), None);
-    witness.clear();
-    witness.push_elements(&vec![Scalar::ONE; first + 60]);
-    assert_eq!(witness.repeats(), None);
 }

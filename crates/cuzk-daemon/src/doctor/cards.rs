@@ -59,12 +59,18 @@ fn card(report: &mut Report, config: &Config, ordinal: usize) -> Result<(), cuzk
         topic,
         format!("it computes correctly, and its link moves {:.1} GB/s", link_speed as f64 / 1e9),
     );
+    prover.time_methods()?;
+    let methods = prover.manager().methods().ok_or(Error::ForeignHandle)?;
+    report.ok(topic, format!("it takes {methods}"));
     report.figure(json!({
         "device": ordinal.to_string(),
         "name": card.name,
         "arch": card.arch,
         "memory_bytes": card.total_bytes,
         "link_bytes_per_second": link_speed,
+        "affine_additions": methods.affine_buckets,
+        "short_ntt_passes": methods.short_passes,
+        "methods_timed": methods.times.is_some(),
     }));
     Ok(())
 }

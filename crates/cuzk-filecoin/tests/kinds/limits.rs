@@ -90,7 +90,7 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
     }
 }
 
-/// Proves a copy of `short` that does not know of its repeats, as a pending witness. Returns whether the card began
+/// Proves a copy of `short` as a pending witness. Returns whether the card began
 /// before all of it was asked for.
 fn overlaps_as_a_full_partition(
     prover: &Prover,
@@ -102,7 +102,6 @@ fn overlaps_as_a_full_partition(
     let mut first_asked = 0;
     let extend = &mut |witness: &mut Witness, aux: usize| {
         first_asked = aux;
-        // One copy of a block is too few to count as repeats.
         witness.push_repeats(short, 1);
         true
     };

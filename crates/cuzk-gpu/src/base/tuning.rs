@@ -11,10 +11,13 @@ pub struct Tuning {
     pub sync_each_batch: bool,
     /// Whether zeros and ones go through Pippenger's method like any other variable.
     pub plain_witness_msms: bool,
-    /// Whether the copies of a block that a witness ends with go through Pippenger's method like any other variables.
-    pub plain_repeats: bool,
-    /// Whether buckets start with batched affine additions. By default it depends on the card and the size.
+    /// Whether the points of equal wide variables are summed before Pippenger's method takes them. By default it
+    /// depends on their number.
+    pub sums_repeats: Option<bool>,
+    /// Whether buckets are summed by batched affine additions. By default it depends on the card and the size.
     pub affine_buckets: Option<bool>,
+    /// Whether transforms make more and shorter passes. By default it depends on the card.
+    pub short_passes: Option<bool>,
     /// Whether B's MSM in G2 runs on the CPU, outside the card's lock.
     pub b_g2_on_cpu: bool,
     /// Whether synthesis gives way to that MSM on the CPU.

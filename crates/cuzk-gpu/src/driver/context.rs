@@ -144,6 +144,21 @@ impl Context {
         Ok(blocks.max(1) as usize * block * self.processors()?)
     }
 
+    /// Lets launches of the `kernels` ask for all the shared memory that a block can have, and returns how much that
+    /// is. It leaves each kernel a little for the variables that it declares.
+    pub(crate) fn allow_most_shared_memory(&self, kernels: &[&str]) -> Result<usize, Error> {
+        const DECLARED_BYTES: usize = 256;
+        let of_a_block = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let bytes = cards::attribute(self.device, of_a_block)?.saturating_sub(DECLARED_BYTES);
+        for kernel in kernels {
+            // SAFETY: the function belongs to the loaded module.
+            unsafe { calls::cuFuncSetAttribute(self.function(kernel)?, limit, bytes as i32) }
+                .doing("size a launch")?;
+        }
+        Ok(bytes)
+    }
+
     pub(crate) fn processors(&self) -> Result<usize, Error> {
         cards::attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     }

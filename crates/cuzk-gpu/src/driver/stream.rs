@@ -21,17 +21,23 @@ use crate::base::plain::Plain;
 pub(crate) struct Grid {
     blocks: [usize; 3],
     block: usize,
+    shared_bytes: usize,
 }
 
 impl Grid {
     /// At least `threads` threads, in blocks of `block`.
     pub(crate) fn covering(threads: usize, block: usize) -> Self {
-        Self { blocks: [threads.div_ceil(block), 1, 1], block }
+        Self { blocks: [threads.div_ceil(block), 1, 1], block, shared_bytes: 0 }
     }
 
     /// Repeats the grid for each `blockIdx.y` below `y`.
     pub(crate) fn times(self, y: usize) -> Self {
         Self { blocks: [self.blocks[0], y, 1], ..self }
+    }
+
+    /// Gives each block this much shared memory, beside what the kernel declares.
+    pub(crate) fn with_shared_memory(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
     }
 }
 
@@ -128,7 +134,7 @@ impl Stream {
                 block,
                 1,
                 1,
-                0,
+                grid.shared_bytes as u32,
                 self.stream,
                 pointers,
                 null_mut(),

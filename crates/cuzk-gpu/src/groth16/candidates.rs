@@ -114,10 +114,10 @@ fn h_shares(plan: Plan<'_>) -> Vec<u32> {
     if plan.layout.is_derived() && !plan.cuts_resident_h { vec![1, H_SHARES] } else { vec![1] }
 }
 
-/// Affine additions take over 2 GiB of scratch memory, which may serve better as points.
+/// Affine additions take more memory, which may serve better as points.
 fn bucket_methods(plan: Plan<'_>) -> Vec<Option<bool>> {
     match plan.msm.affine_buckets {
-        None if plan.msm.capacity.has_fast_memory() => vec![None, Some(false)],
+        None if plan.msm.prefers_affine => vec![None, Some(false)],
         chosen => vec![chosen],
     }
 }

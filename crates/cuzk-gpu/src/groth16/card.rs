@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_synth::CompiledCircuit;
+use cuzk_synth::internal::StoredFile;
 use parking_lot::MutexGuard;
 
 use super::arrivals::Arrivals;
@@ -20,7 +21,7 @@ use crate::base::options::Options;
 use crate::base::threads::Stop;
 use crate::base::timings::{Stage, Timings, timed};
 use crate::driver::{Context, ExpressGate, Meter, Stream};
-use crate::kernels::{Capacity, LARGEST_BATCH, load_kernels};
+use crate::kernels::{Capacity, LARGEST_BATCH, Methods, load_kernels, record_of_times};
 use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, Workload};
 use crate::proof::assembly::Sums;
 use crate::proof::inputs::{LoadedCircuit, ProofInput};
@@ -34,6 +35,8 @@ pub(crate) struct Card {
     gate: Arc<ExpressGate>,
     recent: Arc<RecentSteps>,
     is_express: bool,
+    /// Where the times that its methods follow from are kept.
+    pub(super) record_of_times: Option<StoredFile>,
 }
 
 /// A batch that is planned. The fields are as in a [`Batch`].
@@ -54,11 +57,14 @@ impl Card {
         load_kernels(&mut context, options)?;
         let context = context.enlist();
         let capacity = Capacity::of(&context)?;
+        let record_of_times =
+            options.cache_dir.as_ref().map(|dir| record_of_times(&context.info, &capacity, dir));
         let gate = Arc::<ExpressGate>::default();
         Ok(Self {
             interlock: Interlock::new(context.clone(), || Stream::behind(&context, gate.clone()))?,
             planner: Planner {
                 capacity,
+                methods: Arc::new(Methods::of(&capacity, record_of_times.as_ref()).into()),
                 link_speed: context.measure_link()?,
                 tuning: options.tuning.clone(),
             },
@@ -66,6 +72,7 @@ impl Card {
             gate,
             recent: Arc::default(),
             is_express: false,
+            record_of_times,
         })
     }
 
@@ -79,11 +86,16 @@ impl Card {
             gate: self.gate.clone(),
             recent: self.recent.clone(),
             is_express: true,
+            record_of_times: self.record_of_times.clone(),
         })
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {
         &self.keys.context
+    }
+
+    pub(crate) fn methods(&self) -> Methods {
+        *self.planner.methods.lock()
     }
 
     pub(crate) fn recent_steps(&self) -> Vec<CardStep> {
@@ -244,10 +256,7 @@ impl Card {
             ProofInput::Assigned(_) => Rows::Uploaded,
             ProofInput::Compiled(..) => Rows::Evaluated,
         }));
-        let mut cuts = ColumnCuts::new(&key.layout, inputs);
-        if !self.planner.tuning.plain_repeats {
-            cuts.note_repeats(inputs);
-        }
+        let cuts = ColumnCuts::new(&key.layout, inputs);
         let largest = self.planner.largest(&key.layout, &resident, &rows, &cuts);
         let (plan, needed) = self.planner.within(largest, room, &key.placement)?;
         let planning = start.elapsed();
@@ -287,7 +296,7 @@ impl Card {
             let Compute { kernels: stream, memory, roots } = &mut *compute;
             let workspace =
                 Workspace::new(&mut memory.arena(context, needed.shared_bytes)?, plan, &staged);
-            let ntt = roots.transforms(stream, &self.planner.capacity, needed.roots)?;
+            let ntt = roots.transforms(stream, self.planner.has_short_passes(), needed.roots)?;
             let timer = StageTimer::new(stream);
             let card = &self.keys;
             let staged = &staged;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cuzk_synth::internal::Repeats;
 use cuzk_synth::{Bits, Densities};
 
 use crate::base::threads::map_in_parallel;
@@ -13,11 +12,6 @@ use crate::proof::inputs::{LoadedCircuit, ProofInput};
 
 /// The most chunks that a query is cut into.
 pub(super) const MOST_CHUNKS: usize = 256;
-
-/// In a chunk with fewer periods of a witness's repeats, summing their points first would not pay for its kernels.
-const FEWEST_PERIODS: usize = 4;
-/// A window has a bucket for each place in the period, and the sort handles no more buckets than this well.
-const LONGEST_PERIOD: usize = 1 << 22;
 
 /// For each of the `MOST_CHUNKS + 1` cuts, the number of a set's columns before it.
 type Ranks = Vec<usize>;
@@ -31,8 +25,6 @@ pub(super) struct ColumnCuts {
     points: BTreeMap<Columns, Ranks>,
     /// The ranks of each witness's wide columns.
     elements: Vec<Ranks>,
-    /// For the proofs that have any, the repeats that their elements end with. The inputs count as elements here.
-    repeats: BTreeMap<usize, Repeats>,
 }
 
 /// A range of columns.
@@ -47,7 +39,7 @@ impl ColumnCuts {
     fn empty(layout: &KeyLayout) -> Self {
         let words = column_words(layout.inputs, layout.aux);
         let step = words.div_ceil(MOST_CHUNKS);
-        Self { words, step, points: BTreeMap::new(), elements: vec![], repeats: BTreeMap::new() }
+        Self { words, step, points: BTreeMap::new(), elements: vec![] }
     }
 
     /// The ranks of the columns that have a bit in `inputs` or `aux`.
@@ -102,18 +94,6 @@ impl ColumnCuts {
         let every_input = Bits::repeat(true, layout.inputs);
         let elements = map_in_parallel(wide, |aux| self.ranks(&every_input, aux)).collect();
         Self { elements, ..self }
-    }
-
-    /// Adds the repeats of the `inputs` that these cuts were made for.
-    pub(super) fn note_repeats(&mut self, inputs: &[ProofInput<'_>]) {
-        for (proof, witness) in inputs.iter().map(|input| input.witness()).enumerate() {
-            let Some(own) = witness.repeats().filter(|own| own.period <= LONGEST_PERIOD) else {
-                continue;
-            };
-            let offset = witness.inputs().len();
-            let elements = offset + own.elements.start..offset + own.elements.end;
-            self.repeats.insert(proof, Repeats { elements, period: own.period });
-        }
     }
 
     /// The cuts for `proofs` proofs of a workload, if their wide variables are spread evenly.
@@ -180,21 +160,6 @@ impl ColumnChunk<'_> {
     /// The chunk's elements of a proof's witness.
     pub(super) fn elements(self, proof: usize) -> Range<usize> {
         self.within(&self.cuts.elements[proof])
-    }
-
-    /// The repeats that the chunk's elements of a proof end with, if there are enough to be worth a method of their own.
-    pub(super) fn repeats(self, proof: usize) -> Option<Repeats> {
-        let all = self.cuts.repeats.get(&proof)?;
-        let own = self.elements(proof);
-        let elements = all.elements.start.max(own.start)..own.end;
-        (elements.len() >= FEWEST_PERIODS * all.period)
-            .then_some(Repeats { elements, period: all.period })
-    }
-
-    /// The chunk's elements of a proof that come before its [repeats](Self::repeats).
-    pub(super) fn before_repeats(self, proof: usize) -> Range<usize> {
-        let own = self.elements(proof);
-        own.start..self.repeats(proof).map_or(own.end, |repeats| repeats.elements.start)
     }
 
     fn within(self, ranks: &Ranks) -> Range<usize> {

@@ -19,6 +19,7 @@ mod single_steps;
 mod staging;
 mod streamer;
 mod timer;
+mod trial;
 mod witness_msms;
 
 pub(crate) use card::Card;

@@ -3,8 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use cuzk_synth::internal::Repeats;
-
 use super::chunks::{ColumnChunk, ColumnCuts};
 use crate::base::tuning::PlanChoices;
 pub(super) use crate::base::tuning::{ThirdVector, WitnessPass};
@@ -51,6 +49,8 @@ pub(super) struct Plan<'a> {
     pub(super) msm: MsmSettings,
     /// Whether zeros and ones go through Pippenger's method like any other variable.
     pub(super) plain_witness_msms: bool,
+    /// Whether the points of equal wide variables are summed first. `None` leaves it to each step's size and memory.
+    pub(super) sums_repeats: Option<bool>,
     /// Whether the batch is one proof whose witness the host has yet to generate.
     pub(super) is_witness_pending: bool,
 }
@@ -63,14 +63,6 @@ impl<'a> Plan<'a> {
 
     pub(super) fn column_chunks(self) -> impl Iterator<Item = ColumnChunk<'a>> {
         self.cuts.chunks(self.chunk_count)
-    }
-
-    /// The repeats of each proof in each chunk.
-    pub(super) fn repeats(self) -> impl Iterator<Item = Repeats> {
-        let in_chunk = move |chunk: ColumnChunk<'a>| {
-            (0..self.proofs.len()).filter_map(move |proof| chunk.repeats(proof))
-        };
-        self.column_chunks().flat_map(in_chunk)
     }
 
     /// Whether the first MSMs run while the host generates the witness. Any other order of steps needs all of it first.

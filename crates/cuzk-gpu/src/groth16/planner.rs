@@ -5,6 +5,9 @@
 //! the plans worth trying. A batch then lays out only the first few of those.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::candidates::{batch_lens, candidates, variants};
 use super::chunks::ColumnCuts;
@@ -16,7 +19,7 @@ use crate::Error;
 use crate::base::threads::map_in_parallel;
 use crate::base::tuning::Tuning;
 use crate::driver::Arena;
-use crate::kernels::{Capacity, LARGEST_BATCH, MsmSettings, Roots};
+use crate::kernels::{Capacity, LARGEST_BATCH, Methods, MsmSettings, Roots};
 use crate::key::{Footprint, KeyLayout, Place, Placement, PlanAhead, Query, Workload};
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
@@ -38,6 +41,8 @@ const DISCOUNT_ON_OVERLAP: f64 = 0.2;
 #[derive(Clone)]
 pub(super) struct Planner {
     pub(super) capacity: Capacity,
+    /// Shared with the card's express prover. A trial can change them.
+    pub(super) methods: Arc<Mutex<Methods>>,
     /// In bytes a second.
     pub(super) link_speed: u64,
     pub(super) tuning: Tuning,
@@ -77,11 +82,17 @@ impl Planner {
     pub(super) fn msm_settings(&self) -> MsmSettings {
         MsmSettings {
             capacity: self.capacity,
+            prefers_affine: self.methods.lock().affine_buckets,
             affine_buckets: self.tuning.affine_buckets,
             waits_for_each_group: self.tuning.sync_each_batch,
             shares: 1,
             group_entries: 0,
         }
+    }
+
+    /// Whether transforms make short passes.
+    pub(super) fn has_short_passes(&self) -> bool {
+        self.tuning.short_passes.unwrap_or_else(|| self.methods.lock().short_passes)
     }
 
     /// The plan that saves no memory.
@@ -108,6 +119,7 @@ impl Planner {
             // The memory that the MSM over H takes is there for the others too.
             msm: MsmSettings { group_entries: 2 * layout.domain, ..self.msm_settings() },
             plain_witness_msms: self.tuning.plain_witness_msms,
+            sums_repeats: self.tuning.sums_repeats,
             is_witness_pending: false,
         }
     }
@@ -327,7 +339,8 @@ mod tests {
 
     fn planner() -> Planner {
         let capacity = Capacity::of_an_h100();
-        Planner { capacity, link_speed: 12_000_000_000, tuning: Tuning::default() }
+        let methods = Arc::new(Methods::of(&capacity, None).into());
+        Planner { capacity, methods, link_speed: 12_000_000_000, tuning: Tuning::default() }
     }
 
     #[test]

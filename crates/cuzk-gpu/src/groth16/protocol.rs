@@ -54,10 +54,11 @@ impl<'a> Workspace<'a> {
         if apart.is_empty() {
             for_witness_pass = for_msms;
         }
-        let witness_msms = WitnessMsms::new(&mut for_witness_pass, plan);
+        let mut witness_msms = WitnessMsms::new(&mut for_witness_pass, plan);
         let mut h_msm = HMsm::new(&mut for_msms, plan);
         arena.cover(for_witness_pass);
         arena.cover(for_msms);
+        witness_msms.extend_to(arena);
         h_msm.extend_to(arena);
 
         let with_streamer = |round: Round<'a>| match round.proofs.is_empty() {

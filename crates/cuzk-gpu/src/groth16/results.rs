@@ -49,10 +49,10 @@ impl<'a, G: Curve> Results<'a, G> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
         let queries = plan.resident.keys().filter(|query| query.group() == G::GROUP).count();
         let shares = if Query::H.group() == G::GROUP { plan.h_shares as usize } else { 1 };
-        // In each chunk, a query has an MSM for each proof, one for all their ones, and one for any repeats.
+        // In each chunk, a query has an MSM for each proof, and one for all their ones.
         // Each further share of the MSM over H has its own partial sums too.
-        let msms = queries * (plan.chunk_count * (plan.proofs.len() + 1) + plan.repeats().count())
-            + (shares - 1) * plan.proofs.len();
+        let msms =
+            queries * plan.chunk_count * (plan.proofs.len() + 1) + (shares - 1) * plan.proofs.len();
         Self { sums: arena.take(msms * SUMS_PER_MSM), msms: RefCell::default() }
     }
 

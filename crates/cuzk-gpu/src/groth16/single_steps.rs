@@ -86,8 +86,11 @@ impl Card {
     ) -> Result<Duration, Error> {
         let on_card = Buffer::from_slice(self.context(), values)?;
         let Compute { kernels, roots, .. } = &mut *self.interlock.compute.lock();
-        let ntt =
-            roots.transforms(kernels, &self.planner.capacity, Roots::full_len(values.len()))?;
+        let ntt = roots.transforms(
+            kernels,
+            self.planner.has_short_passes(),
+            Roots::full_len(values.len()),
+        )?;
         let start = kernels.mark()?;
         queue(&ntt, on_card.span())?;
         let time = kernels.mark()?.since(&start)?;

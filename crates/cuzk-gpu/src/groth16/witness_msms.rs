@@ -12,7 +12,9 @@ use super::results::{PartialSums, Results};
 use crate::Error;
 use crate::base::timings::Stage;
 use crate::driver::{Arena, Span};
-use crate::kernels::{CardWitness, Counts, Msm, Pairing, PeriodicMsm, RankedMask, Scalars};
+use crate::kernels::{
+    CardWitness, Counts, Msm, MsmSettings, Pairing, RankedMask, Repeats, Scalars,
+};
 use crate::key::{Columns, Query};
 use crate::math::curve::{Curve, GroupId};
 use crate::math::windows::Windows;
@@ -21,26 +23,79 @@ use crate::math::windows::Windows;
 /// each is too small to fill a card, and pays for the latency of its last kernels.
 const MOST_SCALARS_TOGETHER: usize = 1 << 25;
 
+/// With fewer wide variables than this in a run, looking for repeats costs more than it gains.
+const FEWEST_SCALARS_FOR_REPEATS: usize = 1 << 20;
+
 /// The working memory of the MSMs over the witnesses. The queries take turns with it.
 pub(super) struct WitnessMsms<'a> {
-    g1: BTreeMap<Query, QueryMsms<'a, G1Affine>>,
-    g2: BTreeMap<Query, QueryMsms<'a, G2Affine>>,
+    start: Arena<'a>,
+    bytes: usize,
+    /// The work of each query's largest chunk, as [`Msm::products`] counts it.
+    products: BTreeMap<Query, f64>,
+}
+
+/// The ways in which a step can spend memory for speed.
+#[derive(Clone, Copy)]
+struct Extras {
+    /// As in [`MsmSettings`].
+    group_entries: usize,
+    sums_repeats: Option<bool>,
+}
+
+impl Extras {
+    /// Those that a plan has room for. Any others are taken where the memory of other steps happens to suffice.
+    fn of(plan: Plan<'_>) -> Self {
+        let sums_repeats = plan.sums_repeats.or(Some(false));
+        Self { group_entries: plan.msm.group_entries, sums_repeats }
+    }
 }
 
 impl<'a> WitnessMsms<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'_>) -> Self {
-        let start = *arena;
-        let g1 = QueryMsms::of_group(start, arena, plan);
-        let g2 = QueryMsms::of_group(start, arena, plan);
-        Self { g1, g2 }
+        // This aligns the start, so that a query takes as many bytes from there as from a measuring arena.
+        arena.take::<u8>(0);
+        let mut this = Self { start: *arena, bytes: 0, products: BTreeMap::new() };
+        for (query, columns) in plan.witness_queries() {
+            let (bytes, products) = match query.group() {
+                GroupId::G1 => {
+                    QueryMsms::<G1Affine>::measure(plan, query, columns, Extras::of(plan))
+                }
+                GroupId::G2 => {
+                    QueryMsms::<G2Affine>::measure(plan, query, columns, Extras::of(plan))
+                }
+            };
+            this.bytes = this.bytes.max(bytes);
+            this.products.insert(query, products);
+        }
+        arena.take::<u8>(this.bytes);
+        this
+    }
+
+    /// Lets the MSMs use all that `arena` has handed out beyond their start. Nothing that lies there may be needed
+    /// again after one of their steps.
+    pub(super) fn extend_to(&mut self, arena: &Arena<'a>) {
+        self.bytes = arena.used() - self.start.used();
     }
 
     /// About how many products in the base field take as long as the MSMs over a chunk of `query`.
     pub(super) fn products(&self, query: Query) -> f64 {
-        match query.group() {
-            GroupId::G1 => self.g1[&query].products,
-            GroupId::G2 => self.g2[&query].products,
-        }
+        self.products[&query]
+    }
+
+    /// The working memory of a query, with as many extras as fit.
+    fn quickest_that_fits<G: Curve>(
+        &self,
+        plan: Plan<'_>,
+        query: Query,
+        columns: Columns,
+    ) -> QueryMsms<'a, G> {
+        let wanted = [usize::MAX, plan.msm.group_entries]
+            .map(|group_entries| Extras { group_entries, sums_repeats: plan.sums_repeats });
+        let fits = |&extras: &Extras| {
+            QueryMsms::<G>::measure(plan, query, columns, extras).0 <= self.bytes
+        };
+        let extras = wanted.into_iter().find(fits).unwrap_or(Extras::of(plan));
+        QueryMsms::new(&mut { self.start }, plan, query, columns, extras)
     }
 
     /// Queues every witness's MSM over the `points` that `query` has in a `chunk`.
@@ -59,18 +114,19 @@ impl<'a> WitnessMsms<'a> {
     ) -> Result<(), Error> {
         let g1 = GroupPass { batch, witnesses, results: &batch.staged.g1 };
         let g2 = GroupPass { batch, witnesses, results: &batch.staged.g2 };
+        let Some(columns) = batch.plan.layout.columns(query) else { return Ok(()) };
         // SAFETY: the caller vouches for the batch, the chunk and the witnesses.
         unsafe {
             match query.group() {
-                GroupId::G1 => self.g1[&query].run(&g1, chunk, points),
-                GroupId::G2 => self.g2[&query].run(&g2, chunk, points),
+                GroupId::G1 => {
+                    self.quickest_that_fits(batch.plan, query, columns).run(&g1, chunk, points)
+                }
+                GroupId::G2 => {
+                    self.quickest_that_fits(batch.plan, query, columns).run(&g2, chunk, points)
+                }
             }
         }
     }
-}
-
-fn queries_in(plan: Plan<'_>, group: GroupId) -> impl Iterator<Item = (Query, Columns)> {
-    plan.witness_queries().filter(move |(query, _)| query.group() == group)
 }
 
 /// What the MSMs in one group read and write.
@@ -103,46 +159,47 @@ struct QueryMsms<'a, G> {
 
 enum Method<'a, G> {
     /// Zeros are skipped, ones are summed, and only the wide variables go through Pippenger's method.
-    /// `wide_points` has a row for each proof of a run. With `repeats`, a run is one proof.
+    /// `wide_points` has a row for each proof of a run.
     Split {
         ones: Box<Msm<'a, G>>,
         wide_points: Span<'a, u32>,
-        repeats: Option<Box<PeriodicMsm<'a, G>>>,
+        repeats: Option<Box<Repeats<'a, G>>>,
     },
     /// Every variable goes through Pippenger's method.
     Plain { scalars: Span<'a, Scalar> },
 }
 
 impl<'a, G: Curve> QueryMsms<'a, G> {
-    /// Each of the group's queries takes its memory from `start` on, and `reach` then covers the most of them.
-    fn of_group(start: Arena<'a>, reach: &mut Arena<'a>, plan: Plan<'_>) -> BTreeMap<Query, Self> {
-        let one = |(query, columns)| {
-            let mut arena = start;
-            let msms = Self::new(&mut arena, plan, query, columns);
-            reach.cover(arena);
-            (query, msms)
-        };
-        queries_in(plan, G::GROUP).map(one).collect()
+    /// The bytes and the products of a query with these `extras`.
+    fn measure(plan: Plan<'_>, query: Query, columns: Columns, extras: Extras) -> (usize, f64) {
+        let mut arena = Arena::measuring();
+        let products = QueryMsms::<G>::new(&mut arena, plan, query, columns, extras).products;
+        (arena.used(), products)
     }
 
-    fn new(arena: &mut Arena<'a>, plan: Plan<'_>, query: Query, columns: Columns) -> Self {
+    fn new(
+        arena: &mut Arena<'a>,
+        plan: Plan<'_>,
+        query: Query,
+        columns: Columns,
+        extras: Extras,
+    ) -> Self {
+        let settings = MsmSettings { group_entries: extras.group_entries, ..plan.msm };
         let most =
             |of: &dyn Fn(ColumnChunk<'_>) -> usize| plan.column_chunks().map(of).max().unwrap_or(0);
         let points = most(&|chunk| chunk.points(columns).len());
         let mask_ranks = Counts::new(arena, most(&|chunk| chunk.words().len()) + 1);
         if plan.plain_witness_msms {
             let method = Method::Plain { scalars: arena.take(points) };
-            let msm = Msm::new(&plan.msm, arena, points, points);
+            let msm = Msm::new(&settings, arena, points, points);
             let products = plan.proofs.len() as f64 * msm.products;
             return Self { query, columns, mask_ranks, method, msm, proofs_per_run: 1, products };
         }
 
         let proofs = 0..plan.proofs.len();
-        let most_of_a_proof = |of: &dyn Fn(ColumnChunk<'_>, usize) -> Range<usize>| {
-            most(&|chunk| proofs.clone().map(|proof| of(chunk, proof).len()).max().unwrap_or(0))
-        };
-        let elements = most_of_a_proof(&|chunk, proof| chunk.elements(proof));
-        let before_repeats = most_of_a_proof(&|chunk, proof| chunk.before_repeats(proof));
+        let elements = most(&|chunk| {
+            proofs.clone().map(|proof| chunk.elements(proof).len()).max().unwrap_or(0)
+        });
         let bits = most(&|chunk| {
             proofs.clone().map(|proof| 64 * chunk.words().len() - chunk.elements(proof).len()).sum()
         });
@@ -150,37 +207,31 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         let mut for_ones = *arena;
         let patterns = Windows::for_patterns(proofs.len());
         let ones =
-            Msm::with_windows(&plan.msm, &mut for_ones, patterns, 1, points, points.min(bits));
-        let period = plan.repeats().map(|repeats| repeats.period).max();
-        let run_together = period.is_none() && proofs.len() * elements <= MOST_SCALARS_TOGETHER;
+            Msm::with_windows(&settings, &mut for_ones, patterns, 1, points, points.min(bits));
+        let run_together = proofs.len() * elements <= MOST_SCALARS_TOGETHER;
         let proofs_per_run = if run_together { proofs.len() } else { 1 };
         let wide_points = arena.take(proofs_per_run * elements);
-        // The repeats are summed apart from the other wide variables, and share their memory too.
-        let mut for_repeats = *arena;
-        let repeats = period.map(|period| {
-            let scalars = plan.repeats().map(|repeats| repeats.elements.len()).max().unwrap_or(0);
-            Box::new(PeriodicMsm::new(
-                &plan.msm,
-                &mut for_repeats,
-                period,
-                scalars,
-                scalars.min(points),
-            ))
+        let sums_repeats =
+            extras.sums_repeats.unwrap_or(wide_points.len() >= FEWEST_SCALARS_FOR_REPEATS);
+        let mut for_msm = *arena;
+        let repeats = sums_repeats.then(|| {
+            let repeats = Repeats::new(&settings.capacity, arena, proofs_per_run, elements);
+            for_msm = repeats.after_sums;
+            Box::new(repeats)
         });
-        let used = before_repeats.min(points);
-        let windows = plan.msm.windows_for(used);
+        let used = elements.min(points);
+        let windows = settings.windows_for(used);
         let msm = Msm::with_windows(
-            &plan.msm,
-            arena,
+            &settings,
+            &mut for_msm,
             windows,
             proofs_per_run as u32,
-            before_repeats,
+            elements,
             used,
         );
         arena.cover(for_ones);
-        arena.cover(for_repeats);
-        let each_run = msm.products + repeats.as_ref().map_or(0.0, |repeats| repeats.products());
-        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * each_run;
+        arena.cover(for_msm);
+        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * msm.products;
         let method = Method::Split { ones: Box::new(ones), wide_points, repeats };
         Self { query, columns, mask_ranks, method, msm, proofs_per_run, products }
     }
@@ -229,7 +280,14 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         unsafe {
             mask.write_patterns(pass.witnesses, ones.keys().first(points.len()))?;
             pass.begin(Stage::BitSums, None)?;
-            ones.sum_keys(pass.batch.stream, 0..1, points, points.len(), Pairing::InOrder, out)
+            ones.sum_keys(
+                pass.batch.stream,
+                0..1,
+                points.into(),
+                points.len(),
+                Pairing::InOrder,
+                out,
+            )
         }
     }
 
@@ -254,36 +312,28 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         };
         pass.begin(Stage::MsmPreparation, timed_proof)?;
         match &self.method {
-            Method::Split { wide_points, repeats: periodic_msm, .. } => {
+            Method::Split { wide_points, repeats, .. } => {
                 let lens = proofs.clone().map(|proof| chunk.elements(proof).len());
                 let row_len = lens.max().unwrap_or(0);
-                let mut lists = wide_points.first(proofs.len() * row_len);
+                let lists = wide_points.first(proofs.len() * row_len);
                 let mut scalars = Vec::new();
                 for (row, proof) in proofs.clone().enumerate() {
                     let witness = &pass.witnesses[proof];
                     // SAFETY: the row is as long as any proof's elements in the chunk.
                     unsafe { mask.match_elements(witness, lists.skip(row * row_len)) }?;
-                    scalars.push(witness.elements.slice(chunk.before_repeats(proof)));
+                    scalars.push(witness.elements.slice(chunk.elements(proof)));
                 }
                 pass.begin(Stage::TailMsms, timed_proof)?;
-                if let Some((repeats, msm)) = chunk.repeats(proofs.start).zip(periodic_msm.as_ref())
-                {
-                    let period = pass.witnesses[proofs.start]
-                        .elements
-                        .slice(repeats.elements)
-                        .first(repeats.period);
-                    let list = lists.skip(scalars[0].len());
-                    // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have
-                    // the same.
-                    unsafe { msm.run(stream, points, period, list, room_for(msm.windows())) }?;
-                    lists = lists.first(scalars[0].len());
-                }
                 if lists.len() == 0 {
                     return Ok(());
                 }
                 // SAFETY: a column's rank in the mask is the index of one of `points`, and no two columns have
                 // the same.
                 unsafe {
+                    let (points, lists) = match repeats {
+                        Some(repeats) => repeats.sum(stream, points, &scalars, lists)?,
+                        None => (points.into(), lists),
+                    };
                     self.msm.run_listed(stream, points, &scalars, lists, room_for(self.msm.windows))
                 }
             }

@@ -7,9 +7,6 @@ use crate::Error;
 use crate::driver::Context;
 use crate::math::curve::{Curve, GroupId};
 
-/// With slower memory than this, in bytes for each cycle of a multiprocessor, affine additions would wait
-/// for it longer than XYZZ ones take. An H100 has 12, and GeForce cards 3 to 7.
-const FAST_MEMORY: usize = 10;
 /// The products in the base field that a multiprocessor finishes in a cycle, as measured on an H100. Every
 /// supported card has its 64 integer multipliers.
 const PRODUCTS_PER_CYCLE: f64 = 0.1045;
@@ -22,6 +19,8 @@ pub(crate) struct Capacity {
     bytes_per_cycle: usize,
     /// A multiprocessor's cycles in a second.
     clock: usize,
+    /// The most shared memory that a block of a sort can ask for.
+    shared_bytes: usize,
     g1: ResidentThreads,
     g2: ResidentThreads,
 }
@@ -30,13 +29,13 @@ pub(crate) struct Capacity {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ResidentThreads {
     pub(super) accumulate: usize,
-    pub(super) add_pairs: usize,
+    pub(super) sum_pieces: usize,
 }
 
 impl ResidentThreads {
     fn of<G: Curve>(context: &Context) -> Result<Self, Error> {
         let threads = |name| context.resident_threads(&kernel::<G>(name), CURVE_BLOCK);
-        Ok(Self { accumulate: threads("accumulate")?, add_pairs: threads("add_pairs")? })
+        Ok(Self { accumulate: threads("accumulate")?, sum_pieces: threads("sum_pieces")? })
     }
 }
 
@@ -47,6 +46,8 @@ impl Capacity {
             processors: context.processors()?,
             bytes_per_cycle: context.bytes_per_cycle()?,
             clock: context.clock()?,
+            shared_bytes: context
+                .allow_most_shared_memory(&["sort_scatter_coarse", "sort_scatter_fine"])?,
             g1: ResidentThreads::of::<G1Affine>(context)?,
             g2: ResidentThreads::of::<G2Affine>(context)?,
         })
@@ -56,25 +57,38 @@ impl Capacity {
     pub(crate) fn of_an_h100() -> Self {
         let threads = |blocks: usize| {
             let threads = 132 * blocks * CURVE_BLOCK;
-            ResidentThreads { accumulate: threads, add_pairs: threads }
+            ResidentThreads { accumulate: threads, sum_pieces: threads }
         };
         Self {
             processors: 132,
             bytes_per_cycle: 12,
             clock: 1_980_000_000,
-            g1: threads(4),
+            shared_bytes: 226 << 10,
+            g1: threads(3),
             g2: threads(2),
         }
     }
 
-    /// Whether it pays to spend memory traffic on this card: on affine additions, and on shorter passes of a transform.
-    pub(crate) fn has_fast_memory(&self) -> bool {
-        self.bytes_per_cycle >= FAST_MEMORY
+    pub(super) fn bytes_per_cycle(&self) -> usize {
+        self.bytes_per_cycle
+    }
+
+    /// The bytes that the memory can move in a second.
+    pub(crate) fn bandwidth(&self) -> usize {
+        self.bytes_per_cycle * self.processors * self.clock
     }
 
     /// The whole card's products in the base field.
     pub(crate) fn products_per_second(&self) -> f64 {
         PRODUCTS_PER_CYCLE * (self.processors * self.clock) as f64
+    }
+
+    pub(super) fn processors(&self) -> usize {
+        self.processors
+    }
+
+    pub(super) fn shared_bytes(&self) -> usize {
+        self.shared_bytes
     }
 
     pub(super) fn resident_threads<G: Curve>(&self) -> ResidentThreads {

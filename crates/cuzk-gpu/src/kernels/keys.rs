@@ -5,6 +5,7 @@ use blstrs::Scalar;
 
 use super::capacity::Capacity;
 use super::launch::{BLOCK, CURVE_BLOCK, Xyzz, kernel};
+use super::lists::Lists;
 use super::msm::Buckets;
 use crate::Error;
 use crate::driver::{Arena, Grid, Span, Stream, arguments};
@@ -81,7 +82,7 @@ impl<'a, G: Curve> FixedBase<'a, G> {
         let entries = count * windows.count as usize;
         Self {
             windows,
-            buckets: Buckets::new(capacity, arena, entries, count, 0),
+            buckets: Buckets::new(capacity, arena, entries, count, false),
             scalars: arena.take(count),
             entries: arena.take(entries),
             ends: arena.take(count),
@@ -108,7 +109,7 @@ impl<'a, G: Curve> FixedBase<'a, G> {
         // table has an entry for every digit of every window.
         unsafe {
             stream.launch("key_list_multiples", Grid::covering(scalars.len(), BLOCK), arguments)?;
-            self.buckets.sum(stream, table, entries, ends)?;
+            self.buckets.sum(stream, table.into(), Lists { entries: Some(entries), ends })?;
         }
         normalize(stream, self.buckets.sums, out.first(scalars.len()))
     }
@@ -118,7 +119,6 @@ impl<'a, G: Curve> FixedBase<'a, G> {
 pub(crate) struct RunSums<'a, G> {
     buckets: Buckets<'a, G>,
     points: Span<'a, G>,
-    entries: Span<'a, u32>,
     ends: Span<'a, u32>,
 }
 
@@ -131,9 +131,8 @@ impl<'a, G: Curve> RunSums<'a, G> {
         runs: usize,
     ) -> Self {
         Self {
-            buckets: Buckets::new(capacity, arena, points, runs, 0),
+            buckets: Buckets::new(capacity, arena, points, runs, false),
             points: arena.take(points),
-            entries: arena.take(points),
             ends: arena.take(runs),
         }
     }
@@ -147,12 +146,10 @@ impl<'a, G: Curve> RunSums<'a, G> {
     ) -> Result<Vec<G>, Error> {
         assert!(ends.is_sorted() && ends.last() == Some(&(points.len() as u32)));
         stream.upload(self.points, points)?;
-        stream.upload(self.entries, &Vec::from_iter(0..points.len() as u32))?;
         stream.upload(self.ends, ends)?;
-        // SAFETY: the ends ascend to the number of points, and the entries are those points' indices.
-        unsafe {
-            self.buckets.sum(stream, self.points, self.entries, self.ends.first(ends.len()))
-        }?;
+        let runs = Lists { entries: None, ends: self.ends.first(ends.len()) };
+        // SAFETY: the ends ascend to the number of points.
+        unsafe { self.buckets.sum(stream, self.points.into(), runs) }?;
         let out = self.points.first(ends.len());
         normalize(stream, self.buckets.sums, out)?;
         stream.fetch(out)

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::affine::{AffineSums, cut_for};
 use super::capacity::Capacity;
 use super::launch::{Agreement, CURVE_BLOCK, Xyzz, kernel};
-use super::pairs::{Halving, SortedArguments, Terms, expected_terms};
+use super::lists::{ListArguments, Lists, PointArguments, Points};
+use super::pieces::Cut;
 use crate::Error;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 use crate::math::curve::Curve;
@@ -13,7 +15,7 @@ use crate::math::windows::Windows;
 /// The heads that one thread adds at each level of their tree.
 const HEAD_FAN_IN: usize = 4;
 /// Summing fewer entries takes a few milliseconds, and is not worth a pause.
-const PAUSE_FROM: usize = 1 << 24;
+pub(super) const PAUSE_FROM: usize = 1 << 24;
 /// A thread sums at least this many terms, since each thread costs a further full addition.
 const FEWEST_TERMS_PER_THREAD: usize = 16;
 /// A thread sums about this many terms at most, so that the last blocks of a launch do not run alone for long.
@@ -24,9 +26,8 @@ pub(super) const AGREEMENTS: &[Agreement] =
 
 #[repr(C)]
 struct BucketArguments {
-    sorted: SortedArguments,
-    points: Address,
-    bundle_sums: Terms,
+    lists: ListArguments,
+    points: PointArguments,
     sums: Address,
     heads: Address,
     head_buckets: Address,
@@ -38,65 +39,74 @@ pub(super) struct Buckets<'a, G> {
     pub(super) sums: Span<'a, Xyzz<G>>,
     heads: Span<'a, Xyzz<G>>,
     head_buckets: Span<'a, u32>,
-    halving: Option<Halving<'a, G>>,
+    /// Where affine additions come first. XYZZ ones then add the sums of each list's pieces.
+    pieces: Option<AffineSums<'a, G>>,
+    pauses: bool,
 }
 
 impl<'a, G: Curve> Buckets<'a, G> {
-    /// For up to `entries` entries, whose large bundles are halved `levels` times.
+    /// For up to `entries` entries in up to `buckets` lists.
     pub(super) fn new(
         capacity: &Capacity,
         arena: &mut Arena<'a>,
         entries: usize,
         buckets: usize,
-        levels: u32,
+        is_affine: bool,
     ) -> Self {
-        let terms = expected_terms(entries, buckets, levels);
+        let cut = is_affine.then(|| cut_for::<G>(capacity, entries, buckets));
+        let terms = cut.map_or(entries, Cut::expected_pieces);
         let wave = capacity.resident_threads::<G>().accumulate;
         let whole_waves = terms.div_ceil(MOST_TERMS_PER_THREAD).next_multiple_of(wave);
         let threads = whole_waves.min(terms / FEWEST_TERMS_PER_THREAD).max(1);
-        Self {
-            sums: arena.take(buckets),
-            heads: arena.take(threads),
-            head_buckets: arena.take(threads),
-            halving: (levels > 0).then(|| Halving::new(capacity, arena, entries, buckets, levels)),
+        let mut own = *arena;
+        let pieces = cut.map(|cut| AffineSums::new(capacity, arena, cut));
+        if let Some(pieces) = &pieces {
+            own = pieces.after_sums;
         }
+        let this = Self {
+            sums: own.take(buckets),
+            heads: own.take(threads),
+            head_buckets: own.take(threads),
+            pieces,
+            pauses: entries >= PAUSE_FROM,
+        };
+        arena.cover(own);
+        this
     }
 
-    /// Sums the points of one bucket for each of `ends`. An entry is a point's index, whose top bit negates.
+    /// Sums each of the `lists`.
     ///
     /// # Safety
     ///
-    /// `entries` must be no longer than `new` was told, and `ends` must ascend to at most their number. Each
-    /// entry up to there must be an index into `points`.
+    /// The lists' ends must ascend to no more entries than `new` was told, and each entry must pick one of `points`.
     pub(super) unsafe fn sum(
         &self,
         stream: &Stream,
-        points: Span<'_, G>,
-        entries: Span<'_, u32>,
-        ends: Span<'_, u32>,
+        points: Points<'_, G>,
+        lists: Lists<'_>,
     ) -> Result<(), Error> {
-        let pause = || if entries.len() >= PAUSE_FROM { stream.pause() } else { Ok(()) };
-        let mut sorted = SortedArguments::without_bundles(entries, ends);
-        let mut bundle_sums = Terms::default();
-        if let Some(halving) = &self.halving {
-            pause()?;
-            // SAFETY: the caller vouches for the entries and their ends.
-            (sorted, bundle_sums) = unsafe { halving.run(stream, points, sorted) }?;
-        }
+        let pause = || if self.pauses { stream.pause() } else { Ok(()) };
+        pause()?;
+        let (points, lists) = match &self.pieces {
+            Some(pieces) => {
+                // SAFETY: the caller vouches for the lists.
+                let cut = unsafe { pieces.run(stream, points, lists) }?;
+                (pieces.sums.into(), cut.of_pieces)
+            }
+            None => (points, lists),
+        };
 
-        stream.fill(self.sums.first(ends.len()), 0)?;
+        stream.fill(self.sums.first(lists.ends.len()), 0)?;
         let threads = self.heads.len();
         let buckets = BucketArguments {
-            sorted,
-            points: points.address(),
-            bundle_sums,
+            lists: lists.arguments(),
+            points: points.arguments(),
             sums: self.sums.address(),
             heads: self.heads.address(),
             head_buckets: self.head_buckets.address(),
             threads: threads as u32,
         };
         let grid = Grid::covering(threads, CURVE_BLOCK);
-        pause()?;
         // SAFETY: there is a head for each thread and a sum for each end. The caller vouches for the entries.
         unsafe { stream.launch(&kernel::<G>("accumulate"), grid, arguments![buckets]) }?;
         pause()?;
@@ -111,14 +121,31 @@ impl<'a, G: Curve> Buckets<'a, G> {
         Ok(())
     }
 
-    /// Weighs the buckets of a `group` of windows, and writes what [`Windows::combine`] needs of them.
+    /// Weighs the sums of a `group` of windows, and writes what [`Windows::combine`] needs of them. The sums are those
+    /// of its buckets, or with `are_lines` those of [`Windows::lines`].
     pub(super) fn reduce(
         &self,
         stream: &Stream,
         windows: Windows,
         group: Range<u32>,
+        are_lines: bool,
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
+        let lines = windows.lines(group.len() as u32);
+        let sums = match are_lines {
+            true => self.fold(stream, lines, 0..lines.count),
+            false => self.fold(stream, windows, group.clone()),
+        }?;
+        let column_bits = if are_lines { windows.column_bits() } else { 0 };
+        let out = out.first(windows.partial_sums()).address();
+        let arguments = arguments![sums, windows, group.start, column_bits, out];
+        let grid = Grid::covering(1, CURVE_BLOCK).times(group.len());
+        // SAFETY: `fold` and `first` have checked both lengths.
+        unsafe { stream.launch(&kernel::<G>("gather"), grid, arguments) }
+    }
+
+    /// Queues the folding of the sums, as the buckets of a `group` of windows, and returns their address.
+    fn fold(&self, stream: &Stream, windows: Windows, group: Range<u32>) -> Result<Address, Error> {
         let sums = self.sums.first(windows.buckets(group.clone())).address();
         let first = group.start;
         let levels = windows.width(first) - 1;
@@ -130,11 +157,6 @@ impl<'a, G: Curve> Buckets<'a, G> {
                 stream.launch(&kernel::<G>("fold"), grid, arguments![sums, windows, first, half])
             }?;
         }
-        let out = out.first(windows.partial_sums()).address();
-        let grid = Grid::covering(1, CURVE_BLOCK).times(group.len());
-        // SAFETY: `first` has checked both lengths.
-        unsafe {
-            stream.launch(&kernel::<G>("gather"), grid, arguments![sums, windows, first, out])
-        }
+        Ok(sums)
     }
 }

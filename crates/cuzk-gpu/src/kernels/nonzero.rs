@@ -155,7 +155,14 @@ impl<'a, G: Curve> NonzeroMsm<'a, G> {
             // is at most its window's number of buckets, and the list gets places in the range.
             unsafe {
                 stream.launch("nonzero_digits", grid, arguments)?;
-                self.msm.sum_keys(stream, group, points, count, Pairing::Listed(list), out)?;
+                self.msm.sum_keys(
+                    stream,
+                    group,
+                    points.into(),
+                    count,
+                    Pairing::Listed(list),
+                    out,
+                )?;
             }
         }
         Ok(())

@@ -96,7 +96,7 @@ pub(crate) struct Ntt<'a> {
     pub(super) stream: &'a Stream,
     pub(super) roots: Vector<'a>,
     pub(super) shoup_roots: Span<'a, ShoupFactor>,
-    pub(super) has_fast_memory: bool,
+    pub(super) has_short_passes: bool,
 }
 
 impl Ntt<'_> {
@@ -164,7 +164,7 @@ impl Ntt<'_> {
     fn run(&self, transform: Transform<'_>, out: Vector<'_>) -> Result<(), Error> {
         let n = out.len();
         let mut common = self.in_place(out);
-        let mut passes = passes(n.ilog2(), self.has_fast_memory);
+        let mut passes = passes(n.ilog2(), self.has_short_passes);
         let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
         let (kernel, input, first_flags, last_flags) = match transform {
             Transform::Forward { input, factor, minuend } => {
@@ -245,10 +245,10 @@ fn address<T>(span: Option<Span<'_, T>>, len: usize) -> Address {
 
 /// The lowest bit and the number of stages of each pass, from bit 0 up.
 ///
-/// A tile of nine stages is one column wide, so each of its values comes from another page. Fast memory would rather
-/// make one more trip.
-fn passes(log_n: u32, has_fast_memory: bool) -> Vec<(u32, u32)> {
-    let most_stages = if has_fast_memory { LOG_TILE - 1 } else { LOG_TILE };
+/// A tile of nine stages is one column wide, so each of its values comes from another page. Short passes avoid
+/// that, for one more trip to memory.
+fn passes(log_n: u32, has_short_passes: bool) -> Vec<(u32, u32)> {
+    let most_stages = if has_short_passes { LOG_TILE - 1 } else { LOG_TILE };
     let mut low = log_n.min(LOG_TILE);
     let mut passes = vec![(0, low)];
     for remaining in (1..=(log_n - low).div_ceil(most_stages)).rev() {

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use blstrs::{G1Affine, Scalar};
 
+use super::affine::cut_for;
 use super::capacity::Capacity;
 use super::digits::{KeyRows, Pairing, Scalars};
-use super::keys::normalize;
-use super::msm::Buckets;
-use super::pairs::{FEWEST_ENTRIES, halving_levels};
+use super::lines::Lines;
+use super::lists::Points;
+use super::msm::{Buckets, PAUSE_FROM};
+use super::pieces::Cut;
 use super::scan::Counts;
 use super::sort::{Sort, Sorted};
 use crate::Error;
@@ -21,11 +23,20 @@ use crate::math::windows::Windows;
 /// still holds three windows of a full-size PoRep's H with a derived key.
 const GROUP_ENTRIES: Range<usize> = 1 << 26..9 << 25;
 
+/// With fewer entries affine additions gain 2 ms at most, and their memory would double the room that a card keeps for
+/// WinningPoSt.
+const FEWEST_AFFINE_ENTRIES: usize = 3 << 22;
+/// If buckets have more pieces than this, adding each piece to a column and a row costs more than summing and
+/// weighing the buckets in XYZZ coordinates.
+const MOST_PIECES_FOR_LINES: usize = 8;
+
 /// What an MSM's method depends on, beside its size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MsmSettings {
     pub(crate) capacity: Capacity,
-    /// Whether buckets start with affine additions. `None` chooses by the card and the size.
+    /// Whether affine additions are the quicker ones on this card.
+    pub(crate) prefers_affine: bool,
+    /// Whether buckets are summed by affine additions. `None` chooses by the card and the size.
     pub(crate) affine_buckets: Option<bool>,
     /// Whether the host waits for each group of windows.
     pub(crate) waits_for_each_group: bool,
@@ -33,19 +44,26 @@ pub(crate) struct MsmSettings {
     /// less memory.
     pub(crate) shares: u32,
     /// A group may have this many entries in G1 although two windows have fewer. Each group ends with kernels that
-    /// leave the card nearly idle, so larger ones are quicker.
+    /// leave the card nearly idle, and its additions share inversions, so larger ones are quicker.
     pub(crate) group_entries: usize,
 }
 
 impl MsmSettings {
     /// The windows for an MSM over this many `scalars`.
     pub(crate) fn windows_for(&self, scalars: usize) -> Windows {
-        // Weighing a bucket takes two full additions, which run below the peak rate. Affine additions make a digit
-        // cheaper, and leave a few terms of each bucket to the XYZZ ones.
-        let for_xyzz = Windows::for_msm(scalars, 4);
-        let is_affine = self.affine_buckets.unwrap_or(self.capacity.has_fast_memory())
-            && scalars * for_xyzz.count as usize >= FEWEST_ENTRIES;
-        if is_affine { Windows::for_msm(scalars, 6) } else { for_xyzz }
+        // Weighing a bucket takes two additions, and its first entry none. In XYZZ coordinates the two are full ones,
+        // and run below the peak rate.
+        let for_xyzz = Windows::for_msm(scalars, 4.0);
+        match self.is_affine(scalars * for_xyzz.count as usize) {
+            true => Windows::for_msm(scalars, 1.25),
+            false => for_xyzz,
+        }
+    }
+
+    /// Whether lists with this many `entries` are summed by affine additions.
+    fn is_affine(&self, entries: usize) -> bool {
+        let pays = || self.prefers_affine && entries >= FEWEST_AFFINE_ENTRIES;
+        self.affine_buckets.unwrap_or_else(pays)
     }
 }
 
@@ -62,6 +80,8 @@ pub(crate) struct Msm<'a, G> {
     waits_for_each_group: bool,
     sort: Sort<'a>,
     sorted: Sorted<'a>,
+    /// With these, `buckets` sums the windows' columns and rows.
+    lines: Option<Lines<'a, G>>,
     buckets: Buckets<'a, G>,
 }
 
@@ -85,8 +105,7 @@ impl<'a, G: Curve> Msm<'a, G> {
         scalars: usize,
         used: usize,
     ) -> Self {
-        let MsmSettings { capacity, affine_buckets, waits_for_each_group, shares, group_entries } =
-            *settings;
+        let MsmSettings { capacity, waits_for_each_group, shares, group_entries, .. } = *settings;
         let keys_per_window = (scalars * msms as usize).max(1);
         let most_entries =
             (2 * keys_per_window).max(group_entries).clamp(GROUP_ENTRIES.start, GROUP_ENTRIES.end)
@@ -99,15 +118,27 @@ impl<'a, G: Curve> Msm<'a, G> {
         let rows = windows_per_group * msms;
         let entries = used * rows as usize;
         let buckets = interleaved.buckets(0..rows);
-        let per_bucket = used * windows.count as usize / windows.buckets(0..windows.count);
-        let levels = halving_levels(&capacity, affine_buckets, entries, per_bucket);
+        let cut = settings.is_affine(entries).then(|| cut_for::<G>(&capacity, entries, buckets));
+        let for_lines = cut.filter(|cut| cut.expected_pieces() <= MOST_PIECES_FOR_LINES * buckets);
         let sorted = Sorted { entries: arena.take(entries), ends: Counts::new(arena, buckets) };
         // The sort is over before the buckets are summed, so the two share their memory.
         let mut for_sort = *arena;
-        let sort = Sort::new(&mut for_sort, interleaved, rows, scalars, used);
-        let buckets = Buckets::new(&capacity, arena, entries, buckets, levels);
+        let sort = Sort::new(&capacity, &mut for_sort, interleaved, rows, scalars, used);
+        let (lines, sums) = match for_lines {
+            None => (None, Buckets::new(&capacity, arena, entries, buckets, cut.is_some())),
+            Some(cut) => {
+                let lines = Lines::new(&capacity, arena, interleaved, rows, cut);
+                let mut for_sums = lines.after_lists;
+                let lists = interleaved.lines(rows).buckets(0..2 * rows);
+                let sums =
+                    Buckets::new(&capacity, &mut for_sums, 2 * cut.most_pieces(), lists, true);
+                arena.cover(for_sums);
+                (Some(lines), sums)
+            }
+        };
         arena.cover(for_sort);
-        let products = products::<G>(settings, interleaved, used, levels);
+        let groups = f64::from(interleaved.count) / f64::from(rows * shares);
+        let products = products::<G>(&capacity, groups, entries, buckets, cut, lines.is_some());
         Self {
             windows,
             products,
@@ -118,7 +149,8 @@ impl<'a, G: Curve> Msm<'a, G> {
             waits_for_each_group,
             sort,
             sorted,
-            buckets,
+            lines,
+            buckets: sums,
         }
     }
 
@@ -135,7 +167,9 @@ impl<'a, G: Curve> Msm<'a, G> {
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
         // SAFETY: the caller vouches for the pairing.
-        unsafe { self.run_groups(stream, points, &[scalars], scalars.count, scalars.pairing, out) }
+        unsafe {
+            self.run_groups(stream, points.into(), &[scalars], scalars.count, scalars.pairing, out)
+        }
     }
 
     /// Queues an MSM for each of `scalars`. `lists` has a row for each of them, all of one length, with each
@@ -147,7 +181,7 @@ impl<'a, G: Curve> Msm<'a, G> {
     pub(crate) unsafe fn run_listed(
         &self,
         stream: &Stream,
-        points: Span<'_, G>,
+        points: Points<'_, G>,
         scalars: &[Span<'_, Scalar>],
         lists: Span<'_, u32>,
         out: Span<'_, G::Curve>,
@@ -167,7 +201,7 @@ impl<'a, G: Curve> Msm<'a, G> {
     unsafe fn run_groups(
         &self,
         stream: &Stream,
-        points: Span<'_, G>,
+        points: Points<'_, G>,
         scalars: &[Scalars<'_>],
         row_len: usize,
         pairing: Pairing<'_>,
@@ -210,61 +244,50 @@ impl<'a, G: Curve> Msm<'a, G> {
         &self,
         stream: &Stream,
         group: Range<u32>,
-        points: Span<'_, G>,
+        points: Points<'_, G>,
         count: usize,
         pairing: Pairing<'_>,
         out: Span<'_, G::Curve>,
     ) -> Result<(), Error> {
         let rows = group.start * self.msms..group.end * self.msms;
-        // SAFETY: `with_windows` has made room for the entries.
+        // SAFETY: `with_windows` has made room for the entries, and for those of any lines.
         unsafe {
-            let ends = self.sort.run(stream, rows.clone(), count, pairing, self.sorted)?;
-            self.buckets.sum(stream, points, self.sorted.entries, ends)?;
+            let mut lists = self.sort.run(stream, rows.clone(), count, pairing, self.sorted)?;
+            let mut points = points;
+            if let Some(lines) = &self.lines {
+                if self.sorted.entries.len() >= PAUSE_FROM {
+                    stream.pause()?;
+                }
+                (points, lists) = lines.list(stream, rows.clone(), points, lists)?;
+            }
+            self.buckets.sum(stream, points, lists)?;
         }
-        self.buckets.reduce(stream, self.windows.interleaved(self.msms), rows, out)?;
+        let windows = self.windows.interleaved(self.msms);
+        self.buckets.reduce(stream, windows, rows, self.lines.is_some(), out)?;
         if self.waits_for_each_group { stream.wait() } else { Ok(()) }
-    }
-
-    /// Queues the sort and the sums of the first window, and fills `out` with its leading buckets, unweighed. `list`
-    /// has the point of each key in [`Self::keys`].
-    ///
-    /// # Safety
-    ///
-    /// Each key must be all ones or one of the window's buckets. At most `used` may be the latter, and the list must
-    /// give each of those an index into `points`.
-    pub(super) unsafe fn sum_into_points(
-        &self,
-        stream: &Stream,
-        points: Span<'_, G>,
-        list: Span<'_, u32>,
-        out: Span<'_, G>,
-    ) -> Result<(), Error> {
-        // SAFETY: `with_windows` has made room for the entries.
-        unsafe {
-            let ends =
-                self.sort.run(stream, 0..1, list.len(), Pairing::Listed(list), self.sorted)?;
-            self.buckets.sum(stream, points, self.sorted.entries, ends)?;
-        }
-        normalize(stream, self.buckets.sums, out)
     }
 }
 
-/// A run's time as a number of products in the base field. The figures are fitted to an H100's times, from 2^20 to
-/// 2^27 scalars, and include the sort.
+/// The time of a run of `groups` groups of windows, as a number of products in the base field. Each group has these
+/// `entries` and `buckets`. The figures are fitted to an H100's times, from 2^20 to 2^27 scalars, and include the sort.
 fn products<G: Curve>(
-    settings: &MsmSettings,
-    windows: Windows,
-    scalars: usize,
-    levels: u32,
+    capacity: &Capacity,
+    groups: f64,
+    entries: usize,
+    buckets: usize,
+    cut: Option<Cut>,
+    has_lines: bool,
 ) -> f64 {
-    let affine_share = 1.0 - 0.5f64.powi(levels as i32);
-    let entries = (scalars * windows.count as usize) as f64 * (10.5 - 2.2 * affine_share);
-    let buckets = 36.0 * windows.buckets(0..windows.count) as f64;
+    let [entries, buckets] = [entries, buckets].map(|count| count as f64);
+    let each_group = match cut.map(|cut| cut.expected_pieces() as f64) {
+        None => 9.4 * entries + 36.0 * buckets,
+        Some(pieces) if has_lines => 7.0 * entries + 10.0 * pieces,
+        Some(pieces) => 7.0 * entries + 4.0 * pieces + 36.0 * buckets,
+    };
     // Its last kernels have too few threads to fill a card, and take this many seconds whatever the size.
     let (factor, latency) = match G::GROUP {
         GroupId::G1 => (1.0, 0.001),
         GroupId::G2 => (3.2, 0.002),
     };
-    factor * (entries + buckets) / f64::from(settings.shares)
-        + latency * settings.capacity.products_per_second()
+    factor * groups * each_group + latency * capacity.products_per_second()
 }

@@ -1,5 +1,5 @@
-//! Tests `cuda/field.cuh`, `fp2.cuh`, `inverse.cuh` and `curve.cuh` against blstrs, through the kernels of
-//! `cuda/probes.cu`.
+//! Tests `cuda/field.cuh`, `fp2.cuh`, `inverse.cuh`, `slopes.cuh` and `curve.cuh` against blstrs, through the kernels
+//! of `cuda/probes.cu`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -67,7 +67,8 @@ fn edge_cases<F: Field>(bits: u64, unit: F) -> Vec<F> {
 fn assert_coordinate_field<F: Field>(name: &str, unit: F) {
     assert_probe(name, &edge_cases(384, unit), |a, b| {
         let inverse = a.invert().unwrap_or(F::ZERO);
-        [a + b, a - b, -a, a * b, a.square(), a * b - b * b, inverse]
+        let slope = (a + b) * b.invert().unwrap_or(F::ZERO);
+        [a + b, a - b, -a, a * b, a.square(), a * b - b * b, inverse, slope, a * b]
     });
 }
 

@@ -3,7 +3,6 @@
 use blstrs::Scalar;
 use ff::Field;
 
-use super::capacity::Capacity;
 use super::launch::BLOCK;
 use super::ntt::{FAR_ROOTS, Ntt, ShoupFactor, Vector};
 use crate::Error;
@@ -31,7 +30,12 @@ impl Roots {
 
     /// The lengths that a table for `n` values can have, where memory is short.
     pub(crate) fn lens(n: usize) -> Vec<usize> {
-        vec![(n / 8).max(1), (n / FAR_ROOTS).max(1)]
+        vec![(n / 8).max(1), Self::shortest(n)]
+    }
+
+    /// The length of the shortest table for `n` values.
+    pub(crate) fn shortest(n: usize) -> usize {
+        (n / FAR_ROOTS).max(1)
     }
 
     /// The time of a transform of `n` values with a table of `len` roots, over that with a full table.
@@ -43,12 +47,11 @@ impl Roots {
     pub(crate) fn transforms<'a>(
         &'a mut self,
         stream: &'a Stream,
-        capacity: &Capacity,
+        has_short_passes: bool,
         len: usize,
     ) -> Result<Ntt<'a>, Error> {
         let table = self.grow(stream, len)?;
-        let has_fast_memory = capacity.has_fast_memory();
-        Ok(Ntt { stream, roots: table.roots(), shoup_roots: table.shoup_roots(), has_fast_memory })
+        Ok(Ntt { stream, roots: table.roots(), shoup_roots: table.shoup_roots(), has_short_passes })
     }
 
     /// Makes the table at least `len` roots long.
@@ -59,6 +62,19 @@ impl Roots {
         };
         Ok(self.0.insert(table))
     }
+}
+
+/// Queues the filling of `out` with the first roots. Its length must be a power of two.
+pub(crate) fn fill_with_roots(stream: &Stream, out: Vector<'_>) -> Result<(), Error> {
+    stream.upload(out, &[Scalar::ONE])?;
+    for log_count in 0..out.len().ilog2() {
+        let count = 1u32 << log_count;
+        let arguments = arguments![out.address(), count, root_of_unity(log_count + 2)];
+        let grid = Grid::covering(count as usize, BLOCK);
+        // SAFETY: the kernel writes the entries below 2 `count`, which is at most the length.
+        unsafe { stream.launch("ntt_extend_roots", grid, arguments) }?;
+    }
+    Ok(())
 }
 
 /// `len` roots, and after them the first few as factors for Shoup's product.
@@ -72,14 +88,7 @@ impl Table {
         let memory = Buffer::new(stream.context(), Roots::bytes(len) / size_of::<Scalar>())?;
         let table = Self { memory, len };
         let roots = table.roots().address();
-        stream.upload(table.roots(), &[Scalar::ONE])?;
-        for log_count in 0..len.ilog2() {
-            let count = 1u32 << log_count;
-            let step = root_of_unity(log_count + 2);
-            let grid = Grid::covering(count as usize, BLOCK);
-            // SAFETY: the kernel writes the entries below 2 `count`, which is at most `len`.
-            unsafe { stream.launch("ntt_extend_roots", grid, arguments![roots, count, step]) }?;
-        }
+        fill_with_roots(stream, table.roots())?;
         let factors = table.shoup_roots();
         let arguments = arguments![roots, factors.len() as u32, factors.address()];
         // SAFETY: there are no more factors than roots.

@@ -1,16 +1,21 @@
 //! The kernels' source, the cache of what NVRTC makes of it, and loading that onto a card.
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use cuzk_synth::internal::StoredFile;
 
+use super::capacity::Capacity;
 use super::launch::Agreement;
-use super::{digits, launch, msm, nonzero, ntt, pairs, r1cs, ranked, scan, sort, witness};
+use super::{
+    affine, digits, launch, lines, lists, msm, nonzero, ntt, pieces, r1cs, ranked, repeats, scan,
+    sort, witness,
+};
 use crate::Error;
 use crate::base::options::Options;
-use crate::driver::{Context, CudaVersion, Nvrtc, driver_version};
+use crate::driver::{CardInfo, Context, CudaVersion, Nvrtc, driver_version};
 
 const FORMAT_VERSION: u32 = 1;
 /// The compute capability of the oldest cards that the kernels are for.
@@ -22,24 +27,29 @@ macro_rules! sources {
 
 const MAIN: &str = include_str!("../../kernels/kernels.cu");
 pub(super) const HEADERS: &[(&str, &str)] = sources!(
-    "bundles.cuh",
+    "affine.cuh",
     "curve.cuh",
     "digits.cuh",
     "field.cuh",
     "fp2.cuh",
+    "inbox.cuh",
     "inverse.cuh",
     "keys.cuh",
+    "lines.cuh",
+    "lists.cuh",
     "moduli.cuh",
     "msm.cuh",
     "multiply.cuh",
     "nonzero.cuh",
     "ntt.cuh",
-    "pairs.cuh",
+    "pieces.cuh",
     "platform.cuh",
     "r1cs.cuh",
     "ranked.cuh",
+    "repeats.cuh",
     "scan.cuh",
     "shoup.cuh",
+    "slopes.cuh",
     "sort.cuh",
     "transform.cuh",
     "witness.cuh"
@@ -48,13 +58,17 @@ pub(super) const HEADERS: &[(&str, &str)] = sources!(
 /// The sizes and constants that the launchers and the kernels both state.
 const AGREEMENTS: &[&[Agreement]] = &[
     launch::AGREEMENTS,
+    affine::AGREEMENTS,
     digits::AGREEMENTS,
+    lines::AGREEMENTS,
+    lists::AGREEMENTS,
     msm::AGREEMENTS,
     nonzero::AGREEMENTS,
     ntt::AGREEMENTS,
-    pairs::AGREEMENTS,
+    pieces::AGREEMENTS,
     r1cs::AGREEMENTS,
     ranked::AGREEMENTS,
+    repeats::AGREEMENTS,
     scan::AGREEMENTS,
     sort::AGREEMENTS,
     witness::AGREEMENTS,
@@ -157,10 +171,24 @@ fn compile(nvrtc: &Nvrtc, arch: &str) -> Result<Vec<u8>, Error> {
 
 /// Where the kernels that one version of NVRTC has compiled are kept.
 fn cache_file(arch: &str, cache_dir: &Path, nvrtc: CudaVersion) -> StoredFile {
-    let everything = format!("{:?}", (main_source(), HEADERS, options(arch)));
-    let identity = blake2b_simd::blake2b(everything.as_bytes()).to_hex()[..32].to_owned();
+    let identity = digest((main_source(), HEADERS, options(arch)));
     let path = cache_dir.join(format!("{arch}-{identity}-cuda{nvrtc}.cubin"));
     StoredFile { path, version: FORMAT_VERSION, identity }
+}
+
+/// Where a card's times for these kernels are kept.
+pub(crate) fn record_of_times(
+    card: &CardInfo,
+    capacity: &Capacity,
+    cache_dir: &Path,
+) -> StoredFile {
+    let identity = digest((main_source(), HEADERS, &card.uuid, capacity.bandwidth()));
+    let path = cache_dir.join(format!("{}-{identity}.times", card.arch));
+    StoredFile { path, version: FORMAT_VERSION, identity }
+}
+
+fn digest(of: impl Debug) -> String {
+    blake2b_simd::blake2b(format!("{of:?}").as_bytes()).to_hex()[..32].to_owned()
 }
 
 /// The files that may hold kernels for `arch` that the `driver` can run, with the newest NVRTC's first.

@@ -28,25 +28,37 @@ impl Windows {
 
     /// The cheapest cut for `scalars` scalars with at least `fewest` windows, if a digit costs one
     /// mixed addition and a bucket `bucket_cost` of them.
-    fn cheapest(scalars: usize, fewest: u32, bucket_cost: usize) -> Self {
-        let cost = |w: &Self| scalars * w.count as usize + bucket_cost * w.buckets(0..w.count);
+    fn cheapest(scalars: usize, fewest: u32, bucket_cost: f64) -> Self {
+        let cost = |w: &Self| {
+            scalars * w.count as usize + (bucket_cost * w.buckets(0..w.count) as f64) as usize
+        };
         let candidates = (fewest..=64).map(Self::new);
         candidates.min_by_key(cost).unwrap_or(Self::new(fewest))
     }
 
     /// For an MSM in which a bucket costs as much as `bucket_cost` digits.
-    pub(crate) fn for_msm(scalars: usize, bucket_cost: usize) -> Self {
+    pub(crate) fn for_msm(scalars: usize, bucket_cost: f64) -> Self {
         Self::cheapest(scalars, 11, bucket_cost)
     }
 
     /// For multiples of one point. The table is built on the host, and should stay near the caches.
     pub(crate) fn for_table(scalars: usize) -> Self {
-        Self::cheapest(scalars, 16, 8)
+        Self::cheapest(scalars, 16, 8.0)
     }
 
     /// The windows of `msms` MSMs that are sorted and summed as one: each of these, that many times in a row.
     pub(crate) fn interleaved(self, msms: u32) -> Self {
         Self { count: self.count * msms, bits: self.bits, wide: self.wide * msms }
+    }
+
+    /// With a window's buckets laid out as a square, the low bits of a bucket's index that pick its column.
+    pub(crate) fn column_bits(&self) -> u32 {
+        self.width(0) / 2
+    }
+
+    /// For `count` of these windows, two each: one whose buckets are the square's columns, and one for its rows.
+    pub(crate) fn lines(&self, count: u32) -> Self {
+        Self { count: 2 * count, bits: self.column_bits() + 1, wide: 0 }
     }
 
     pub(crate) fn width(&self, window: u32) -> u32 {
@@ -136,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_full_size_msm_has_twelve_windows() {
-        assert_eq!([4, 9].map(|cost| Windows::for_msm(1 << 27, cost).count), [12, 12]);
+    fn a_full_size_msm_has_eleven_windows_only_if_buckets_are_cheap() {
+        assert_eq!([1.25, 4.0].map(|cost| Windows::for_msm(1 << 27, cost).count), [11, 12]);
     }
 }

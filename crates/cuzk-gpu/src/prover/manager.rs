@@ -5,6 +5,7 @@ use crate::Error;
 use crate::base::options::Progress;
 use crate::driver::CardUse;
 use crate::groth16::{Card, CardStep};
+use crate::kernels::Methods;
 
 /// The bytes that have moved for a card since it was opened.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,6 +88,16 @@ impl<'a> Manager<'a> {
     /// The bytes that the card's link moved in a second when it was opened, or `None` on the CPU.
     pub fn link_speed(self) -> Option<u64> {
         self.0.on_card().map(Card::link_speed)
+    }
+
+    /// The methods that suit the card, or `None` on the CPU.
+    pub fn methods(self) -> Option<Methods> {
+        self.0.on_card().map(Card::methods)
+    }
+
+    /// [`Prover::time_methods`](crate::Prover::time_methods), with at most `room` bytes of working memory.
+    pub fn time_methods_within(self, room: usize) -> Result<bool, Error> {
+        self.0.on_card().map_or(Ok(true), |card| card.time_methods(room))
     }
 
     /// The listener that the prover was opened with.

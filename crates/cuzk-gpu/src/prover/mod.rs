@@ -114,6 +114,16 @@ impl Prover {
         self.on_card()?.context().free_bytes().ok()
     }
 
+    /// Finds out which kernels are the quicker ones on this card, and keeps that in [`Options::cache_dir`]. Until then
+    /// a rule of thumb chooses. It takes a few seconds at most and about 4 GiB of the card, or nothing if the card has
+    /// been timed in the last week.
+    ///
+    /// It returns `false` if a proof, another program or a lack of memory was in the way. A proof that arrives
+    /// meanwhile waits for about a tenth of a second.
+    pub fn time_methods(&self) -> Result<bool, Error> {
+        self.on_card().map_or(Ok(true), |card| card.time_methods(card.room()?))
+    }
+
     /// What cuzk's own service does with the device.
     #[doc(hidden)]
     pub fn manager(&self) -> Manager<'_> {

@@ -26,9 +26,13 @@ fn open_with(backend: Backend, change: impl FnOnce(&mut Options)) -> Prover {
     let _turn = ONE_AT_A_TIME.lock();
     let mut options = Options::default();
     options.backend = backend;
-    options.cache_dir = Some(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("state/kernels"));
+    options.cache_dir = Some(kernel_cache());
     change(&mut options);
     Prover::open(options).unwrap()
+}
+
+fn kernel_cache() -> PathBuf {
+    PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("state/kernels")
 }
 
 fn rng() -> ChaCha8Rng {
@@ -89,9 +93,11 @@ on_both_backends!(
 #[test]
 #[ignore = "needs an NVIDIA GPU, and is too large for the emulator"]
 fn large_steps_match_the_cpu_twin() {
-    for affine in [false, true] {
-        let card =
-            open_with(Backend::Gpu(0), |options| options.tuning.affine_buckets = Some(affine));
+    for is_first_candidate in [false, true] {
+        let card = open_with(Backend::Gpu(0), |options| {
+            options.tuning.affine_buckets = Some(is_first_candidate);
+            options.tuning.short_passes = Some(is_first_candidate);
+        });
         steps::large_steps_match(&card, &open(Backend::Cpu));
     }
 }

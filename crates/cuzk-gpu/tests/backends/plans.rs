@@ -66,7 +66,7 @@ fn assert_same_batch_with(
 #[ignore = "needs an NVIDIA GPU"]
 fn each_switch_gives_the_same_proofs() {
     type Change = fn(&mut Tuning);
-    let switches: [(&str, Change); 12] = [
+    let switches: [(&str, Change); 13] = [
         ("none", |_| ()),
         ("pageable", |tuning| tuning.memory = HostMemory::Pageable),
         ("registered", |tuning| tuning.memory = HostMemory::Registered),
@@ -74,6 +74,7 @@ fn each_switch_gives_the_same_proofs() {
         ("sync", |tuning| tuning.sync_each_batch = true),
         ("plain", |tuning| (tuning.plain_witness_msms, tuning.plans.chunk_count) = (true, Some(2))),
         ("affine", |tuning| tuning.affine_buckets = Some(true)),
+        ("repeats", |tuning| tuning.sums_repeats = Some(true)),
         ("b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.throttle_synthesis) = (true, true)),
         ("streamed b_g2", |tuning| (tuning.b_g2_on_cpu, tuning.stream_keys) = (true, true)),
         ("chunks", |tuning| tuning.plans.chunk_count = Some(2)),
@@ -91,6 +92,28 @@ fn each_switch_gives_the_same_proofs() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn a_trial_is_kept_with_the_kernels_and_gives_its_memory_back() {
+    let (cache, shared) = (tempfile::tempdir().unwrap(), crate::kernel_cache());
+    drop(open(Backend::Gpu(0)));
+    let open = || {
+        open_with(Backend::Gpu(0), |options| {
+            options.cache_dir = Some(cache.path().into());
+            options.shipped_kernels = Some(shared.clone());
+        })
+    };
+    let card = open();
+    assert_eq!(card.manager().methods().unwrap().times, None);
+    assert!(!card.manager().time_methods_within(1000).unwrap());
+    // Other tests share the card, and spoil most trials.
+    assert!((0..200).any(|_| card.time_methods().unwrap()));
+    let methods = card.manager().methods();
+    assert!(methods.unwrap().times.is_some());
+    assert_eq!((open().manager().methods(), card.manager().working_bytes()), (methods, 0));
+    assert_same_batch("timed", &card);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn affine_additions_take_buckets_of_any_length() {
     let card = tuned(|tuning| tuning.affine_buckets = Some(true));
     crate::steps::buckets_of_any_length_are_summed(&card);
@@ -98,10 +121,10 @@ fn affine_additions_take_buckets_of_any_length() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn witnesses_that_end_in_repeats_give_the_same_proofs() {
+fn witnesses_with_repeats_give_the_same_proofs() {
     const BLOCKS: usize = 12;
     let compiled = Arc::new(CompiledCircuit::record(Blocks(vec![0; BLOCKS])).unwrap());
-    // Their periods differ, and the last has too few repeats to count.
+    // A block that occurs twice or more has a sum for each of its values. There is room for only some of those.
     let witnesses = [0, 3, 10].map(|distinct: usize| {
         let mut witness = witness_of(Blocks((0..distinct as u64).collect()));
         witness.push_repeats(&witness_of(Mixed(20 + distinct as u64)), BLOCKS - distinct);
@@ -119,16 +142,11 @@ fn witnesses_that_end_in_repeats_give_the_same_proofs() {
     let twins_key = twin.development_key(&compiled, 1).unwrap();
     let expected = prove(&twin, &twins_key);
 
-    // The second of two chunks starts in the middle of a period.
+    let summed = Tuning { sums_repeats: Some(true), ..Tuning::default() };
     let in_chunks = PlanChoices { chunk_count: Some(8), ..PlanChoices::default() };
     for tuning in [
-        Tuning::default(),
-        Tuning {
-            stream_keys: true,
-            affine_buckets: Some(true),
-            plans: in_chunks,
-            ..Tuning::default()
-        },
+        summed.clone(),
+        Tuning { stream_keys: true, affine_buckets: Some(true), plans: in_chunks, ..summed },
     ] {
         let card = tuned(|own| *own = tuning);
         assert_eq!(prove(&card, &card.read_key(&bytes_of(&twins_key)[..]).unwrap()), expected);

@@ -81,8 +81,7 @@ pub fn g2_msm_handles_edge_cases(prover: &Prover) {
 
 pub fn buckets_of_any_length_are_summed(prover: &Prover) {
     let rng = &mut crate::rng();
-    // An MSM of 192 has windows of five bits. These scalars give each bucket a large bundle and a small one, which is
-    // more than there is room for.
+    // An MSM of 192 has windows of five bits. These scalars give each bucket the same length.
     let ones = (0..50).fold(Scalar::ZERO, |sum, _| sum * Scalar::from(32) + Scalar::ONE);
     let every_digit = Vec::from_iter((1..=16).map(|digit| ones * Scalar::from(digit)));
     let mut cases = vec![(192, every_digit)];
@@ -218,13 +217,16 @@ pub fn slope_multiplies_each_coefficient_by_its_degree(prover: &Prover) {
 pub fn large_steps_match(card: &Prover, twin: &Prover) {
     let (rng, n) = (&mut crate::rng(), 1 << 21);
     let (a, b) = (random(rng, n), random(rng, n));
-    let [on_card, on_twin] = [card, twin].map(|prover| {
-        let mut h = a.clone();
-        internal::quotient(prover, &mut h, &b).unwrap();
-        internal::slope(prover, &mut h).unwrap();
-        h
-    });
-    assert!(on_card == on_twin);
+    // At 2^18, long passes differ from short ones.
+    for len in [n, 1 << 18] {
+        let [on_card, on_twin] = [card, twin].map(|prover| {
+            let mut h = a[..len].to_vec();
+            internal::quotient(prover, &mut h, &b[..len]).unwrap();
+            internal::slope(prover, &mut h).unwrap();
+            h
+        });
+        assert!(on_card == on_twin);
+    }
 
     let logs = &a[..n - 3];
     let (g1, g2) = (multiples::<G1Affine>(card, logs), multiples::<G2Affine>(card, logs));

@@ -2,7 +2,7 @@ mod pass;
 mod side_list;
 
 use std::fmt;
-use std::ops::{DerefMut, Range};
+use std::ops::DerefMut;
 
 use blstrs::Scalar;
 use ff::Field;
@@ -25,17 +25,6 @@ pub struct Witness {
     ones: Bits,
     wide: Bits,
     elements: SideList,
-    /// What [`Self::push_repeats`] last appended.
-    repeats: Option<Repeats>,
-}
-
-/// A range of a witness's elements in which each equals the one `period` places before it, if that is in the range.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Repeats {
-    /// The range.
-    pub elements: Range<usize>,
-    /// It is not zero.
-    pub period: usize,
 }
 
 impl Witness {
@@ -46,7 +35,6 @@ impl Witness {
             ones: Bits::default(),
             wide: Bits::default(),
             elements: SideList::default(),
-            repeats: None,
         }
     }
 
@@ -62,7 +50,6 @@ impl Witness {
         self.ones.clear();
         self.wide.clear();
         self.elements.clear();
-        self.repeats = None;
     }
 
     /// The public inputs, starting with the constant one.
@@ -159,20 +146,10 @@ impl Witness {
         }
     }
 
-    /// Appends `count` copies of `block`. A card sums the copies' points first, so they cost its MSMs little.
+    /// Appends `count` copies of `block`.
     #[doc(hidden)]
     pub fn push_repeats(&mut self, block: &Witness, count: usize) {
-        let first = self.elements().len();
         self.append(std::iter::repeat_n(block, count));
-        let elements = first..self.elements().len();
-        self.repeats =
-            (!elements.is_empty()).then(|| Repeats { elements, period: block.elements().len() });
-    }
-
-    /// The copies that the elements end with, if [`Self::push_repeats`] has made them.
-    #[doc(hidden)]
-    pub fn repeats(&self) -> Option<&Repeats> {
-        self.repeats.as_ref().filter(|repeats| repeats.elements.end == self.elements().len())
     }
 
     fn append<'a>(&mut self, parts: impl Iterator<Item = &'a Witness> + Clone + Send) {
