@@ -16,7 +16,7 @@ use crate::proof::inputs::{LoadedCircuit, ProofInput};
 /// A batch of proofs that has the card's lock.
 ///
 /// Its steps rely on this: `plan` was made for `key` and `inputs`, each input fits the key, each witness fits its
-/// circuit, and `staged` was laid out for the plan and is uploaded.
+/// circuit, and `staged` was laid out for the plan and is uploaded, but for what it is to wait for.
 pub(super) struct Batch<'a, 'b> {
     pub(super) plan: Plan<'a>,
     pub(super) key: &'a Key,
@@ -26,6 +26,8 @@ pub(super) struct Batch<'a, 'b> {
     pub(super) inputs: &'a [ProofInput<'a>],
     /// There if the plan overlaps its witness's generation. The staged witness then has its outline only.
     pub(super) arrivals: Option<&'a Arrivals>,
+    /// Waits until the staged witnesses after the plan's early ones are uploaded. It may be called once.
+    pub(super) await_late_witnesses: &'a dyn Fn() -> Result<(), Error>,
     pub(super) staged: &'a Staged<'b>,
     pub(super) card: &'a KeyCard,
     pub(super) stream: &'a Stream,

@@ -289,9 +289,10 @@ impl Card {
         let staged = Staged::new(&mut memory.arena(context, needed.slot_bytes)?, plan);
         let mut lock = || timed(&mut on_host.lock_wait, || self.interlock.compute.lock());
         let locked_early = self.planner.tuning.upload_inside_lock.then(&mut lock);
-        timed(&mut on_host.upload, || staged.upload(copies, key, inputs))?;
+        let early = plan.early_witnesses();
+        timed(&mut on_host.upload, || staged.upload(copies, key, inputs, early))?;
 
-        let compute = |arrivals: Option<&Arrivals>| {
+        let compute = |arrivals: Option<&Arrivals>, await_late_witnesses: &dyn Fn() -> _| {
             let mut compute = locked_early.unwrap_or_else(lock);
             let Compute { kernels: stream, memory, roots } = &mut *compute;
             let workspace =
@@ -306,6 +307,7 @@ impl Card {
                 circuits,
                 inputs,
                 arrivals,
+                await_late_witnesses,
                 staged,
                 card,
                 stream,
@@ -314,7 +316,7 @@ impl Card {
                 stop,
             };
             // SAFETY: the plan is for this key and these inputs, which the caller of `sums` has checked. `staged` is
-            // the plan's, and is uploaded but for what `arrivals` brings.
+            // the plan's, and is uploaded but for what the batch waits for.
             let timer = unsafe { workspace.prove(&batch) }.and_then(|()| timer.stop());
             // After a failed launch, earlier kernels may still be using the slot.
             let timer = stream.wait().and(timer)?;
@@ -323,12 +325,14 @@ impl Card {
             Ok(timer)
         };
         let timer = match pending {
-            None => compute(None),
+            None => {
+                staged.while_uploading_the_rest(copies, inputs, early, |wait| compute(None, wait))
+            }
             Some(pending) => {
                 Arrivals::during(context, plan, pending, &staged.witnesses[0], stop, |arrivals| {
                     // Until the first chunk is there, the other worker can have the card.
                     timed(&mut on_host.upload, || arrivals.wait_for(1))?;
-                    compute(Some(arrivals))
+                    compute(Some(arrivals), &|| Ok(()))
                 })
             }
         }?;

@@ -70,6 +70,15 @@ impl<'a> Plan<'a> {
         self.is_witness_pending && self.witness_pass == WitnessPass::First
     }
 
+    /// How many of the staged witnesses the first kernels need. The others cross the link while those run, so a card
+    /// with room for one slot only does not wait for them between batches.
+    pub(super) fn early_witnesses(self) -> usize {
+        match self.witness_pass {
+            WitnessPass::Spread => 1,
+            WitnessPass::First | WitnessPass::Unstaged => self.proofs.len(),
+        }
+    }
+
     /// Whether any points come from the host.
     pub(super) fn streams(self) -> bool {
         self.resident.iter().any(|(&query, &resident)| resident < self.layout.count(query))

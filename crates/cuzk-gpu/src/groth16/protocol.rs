@@ -75,14 +75,25 @@ impl<'a> Workspace<'a> {
     ///
     /// `batch` must be as its type describes, with the plan and the staged memory given to `new`.
     pub(super) unsafe fn prove(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
-        let witnesses = self.ready_witnesses(batch)?;
+        let (witnesses, early) = (self.ready_witnesses(batch)?, batch.plan.early_witnesses());
+        let mut late = &witnesses[early..];
+        let mut ready_the_rest = || {
+            if !late.is_empty() {
+                batch.timer.begin(Stage::Upload, None)?;
+                (batch.await_late_witnesses)()?;
+            }
+            std::mem::take(&mut late).iter().try_for_each(|witness| witness.rank(batch.stream))
+        };
         for (round, streamer) in &self.rounds {
             let quotients = &self.quotients[round.proofs.clone()];
             streamer.run(batch, &round.steps, |receiver| {
                 for quotient in quotients {
                     batch.stop.check()?;
+                    if quotient.proof >= early {
+                        ready_the_rest()?;
+                    }
                     // h = (A·B - C) / Z, from the rows' values. A derived key has h's linear terms in L.
-                    // SAFETY: the staged witnesses are ranked, and the caller vouches for the batch.
+                    // SAFETY: its staged witness is ranked, and the caller vouches for the batch.
                     unsafe { quotient.run(batch) }?;
                 }
                 for step in &round.steps {
@@ -95,6 +106,7 @@ impl<'a> Workspace<'a> {
                             None => self.h_msm.run(batch, step, points, quotients),
                             // Σ aᵢ·Lᵢ, Σ aᵢ·Aᵢ or Σ aᵢ·Bᵢ, for each witness a of the batch.
                             Some(chunk) => {
+                                ready_the_rest()?;
                                 batch.await_values(chunk)?;
                                 self.witness_msms.run(batch, step.query, chunk, points, witnesses)
                             }
@@ -115,7 +127,7 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// The batch's witnesses on the card, with their ranking queued.
+    /// The batch's witnesses on the card, with the ranking of the early ones queued.
     fn ready_witnesses<'s>(
         &'s self,
         batch: &'s Batch<'_, '_>,
@@ -129,7 +141,8 @@ impl<'a> Workspace<'a> {
             witnesses = &self.witnesses;
         }
         batch.timer.begin(Stage::MsmPreparation, None)?;
-        witnesses.iter().try_for_each(|witness| witness.rank(batch.stream))?;
+        let early = &witnesses[..batch.plan.early_witnesses()];
+        early.iter().try_for_each(|witness| witness.rank(batch.stream))?;
         Ok(witnesses)
     }
 }

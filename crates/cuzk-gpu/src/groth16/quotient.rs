@@ -71,7 +71,7 @@ impl<'a> Quotient<'a> {
     ///
     /// # Safety
     ///
-    /// `batch` must be as its type describes, with the plan given to `new`, and its staged witnesses ranked.
+    /// `batch` must be as its type describes, with the plan given to `new`, and this proof's staged witness ranked.
     pub(super) unsafe fn run(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
         // SAFETY: the caller vouches for the batch.
         unsafe { self.compute(batch) }?;
@@ -84,7 +84,7 @@ impl<'a> Quotient<'a> {
     ///
     /// # Safety
     ///
-    /// `batch` must be as its type describes, with the plan given to `new`, and its staged witnesses ranked.
+    /// `batch` must be as its type describes, with the plan given to `new`, and this proof's staged witness ranked.
     unsafe fn compute(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
         let Batch { stream, ntt, staged, timer, .. } = batch;
         let RowValues { a, b } = self.rows;

@@ -1,6 +1,10 @@
 //! A worker's own memory: the inputs that it uploads, and the results that it fetches, outside the lock.
 
-use blstrs::{G1Affine, G2Affine};
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+use std::thread;
+
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 
 use super::plan::{Plan, Rows, WitnessPass};
 use super::results::Results;
@@ -81,12 +85,13 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    /// `key` and `inputs` are those that the plan was made for.
+    /// Uploads all but the witnesses after the `early` ones. `key` and `inputs` are those that the plan was made for.
     pub(super) fn upload(
         &self,
         stream: &Stream,
         key: &Key,
         inputs: &[ProofInput<'_>],
+        early: usize,
     ) -> Result<(), Error> {
         self.g1.clear(stream)?;
         self.g2.clear(stream)?;
@@ -102,10 +107,35 @@ impl<'a> Staged<'a> {
                 rows.upload(stream, assignment)?;
             }
         }
-        for (input, witness) in inputs.iter().zip(&self.witnesses) {
+        for (input, witness) in inputs.iter().zip(&self.witnesses).take(early) {
             witness.upload(stream, input.witness())?;
         }
         stream.wait()
+    }
+
+    /// Runs `work` while a thread uploads the witnesses after the `early` ones. `work` gets the function that waits for
+    /// them.
+    pub(super) fn while_uploading_the_rest<T>(
+        &self,
+        stream: &mut Stream,
+        inputs: &[ProofInput<'_>],
+        early: usize,
+        work: impl FnOnce(&dyn Fn() -> Result<(), Error>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut late = inputs.iter().zip(&self.witnesses).skip(early);
+        if late.len() == 0 {
+            return work(&|| Ok(()));
+        }
+        let (done, outcome) = mpsc::channel();
+        let upload = move || {
+            let stream = &*stream;
+            done.send(late.try_for_each(|(input, witness)| witness.upload(stream, input.witness())))
+        };
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().name("cuzk-upload".into());
+            thread.spawn_scoped(scope, upload).map_err(Error::Thread)?;
+            work(&|| outcome.recv().map_err(|_| Error::Stopped)?)
+        })
     }
 
     /// Fetches the partial sums. The function that it returns finishes each proof's MSMs, and needs no card.
@@ -117,14 +147,25 @@ impl<'a> Staged<'a> {
         let g1 = self.g1.fetch(stream)?;
         let g2 = self.g2.fetch(stream)?;
         Ok(move || {
+            // G2's sums take as long as all of G1's, and a lone proof has threads to spare.
             let mut sums = Vec::from_iter(proofs.map(|_| Sums::default()));
-            in_parallel(sums.iter_mut().enumerate(), |own| {
-                own.for_each(|(proof, sums)| {
-                    *sums = Sums { g1: g1.totals(proof), g2: g2.totals(proof) }
+            let in_each_group = sums.iter_mut().enumerate().flat_map(|(proof, Sums { g1, g2 })| {
+                [(proof, Totals::G2(g2)), (proof, Totals::G1(g1))]
+            });
+            in_parallel(Vec::from_iter(in_each_group).into_iter(), |own| {
+                own.for_each(|(proof, totals)| match totals {
+                    Totals::G1(totals) => *totals = g1.totals(proof),
+                    Totals::G2(totals) => *totals = g2.totals(proof),
                 });
                 Ok(())
             })?;
             Ok(sums)
         })
     }
+}
+
+/// Where a proof's sums in one group go.
+enum Totals<'a> {
+    G1(&'a mut BTreeMap<Query, G1Projective>),
+    G2(&'a mut BTreeMap<Query, G2Projective>),
 }
