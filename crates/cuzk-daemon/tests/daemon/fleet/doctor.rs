@@ -1,13 +1,14 @@
 //! `doctor` and readiness, for fronts and workers.
 
-use super::nats::nats;
+use super::nats::Nats;
 use crate::doctor::own_keys;
 use crate::harness::{Home, eventually, outcome};
 use crate::keys::small;
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_front_is_ready_and_proves_only_once_a_worker_takes_its_circuits() {
-    let (_keys, nats) = (small(1), nats!());
+    let (_keys, nats) = (small(1), Nats::start(&[]));
     let home = nats.front_home("srs.preload = ['wpost-2k']");
     let front = home.start(&["--allow-dev-keys", "--http", "127.0.0.1:0"]);
     eventually(|| {
@@ -31,8 +32,9 @@ fn a_front_is_ready_and_proves_only_once_a_worker_takes_its_circuits() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn doctor_fails_a_worker_whose_password_is_wrong() {
-    let nats = nats!("--user", "u", "--pass", "p");
+    let nats = Nats::start(&["--user", "u", "--pass", "p"]);
     let mut home =
         Home::new(&format!("fleet = {{ url = '{}', user = 'u', password = 'q' }}", nats.url()));
     own_keys(&mut home);

@@ -3,16 +3,17 @@
 use cuzk_filecoin::fixtures::Fixture;
 
 use super::BEGINS;
-use super::nats::{Nats, nats};
+use super::nats::Nats;
 use crate::harness::eventually;
 use crate::keys::{keyed, small};
 
 const STREAMS: [&str; 3] = ["cuzk-work", "OBJ_cuzk-inputs", "KV_cuzk-records"];
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_front_whose_streams_host_has_died_is_not_ready_and_ends_its_jobs() {
     let winning = Fixture { sealed: false, ..keyed("winning-2k", "cpu") }.request().unwrap();
-    let Some(mut servers) = Nats::cluster() else { return };
+    let mut servers = Nats::cluster();
     drop(servers[0].front(""));
     let host = servers[0].stream(STREAMS[0]).cluster.unwrap().leader.unwrap();
     let host = servers.remove(host.parse().unwrap());
@@ -29,8 +30,9 @@ fn a_front_whose_streams_host_has_died_is_not_ready_and_ends_its_jobs() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn streams_that_are_deleted_under_load_are_made_again_and_no_job_is_lost() {
-    let (requests, nats) = ([1, 2, 3, 4].map(small), nats!());
+    let (requests, nats) = ([1, 2, 3, 4].map(small), Nats::start(&[]));
     let (front, worker) = (nats.front(""), nats.worker());
     let ids = requests.each_ref().map(|request| front.submit(request).unwrap());
     worker.await_log(BEGINS);

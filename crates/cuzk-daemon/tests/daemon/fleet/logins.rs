@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use super::nats::{Nats, nats, start_front};
+use super::nats::{Nats, start_front};
 use crate::access::{authority, signed_by};
 use crate::harness::{Home, ON_CPU};
 use crate::keys::small;
 
 #[test]
+#[ignore = "needs nats-server"]
 fn credentials_and_tls_come_from_the_configuration() {
     let (ours, files, _keys) = (authority("ours"), Home::new(""), small(1));
     let (certificate, key) = signed_by(&ours);
@@ -16,7 +17,7 @@ fn credentials_and_tls_come_from_the_configuration() {
             fs::write(files.path(name), content).unwrap();
             files.path(name).display().to_string()
         });
-    let nats = nats!(
+    let nats = Nats::start(&[
         "--user",
         "u",
         "--pass",
@@ -27,8 +28,8 @@ fn credentials_and_tls_come_from_the_configuration() {
         "--tlskey",
         &key,
         "--tlscacert",
-        &ca
-    );
+        &ca,
+    ]);
     let config = |password| {
         format!(
             "fleet.ca = '{ca}'\nfleet.certificate = '{certificate}'\nfleet.key = '{key}'\nfleet.user = 'u'\nfleet.password = '{password}'"
@@ -49,8 +50,9 @@ fn home_with_login(nats: &Nats, login: &str, config: &str) -> Home {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_login_in_the_url_is_used_and_never_shown() {
-    let nats = nats!("--user", "u", "--pass", "se/cret");
+    let nats = Nats::start(&["--user", "u", "--pass", "se/cret"]);
     let front = start_front(&home_with_login(&nats, "u:se%2Fcret", ""));
     assert_eq!(front.get("/readyz").0, 200);
     assert!(!(front.log() + &front.get("/status").1).contains("cret"));
@@ -65,21 +67,20 @@ fn a_login_in_the_url_is_used_and_never_shown() {
         assert!(message.contains(cause) && !message.contains("cret"), "{message}");
     }
 
-    let with_token = nats!("--auth", "token");
+    let with_token = Nats::start(&["--auth", "token"]);
     assert_eq!(start_front(&home_with_login(&with_token, "token", "")).get("/readyz").0, 200);
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_missing_permission_is_named() {
     let request = small(1);
-    let Some(nats) = Nats::configured(
+    let nats = Nats::configured(
         r#"authorization { users: [
             { user: "streams", password: "p", permissions: { publish: { deny: "$JS.API.>" } } }
             { user: "tasks", password: "p", permissions: { publish: { deny: "cuzk.work.>" } } }
         ] }"#,
-    ) else {
-        return;
-    };
+    );
     home_with_login(&nats, "streams:p", "")
         .assert_start_fails(&[], "Violation for Publish to \"$JS.API.");
 
@@ -91,14 +92,13 @@ fn a_missing_permission_is_named() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn an_account_that_wants_a_limit_on_each_stream_works() {
     let request = small(1);
-    let Some(nats) = Nats::configured(
+    let nats = Nats::configured(
         r#"no_auth_user: "u"
         accounts { A { jetstream { max_file: 50MB, max_bytes_required: true }, users: [{ user: "u", password: "p" }] } }"#,
-    ) else {
-        return;
-    };
+    );
     let (front, _worker) = (nats.front(""), nats.worker());
     front.assert_ends_proved(&front.submit(&request).unwrap(), &request);
 }

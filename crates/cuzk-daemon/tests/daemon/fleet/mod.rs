@@ -17,7 +17,7 @@ use tonic::Code;
 
 use crate::harness::{Daemon, Home, eventually};
 use crate::keys::{STATE_DIR, keyed, small};
-use nats::{nats, start_front};
+use nats::{Nats, start_front};
 
 const BEGINS: &str = "proving task=";
 
@@ -26,8 +26,9 @@ fn name_of(worker: &Daemon) -> String {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn two_fronts_share_one_proof_of_a_52_mb_request_and_leave_nothing_stored() {
-    let (mut request, nats) = (small(1), nats!());
+    let (mut request, nats) = (small(1), Nats::start(&[]));
     // A WindowPoSt does not read this field, but it travels.
     request.comm_d_new = vec![7; 52_000_000];
     let fronts = [(); 2].map(|()| nats.front(""));
@@ -52,9 +53,10 @@ fn two_fronts_share_one_proof_of_a_52_mb_request_and_leave_nothing_stored() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_killed_workers_partition_is_running_elsewhere_within_30_seconds() {
     let slow = Fixture { sealed: false, ..keyed("winning-2k", "cpu") }.request().unwrap();
-    let nats = nats!();
+    let nats = Nats::start(&[]);
     let (front, doomed) = (nats.front(""), nats.worker());
     let id = front.submit(&slow).unwrap();
     doomed.await_log(BEGINS);
@@ -67,8 +69,9 @@ fn a_killed_workers_partition_is_running_elsewhere_within_30_seconds() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
-    let (requests, mut nats) = ([1, 2, 3].map(small), nats!());
+    let (requests, mut nats) = ([1, 2, 3].map(small), Nats::start(&[]));
     let home = nats.front_home("");
     let first = start_front(&home);
     let id = first.submit(&requests[0]).unwrap();
@@ -90,8 +93,9 @@ fn jobs_outlive_their_front_and_a_restart_of_nats_with_or_without_its_data() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_worker_that_is_told_to_stop_does_not_wait_for_nats_to_come_back() {
-    let (request, mut nats) = (small(1), nats!());
+    let (request, mut nats) = (small(1), Nats::start(&[]));
     let (front, worker) = (nats.front(""), nats.worker());
     front.submit(&request).unwrap();
     worker.await_log(BEGINS);
@@ -103,7 +107,7 @@ fn a_worker_that_is_told_to_stop_does_not_wait_for_nats_to_come_back() {
 #[test]
 #[ignore = "needs an NVIDIA GPU and nats-server"]
 fn gpu_two_workers_share_the_partitions_of_one_proof() {
-    let (snap, nats) = (keyed("snap-8m", "0"), nats::Nats::start(&[]).unwrap());
+    let (snap, nats) = (keyed("snap-8m", "0"), Nats::start(&[]));
     let flags = ["--device", "0", "--allow-dev-keys", "worker", "--nats", &nats.url()];
     let (front, workers) =
         (nats.front(""), [(); 2].map(|()| Home::new("srs.preload = ['snap-8m']").start(&flags)));
@@ -114,8 +118,9 @@ fn gpu_two_workers_share_the_partitions_of_one_proof() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_worker_with_other_keys_cannot_return_a_bad_proof() {
-    let (request, nats, mut home) = (small(1), nats!(), Home::new(""));
+    let (request, nats, mut home) = (small(1), Nats::start(&[]), Home::new(""));
     home.params = home.path("other keys");
     let mut config = Config::default();
     config.devices = Devices::Cpu;
@@ -134,8 +139,9 @@ fn a_worker_with_other_keys_cannot_return_a_bad_proof() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
-    let (request, nats, mut home) = (small(1), nats!(), Home::new(""));
+    let (request, nats, mut home) = (small(1), Nats::start(&[]), Home::new(""));
     let key = cuzk_filecoin::internal::key_path(&home.path("circuits"), request.circuit().unwrap())
         .unwrap();
     fs::write(key, "").unwrap();
@@ -147,8 +153,9 @@ fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn workers_that_share_a_host_and_a_state_directory_differ_and_keep_their_names() {
-    let (nats, home) = (nats!(), Home::new(""));
+    let (nats, home) = (Nats::start(&[]), Home::new(""));
     let front = nats.front("");
     let [first, second] = [(); 2].map(|()| nats.worker_in(home.clone()));
     eventually(|| (front.metric("cuzk_fleet_workers") == 2.0).then_some(()));

@@ -1,7 +1,7 @@
 //! A real NATS server on loopback, and the daemons around it.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write, stderr};
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
@@ -19,56 +19,42 @@ pub struct Nats {
     port: String,
 }
 
-/// Starts a server, or says that the test is left out and returns from it.
-macro_rules! nats {
-    ($($argument:expr),*) => {
-        match $crate::fleet::nats::Nats::start(&[$($argument),*]) {
-            Some(nats) => nats,
-            None => return,
-        }
-    };
-}
-pub(crate) use nats;
-
-fn launch(dir: &TempDir, port: &str, arguments: &[&str]) -> Option<(Child, String)> {
+fn launch(dir: &TempDir, port: &str, arguments: &[&str]) -> (Child, String) {
     // Debian puts it outside an ordinary user's path.
-    let mut process = ["nats-server", "/usr/sbin/nats-server"].into_iter().find_map(|program| {
-        let mut command = Command::new(program);
-        command.args(["-js", "-a", "127.0.0.1", "-p", port, "-sd"]).arg(dir.path()).args(arguments);
-        command.stderr(Stdio::piped()).spawn().ok()
-    })?;
+    let mut process = ["nats-server", "/usr/sbin/nats-server"]
+        .into_iter()
+        .find_map(|program| {
+            let mut command = Command::new(program);
+            command
+                .args(["-js", "-a", "127.0.0.1", "-p", port, "-sd"])
+                .arg(dir.path())
+                .args(arguments);
+            command.stderr(Stdio::piped()).spawn().ok()
+        })
+        .expect("this test needs nats-server");
     let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
     let port = log
         .find_map(|line| Some(line.split_once("client connections on 127.0.0.1:")?.1.to_owned()));
     std::thread::spawn(move || log.count());
-    Some((process, port.expect("nats-server did not start")))
+    (process, port.expect("nats-server did not start"))
 }
 
 impl Nats {
-    pub fn start(arguments: &[&str]) -> Option<Self> {
+    pub fn start(arguments: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
-        let Some((process, port)) = launch(&dir, "-1", arguments) else {
-            // The test harness would hide `eprintln!`.
-            let test = std::thread::current().name().unwrap().to_owned();
-            stderr()
-                .write_all(
-                    format!("LEFT OUT, as nats-server is not installed: {test}\n").as_bytes(),
-                )
-                .unwrap();
-            return None;
-        };
-        Some(Self { process, dir, port })
+        let (process, port) = launch(&dir, "-1", arguments);
+        Self { process, dir, port }
     }
 
     /// A server with `config` as its configuration file.
-    pub fn configured(config: &str) -> Option<Self> {
+    pub fn configured(config: &str) -> Self {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, config).unwrap();
         Self::start(&["-c", file.path().to_str().unwrap()])
     }
 
     /// Three servers named 0, 1 and 2, once they have a leader.
-    pub fn cluster() -> Option<Vec<Self>> {
+    pub fn cluster() -> Vec<Self> {
         let free = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let routes = free.map(|port| format!("nats://{}", port.local_addr().unwrap()));
         let all = routes.join(",");
@@ -76,13 +62,13 @@ impl Nats {
             let name = name.to_string();
             Self::start(&["-n", &name, "--cluster_name", "c", "--cluster", own, "--routes", &all])
         };
-        let servers: Vec<_> = routes.iter().enumerate().map(server).collect::<Option<_>>()?;
+        let servers: Vec<_> = routes.iter().enumerate().map(server).collect();
         for server in &servers {
             let is_led =
                 async |jetstream: Context| jetstream.stream_names().try_next().await.is_ok();
             eventually(|| server.call(is_led).then_some(()));
         }
-        Some(servers)
+        servers
     }
 
     pub fn call<T>(&self, call: impl AsyncFnOnce(Context) -> T) -> T {
@@ -124,7 +110,7 @@ impl Nats {
         if !keep_data {
             self.dir = TempDir::new().unwrap();
         }
-        self.process = launch(&self.dir, &self.port, &[]).unwrap().0;
+        self.process = launch(&self.dir, &self.port, &[]).0;
     }
 
     /// A home for a front. It has only the `.vk` files that exist by now.

@@ -10,7 +10,7 @@ use cuzk_rpc::FleetConfig;
 use cuzk_rpc::internal::{Heartbeat, Prover, Worker};
 use parking_lot::Mutex;
 
-use super::nats::nats;
+use super::nats::Nats;
 use crate::harness::{Daemon, eventually};
 use crate::jobs::cancel;
 use crate::keys::small;
@@ -67,8 +67,9 @@ fn start_worker(front: &Daemon, url: String) -> Scripted {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn priorities_and_cancels_reach_the_workers() {
-    let (request, nats) = (small(1), nats!());
+    let (request, nats) = (small(1), Nats::start(&[]));
     let front = nats.front("");
     let submit = |priority| {
         let mut request = request.clone();
@@ -92,8 +93,9 @@ fn priorities_and_cancels_reach_the_workers() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_partition_that_keeps_failing_ends_its_job_with_the_cause() {
-    let (requests, nats) = ([1, 2, 3].map(small), nats!());
+    let (requests, nats) = ([1, 2, 3].map(small), Nats::start(&[]));
     let front = nats.front("");
     start_worker(&front, nats.url());
     for (mut request, (label, cause)) in requests.into_iter().zip([
@@ -108,8 +110,9 @@ fn a_partition_that_keeps_failing_ends_its_job_with_the_cause() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_partition_that_four_workers_have_died_on_ends_its_job() {
-    let (request, nats) = (small(1), nats!());
+    let (request, nats) = (small(1), Nats::start(&[]));
     let front = nats.front("");
     let id = front.submit(&request).unwrap();
     let task = nats.first_task();

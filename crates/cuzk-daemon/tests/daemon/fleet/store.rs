@@ -3,7 +3,7 @@
 use async_nats::jetstream::object_store;
 use cuzk_filecoin::{Priority, Request};
 
-use super::nats::{Nats, nats};
+use super::nats::Nats;
 use crate::harness::{Home, eventually};
 use crate::jobs::cancel;
 use crate::keys::small;
@@ -16,10 +16,11 @@ fn padded(seed: u64, bytes: usize, priority: Priority) -> Request {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn jobs_pass_a_small_store_a_few_at_a_time_and_a_post_has_room() {
     let sealing = [1, 2, 3, 4, 5, 6].map(|seed| padded(seed, 1 << 20, Priority::Normal));
     let post = padded(7, 1 << 20, Priority::High);
-    let Some(nats) = Nats::configured("jetstream { max_file_store: 3MB }") else { return };
+    let nats = Nats::configured("jetstream { max_file_store: 3MB }");
     let front = nats.front("");
     let ids = sealing.each_ref().map(|request| front.submit(request).unwrap());
     eventually(|| (nats.stored().0 == 1).then_some(()));
@@ -36,8 +37,9 @@ fn jobs_pass_a_small_store_a_few_at_a_time_and_a_post_has_room() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn the_configured_limit_bounds_all_three_streams() {
-    let nats = nats!();
+    let nats = Nats::start(&[]);
     let _front = nats.front("fleet.store_limit = '16MiB'");
     let limits = ["OBJ_cuzk-inputs", "cuzk-work", "KV_cuzk-records"]
         .map(|name| nats.stream(name).config.max_bytes);
@@ -45,8 +47,9 @@ fn the_configured_limit_bounds_all_three_streams() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn an_upload_that_is_cancelled_or_whose_front_dies_is_removed() {
-    let (request, nats) = (padded(1, 100 << 20, Priority::Normal), nats!());
+    let (request, nats) = (padded(1, 100 << 20, Priority::Normal), Nats::start(&[]));
     let (front, other) = (nats.front(""), nats.front(""));
     let await_upload = || eventually(|| matches!(nats.stored(), (0, 1..)).then_some(()));
     let id = front.submit(&request).unwrap();
@@ -63,9 +66,10 @@ fn an_upload_that_is_cancelled_or_whose_front_dies_is_removed() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
 fn a_worker_whose_budget_holds_one_request_proves_them_all() {
     let requests = [1, 2, 3, 4, 5].map(|seed| padded(seed, 8 << 20, Priority::Normal));
-    let nats = nats!();
+    let nats = Nats::start(&[]);
     let front = nats.front("");
     let worker = nats.worker_in(Home::new("memory.total_budget = '384MiB'"));
     let ids = requests.each_ref().map(|request| front.submit(request).unwrap());
@@ -77,8 +81,9 @@ fn a_worker_whose_budget_holds_one_request_proves_them_all() {
 
 /// The first release made its store, and wrote and read its inputs, with these calls of the client library.
 #[test]
+#[ignore = "needs nats-server"]
 fn inputs_are_the_client_librarys_objects_in_a_store_without_a_limit() {
-    let (request, nats) = (padded(1, 1 << 20, Priority::High), nats!());
+    let (request, nats) = (padded(1, 1 << 20, Priority::High), Nats::start(&[]));
     let bucket = object_store::Config { bucket: "cuzk-inputs".into(), ..Default::default() };
     nats.call(async |jetstream| drop(jetstream.create_object_store(bucket).await.unwrap()));
     let front = nats.front("");
