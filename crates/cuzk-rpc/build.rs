@@ -9,7 +9,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["cuzk/v1/proving.proto"], ["proto"])?;
     // The reflection service sends these.
     fs::write(env::var("OUT_DIR")? + "/descriptors.bin", files.encode_to_vec())?;
-    // With default methods, a new RPC does not break another crate's implementation of the service.
-    tonic_prost_build::configure().generate_default_stubs(true).compile_fds(files)?;
+    tonic_prost_build::configure().compile_fds(files)?;
     Ok(())
 }

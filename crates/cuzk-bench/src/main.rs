@@ -7,6 +7,7 @@ mod files;
 mod fleet;
 mod load;
 mod micro;
+mod outcome;
 mod progress;
 mod prove;
 mod remote;

@@ -11,10 +11,11 @@ use cuzk_gpu::internal::Traffic;
 
 use crate::args::{Batch, Input, Single};
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::progress::Bars;
 use crate::report::Report;
 use crate::source;
-use crate::target::{Outcome, Target};
+use crate::target::Target;
 use crate::usage::{Sample, idle_gaps, joined, peak_ram, peak_vram, sampled};
 
 pub(crate) fn single(

@@ -9,8 +9,8 @@ use cuzk_filecoin::internal::PartitionTimes;
 use cuzk_gpu::internal::Traffic;
 use serde_json::{Map, Value, json};
 
+use crate::outcome::Outcome;
 use crate::statistics::Spread;
-use crate::target::Outcome;
 
 #[derive(Default)]
 pub(crate) struct Report {

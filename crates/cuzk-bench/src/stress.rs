@@ -9,10 +9,11 @@ use cuzk_filecoin::fixtures::Fixture;
 
 use crate::args::Stress;
 use crate::load::Load;
+use crate::outcome::Outcome;
 use crate::progress::Bars;
 use crate::prove::{footing, judge, prove_all};
 use crate::report::Report;
-use crate::target::{Outcome, Target};
+use crate::target::Target;
 use crate::usage::{joined, sampled};
 
 /// Memory is reported as its peak in each of this many equal parts of the run.

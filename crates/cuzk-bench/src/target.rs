@@ -4,13 +4,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use cuzk_filecoin::fixtures::stock_prove;
-use cuzk_filecoin::internal::{PartitionTimes, key_path};
+use cuzk_filecoin::internal::key_path;
 use cuzk_filecoin::{CircuitId, Config, Request, Service};
 use cuzk_gpu::internal::Traffic;
 use cuzk_rpc::Address;
 use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::await_proof_response::Status;
 
+use crate::outcome::Outcome;
 use crate::remote::Remote;
 use crate::report::device_name;
 use crate::switches::Setup;
@@ -19,19 +20,6 @@ pub(crate) enum Target {
     Local(Box<Service>),
     Daemon(Box<Remote>),
     Stock(Box<Config>),
-}
-
-pub(crate) struct Outcome {
-    pub(crate) proof: Vec<u8>,
-    /// From handing over the request to having the proof.
-    pub(crate) latency: Duration,
-    /// How long the proof had the device.
-    pub(crate) compute: Duration,
-    /// How often the call to a daemon was made. `latency` covers them all.
-    pub(crate) attempts: usize,
-    pub(crate) stages: Vec<(&'static str, Duration)>,
-    /// Known in this process only.
-    pub(crate) partitions: Vec<PartitionTimes>,
 }
 
 impl Target {

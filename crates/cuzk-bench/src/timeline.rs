@@ -8,20 +8,7 @@ use anyhow::{Context, Result};
 use cuzk_filecoin::Service;
 use serde_json::{Value, json};
 
-use crate::waterfall;
-
-/// A card, a partition, or the steps of a job that are not a partition's.
-pub(crate) struct Row {
-    pub(crate) name: String,
-    pub(crate) bars: Vec<Bar>,
-}
-
-/// Times are seconds from the first step.
-pub(crate) struct Bar {
-    pub(crate) stage: String,
-    pub(crate) start: f64,
-    pub(crate) length: f64,
-}
+use crate::waterfall::{self, Bar, Row};
 
 /// Writes `path` with the extensions `json`, `html` and `svg`.
 pub(crate) fn write(service: &Service, path: &Path) -> Result<()> {

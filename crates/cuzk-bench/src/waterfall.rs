@@ -3,7 +3,6 @@
 use cuzk_gpu::internal::Stage;
 
 use crate::report::show;
-use crate::timeline::Row;
 
 /// The scheduler's steps, with their colours.
 const HOST_COLOURS: [(&str, &str); 7] = [
@@ -16,15 +15,28 @@ const HOST_COLOURS: [(&str, &str); 7] = [
     ("verify", "#111111"),
 ];
 /// A card's stages take these in turn.
-const CARD_COLOURS: [&str; 12] = [
-    "#8ac926", "#cccccc", "#d62828", "#ffd166", "#f4a261", "#e76f51", "#b5179e", "#6a4c93",
-    "#06d6a0", "#4cc9f0", "#1d4e89", "#555555",
+const CARD_COLOURS: [&str; 13] = [
+    "#7b8794", "#8ac926", "#cccccc", "#d62828", "#ffd166", "#f4a261", "#e76f51", "#b5179e",
+    "#6a4c93", "#06d6a0", "#4cc9f0", "#1d4e89", "#555555",
 ];
 /// In pixels.
 const LABELS: f64 = 190.0;
 const PLOT: f64 = 880.0;
 const ROW: usize = 14;
 const TOP: usize = 66;
+
+/// A card, a partition, or the steps of a job that are not a partition's.
+pub(crate) struct Row {
+    pub(crate) name: String,
+    pub(crate) bars: Vec<Bar>,
+}
+
+/// Times are seconds from the first step.
+pub(crate) struct Bar {
+    pub(crate) stage: String,
+    pub(crate) start: f64,
+    pub(crate) length: f64,
+}
 
 /// Each step's name and colour.
 fn colours() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -2,6 +2,7 @@
 //! partitions. Their witnesses are made while the device proves others, and the device takes them in batches.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use cuzk_core::{Config, Device, Engine, Fault, Job, Plan, Terms};
 use cuzk_gpu::bellperson::groth16::{self, PreparedVerifyingKey, Proof};
@@ -61,27 +62,37 @@ struct Card {
     circuit: LoadedCircuit,
 }
 
+/// Tells the engine who is at fault.
+fn fault(error: Error) -> Fault<Error> {
+    match error {
+        Error::CardMemory { .. } => Fault::Full(error),
+        Error::Cuda { .. } | Error::Unverified => Fault::Device(error),
+        Error::Poisoned { .. } => Fault::Fatal(error),
+        _ => Fault::Job(error),
+    }
+}
+
 impl Device<Sums> for Card {
     fn prove(&self, _: &Sums, witness: &Witness) -> Result<Proof<Bls12>, Fault<Error>> {
-        match self.prover.prove_compiled(&self.key, &self.circuit, witness, &Blinding::random()) {
-            Ok((proof, _timings)) => Ok(proof),
-            Err(error @ Error::CardMemory { .. }) => Err(Fault::Full(error)),
-            Err(error @ (Error::Cuda { .. } | Error::Unverified)) => Err(Fault::Device(error)),
-            Err(error @ Error::Poisoned { .. }) => Err(Fault::Fatal(error)),
-            Err(error) => Err(Fault::Job(error)),
-        }
+        let proved =
+            self.prover.prove_compiled(&self.key, &self.circuit, witness, &Blinding::random());
+        Ok(proved.map_err(fault)?.0)
     }
 
     fn batch_size(&self, (): ()) -> usize {
         4
     }
 
-    /// After any failure the engine proves the partitions singly, so that the error falls on its own job.
-    fn prove_batch(&self, batch: &[(&Sums, &Witness)]) -> Option<Vec<Proof<Bls12>>> {
+    /// After a job's fault the engine proves the partitions singly, so that the error falls on its own job.
+    fn prove_batch(
+        &self,
+        batch: &[(&Sums, &Witness)],
+        _stop: &AtomicBool,
+    ) -> Result<Vec<Proof<Bls12>>, Fault<Error>> {
         let blindings = Vec::from_iter(batch.iter().map(|_| Blinding::random()));
         let inputs = batch.iter().map(|(_, witness)| ProofInput::Compiled(&self.circuit, witness));
         let outcomes = self.prover.prove_batch(&self.key, &Vec::from_iter(inputs.zip(&blindings)));
-        outcomes.ok()?.into_iter().map(Result::ok).collect()
+        outcomes.and_then(Result::from_iter).map_err(fault)
     }
 }
 

@@ -26,7 +26,8 @@ pub struct Config {
     /// default.
     pub max_overtakes: usize,
     /// How long a key's host copy is unused before a key of the same priority may take its place; five
-    /// minutes by default. A higher priority never waits for that.
+    /// minutes by default. A higher priority never waits for that. A key whose copy has failed, or has made way for
+    /// partitions, waits as long for another.
     pub eviction_min_idle: Duration,
     /// How long a job waits for a device that is short of memory; a minute by default.
     pub memory_wait: Duration,

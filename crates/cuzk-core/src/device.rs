@@ -1,4 +1,4 @@
-//! What the engine drives: devices, and the store of their keys.
+//! The devices that the engine drives.
 
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -27,6 +27,12 @@ pub trait Device<J: Job>: Send + Sync + 'static {
 
     /// How many bytes the device has for keys and working memory.
     fn room(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// How much of its [`room`](Self::room) other programs leave. Keys share the device only if they fit this. It is
+    /// asked often, and must not block.
+    fn room_now(&self) -> u64 {
         u64::MAX
     }
 
@@ -69,23 +75,19 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         1
     }
 
-    /// Proves two or more partitions with one key, of any jobs in one lane, and returns their outputs in
-    /// order. After `None` or a panic each is proved alone, so that an error falls on its own job.
-    fn prove_batch(&self, batch: &[(&J, &J::Work)]) -> Option<Vec<J::Output>> {
-        let _ = batch;
-        None
-    }
-
-    /// Proves a batch, and may give it up with `None` once `stop` is set. Its partitions then go back to wait,
-    /// and nothing counts against them or the device. Only a device that [takes turns](Self::takes_turns) is asked to.
-    #[doc(hidden)]
-    fn prove_batch_unless(
+    /// Proves partitions with one key, of any jobs in one lane, and returns their outputs in order. The engine makes all
+    /// of its calls through this, and by default it calls [`prove`](Self::prove) for each.
+    ///
+    /// After a [`Fault::Job`] or a panic each partition is proved alone, so that the error falls on its own job. Any
+    /// other fault counts once for the batch. A device that [takes turns](Self::takes_turns) has `stop` set when a job
+    /// with a deadline needs it. It may then give the batch up with a `Fault::Job`, which counts against nobody.
+    fn prove_batch(
         &self,
         batch: &[(&J, &J::Work)],
         stop: &AtomicBool,
-    ) -> Option<Vec<J::Output>> {
+    ) -> Result<Vec<J::Output>, Fault<J::Error>> {
         let _ = stop;
-        self.prove_batch(batch)
+        batch.iter().map(|(job, work)| self.prove(job, work)).collect()
     }
 }
 
@@ -102,13 +104,9 @@ pub enum Fault<E> {
     Device(E),
     /// The device cannot be used again. Its work moves to the others.
     Fatal(E),
-    /// The device's copy of the key is no good, and another load would give a better one. The key is loaded again
-    /// and the partition proved again, which counts against nobody. So a device must not report it without end.
-    #[doc(hidden)]
+    /// The key should lie otherwise than it does. The engine takes the store's [report](crate::KeyStore::report), loads
+    /// the key again and repeats the step. That counts against nobody, so a device must not say it without end.
     StaleKey,
-    /// The engine had recalled the partition's batch for a job with a deadline. The partition is proved again.
-    #[doc(hidden)]
-    Recalled,
 }
 
 impl<E> Fault<E> {
@@ -119,58 +117,6 @@ impl<E> Fault<E> {
             Self::Device(error) => Fault::Device(convert(error)),
             Self::Fatal(error) => Fault::Fatal(convert(error)),
             Self::StaleKey => Fault::StaleKey,
-            Self::Recalled => Fault::Recalled,
         }
     }
-}
-
-/// The host's side of the keys. A key is opened before any other use, and closed after the last.
-///
-/// `()` is the store for jobs without keys.
-pub trait KeyStore<J: Job>: Send + Sync + 'static {
-    /// Finds and checks a key. An error fails the job that asked for it.
-    fn open(&self, key: J::Key) -> Result<KeySizes, J::Error>;
-
-    /// Copies a key into host memory, from where devices load it faster. The engine asks for this when
-    /// the keys in use do not fit a device together. After an error it goes on without the copy.
-    fn fetch(&self, key: J::Key) -> Result<(), J::Error>;
-
-    /// Frees the copy of a key that [`fetch`](Self::fetch) has made.
-    fn discard(&self, key: J::Key);
-
-    /// Frees all that the host holds of a key.
-    fn close(&self, key: J::Key);
-}
-
-impl<J: Job> KeyStore<J> for () {
-    fn open(&self, _: J::Key) -> Result<KeySizes, J::Error> {
-        Ok(KeySizes::default())
-    }
-
-    fn fetch(&self, _: J::Key) -> Result<(), J::Error> {
-        Ok(())
-    }
-
-    fn discard(&self, _: J::Key) {}
-
-    fn close(&self, _: J::Key) {}
-}
-
-/// The memory that a key takes, in bytes. Start from the default, which is none, and set fields.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct KeySizes {
-    /// What the loaded key takes of a device's [`room`](Device::room). A key that takes none is never unloaded for
-    /// another.
-    pub device: u64,
-    /// What proving with the key takes of a device's room, beside the key itself. Keys on one device share this
-    /// working memory.
-    pub working: u64,
-    /// The least room with which a device can prove, by holding no other key and streaming this one. It is 0 if the
-    /// key cannot stream.
-    pub least: u64,
-    /// What the key takes on the host, from its first load until it is closed.
-    pub host: u64,
-    /// What a [copy](KeyStore::fetch) of the key takes on the host. If this is 0, no copy is made.
-    pub copy: u64,
 }

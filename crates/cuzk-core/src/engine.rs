@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::scheduler::Scheduler;
 use crate::task::{Outcome, Resources, Task};
 use crate::timeline::Timeline;
-use crate::{Config, Device, Failure, Finished, Job, JobId, KeyStore, Span, Status};
+use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, KeyStore, Span, Status};
 
 /// How often the scheduler looks for hung devices and for waits that are over.
 const TICK: Duration = Duration::from_millis(50);
@@ -38,15 +38,6 @@ impl<J: Job> fmt::Debug for Ticket<J> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Ticket").field("id", &self.id).finish_non_exhaustive()
     }
-}
-
-/// A key cannot be evicted, because jobs need it.
-#[derive(Debug, thiserror::Error)]
-#[error("the key is in use by {jobs} jobs")]
-#[non_exhaustive]
-pub struct InUse {
-    /// How many unfinished jobs need the key.
-    pub jobs: usize,
 }
 
 /// Runs jobs on devices. Dropping it fails the remaining jobs, and waits for the steps under way, except
@@ -197,6 +188,19 @@ impl<J: Job> Drop for Engine<J> {
     }
 }
 
+/// Polls the scheduler, with the latest from the devices and the store, and tells the store what the budget then holds.
+pub(crate) fn poll<J: Job>(
+    scheduler: &mut Scheduler<J>,
+    Resources { store, devices }: &Resources<J>,
+    now: Instant,
+) -> Vec<Task<J>> {
+    scheduler.note_rooms(devices.iter().map(|device| device.room_now()));
+    scheduler.note_reports(|key| store.report(key));
+    let tasks = scheduler.poll(now);
+    store.note_budget(&scheduler.reserved(), scheduler.unreserved());
+    tasks
+}
+
 impl<J: Job> Shared<J> {
     fn spawn(self: &Arc<Self>, name: &str, run: fn(&Arc<Self>)) -> io::Result<JoinHandle<()>> {
         let shared = self.clone();
@@ -209,7 +213,7 @@ impl<J: Job> Shared<J> {
         for (index, device) in self.resources.devices.iter().enumerate() {
             state.scheduler.note_progress(index, device.progress(), now);
         }
-        for task in state.scheduler.poll(now) {
+        for task in poll(&mut state.scheduler, &self.resources, now) {
             state.tasks.push_back(task);
             self.has_tasks.notify_one();
         }

@@ -46,6 +46,8 @@ pub struct Terms<K> {
     pub key: K,
     /// The job's name in a status or a timeline. It need not be unique.
     pub label: String,
+    /// The number by which the engine's owner knows the job, if it has one of its own.
+    pub tag: Option<u128>,
     /// The job's priority, which also decides its [`Lane`] unless it is `express`.
     pub priority: Priority,
     /// Whether the job is small and cannot wait. It then has reserved memory, and a slot of its own on each
@@ -66,6 +68,7 @@ impl<K> Terms<K> {
         Self {
             key,
             label: String::new(),
+            tag: None,
             priority: Priority::Normal,
             express: false,
             request_bytes: 0,
@@ -236,4 +239,13 @@ pub enum Failure<E> {
     /// The engine was dropped first.
     #[error("the engine stopped before the job was done")]
     Stopped,
+}
+
+/// A key cannot be evicted, because jobs need it.
+#[derive(Debug, thiserror::Error)]
+#[error("the key is in use by {jobs} jobs")]
+#[non_exhaustive]
+pub struct InUse {
+    /// How many unfinished jobs need the key.
+    pub jobs: usize,
 }

@@ -15,16 +15,18 @@ mod job;
 mod limit;
 mod scheduler;
 mod status;
+mod store;
 mod task;
 mod timeline;
 
 pub use config::Config;
 #[doc(hidden)]
 pub use config::Tuning;
-pub use device::{Device, Fault, KeySizes, KeyStore};
-pub use engine::{Engine, InUse, Ticket};
-pub use job::{Failure, Finished, Job, JobId, Lane, Plan, Priority, Terms, Times};
+pub use device::{Device, Fault};
+pub use engine::{Engine, Ticket};
+pub use job::{Failure, Finished, InUse, Job, JobId, Lane, Plan, Priority, Terms, Times};
 pub use limit::MemoryLimit;
 pub use status::{DeviceStatus, Health, JobStatus, KeyStatus, Memory, Status};
+pub use store::{KeyReport, KeySizes, KeyStore, Reserved};
 pub use task::panic_message;
 pub use timeline::{Span, Stage};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The smallest of the machine's memory and the limits of the process's cgroup and its ancestors.
+/// The smallest of the machine's memory, less any huge pages that are set aside, and the limits of the process's cgroup and its ancestors.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryLimit {
@@ -20,7 +20,7 @@ impl MemoryLimit {
     }
 
     /// The bytes that the process could take now without making the machine or one of its cgroups swap or kill.
-    /// The page cache counts as available.
+    /// The page cache counts as available, and so does what ZFS's cache would give back.
     #[doc(hidden)]
     pub fn available() -> Option<u64> {
         KernelFiles { root: Path::new("/") }.available()
@@ -29,7 +29,9 @@ impl MemoryLimit {
     fn detect_under(root: &Path) -> Option<Self> {
         let files = KernelFiles { root };
         let limit = |file: &Path, bytes| Self { bytes, source: format!("/{}", file.display()) };
-        let machine = files.meminfo("MemTotal:").map(|bytes| limit(Path::new(MEMINFO), bytes));
+        let huge_pages = files.meminfo("Hugetlb:").unwrap_or(0);
+        let machine = files.meminfo("MemTotal:").map(|bytes| bytes.saturating_sub(huge_pages));
+        let machine = machine.map(|bytes| limit(Path::new(MEMINFO), bytes));
         let cgroups =
             files.cgroup_limits().into_iter().map(|cgroup| limit(&cgroup.file, cgroup.bytes));
         machine.into_iter().chain(cgroups).min_by_key(|limit| limit.bytes)
@@ -37,6 +39,7 @@ impl MemoryLimit {
 }
 
 const MEMINFO: &str = "proc/meminfo";
+const ZFS_CACHE: &str = "proc/spl/kstat/zfs/arcstats";
 
 /// The names of the memory controller's files in one version of cgroups.
 struct CgroupLayout {
@@ -80,14 +83,14 @@ impl KernelFiles<'_> {
         fs::read_to_string(self.root.join(file)).unwrap_or_default()
     }
 
-    /// The number after `name`, in a file with a name and a number on each line.
+    /// The last number on the line of a file that starts with `name`.
     fn row(&self, file: impl AsRef<Path>, name: &str) -> Option<u64> {
         self.read(file).lines().find_map(|line| {
             let mut words = line.split_whitespace();
             if words.next() != Some(name) {
                 return None;
             }
-            words.next()?.parse().ok()
+            words.rev().find_map(|word| word.parse().ok())
         })
     }
 
@@ -128,11 +131,10 @@ impl KernelFiles<'_> {
             let cache = layout.cache.iter().filter_map(|name| self.row(&stat, name)).sum();
             Some(bytes.saturating_sub(usage.saturating_sub(cache)))
         };
-        self.cgroup_limits()
-            .into_iter()
-            .filter_map(left_in)
-            .chain(self.meminfo("MemAvailable:"))
-            .min()
+        // The kernel counts ZFS's cache as used, although that shrinks to `c_min` on demand.
+        let [size, least] = ["size", "c_min"].map(|name| self.row(ZFS_CACHE, name).unwrap_or(0));
+        let machine = self.meminfo("MemAvailable:").map(|bytes| bytes + size.saturating_sub(least));
+        self.cgroup_limits().into_iter().filter_map(left_in).chain(machine).min()
     }
 }
 
@@ -179,6 +181,23 @@ mod tests {
         let files =
             [("memory/memory.limit_in_bytes", "7000"), ("memory/memory.usage_in_bytes", "8000")];
         assert_eq!(available("4:memory:/", &files), Some(0));
+    }
+
+    #[test]
+    fn huge_pages_are_not_the_machines_memory() {
+        let root = machine("", &[]);
+        let meminfo = format!("MemTotal: {} kB\nHugetlb: {} kB", 64 << 20, 36 << 20);
+        fs::write(root.path().join(MEMINFO), meminfo).unwrap();
+        assert_eq!(MemoryLimit::detect_under(root.path()).unwrap().bytes, 28 << 30);
+    }
+
+    #[test]
+    fn the_cache_of_zfs_is_available_down_to_its_least_size() {
+        let root = machine("", &[]);
+        let path = root.path().join(ZFS_CACHE);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "name type data\nc_min 4 2000\nc_max 4 90000\nsize 4 48000").unwrap();
+        assert_eq!(KernelFiles { root: root.path() }.available(), Some((9 << 10) + 46000));
     }
 
     #[test]

@@ -69,7 +69,7 @@ pub enum Health {
 pub struct KeyStatus<K> {
     /// Which key this is.
     pub key: K,
-    /// The memory that the key takes, from [`KeyStore::open`](crate::KeyStore::open).
+    /// The memory that the key takes, as its [store](crate::KeyStore) has last said.
     pub sizes: KeySizes,
     /// The indices of the devices that have the key loaded.
     pub devices: Vec<usize>,

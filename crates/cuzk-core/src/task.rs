@@ -70,7 +70,8 @@ pub(crate) struct PartitionRef<J: Job> {
 pub(crate) struct ProofAttempt<J: Job> {
     pub(crate) id: InFlightId,
     pub(crate) work: J::Work,
-    pub(crate) result: DeviceResult<J, J::Output>,
+    /// `None` if its batch was recalled, or another partition has the fault that ended it.
+    pub(crate) result: Option<DeviceResult<J, J::Output>>,
 }
 
 /// A step for a worker thread. Running it gives exactly one [`Event`].
@@ -78,11 +79,13 @@ pub(crate) enum Task<J: Job> {
     Check(Arc<AdmittedJob<J>>),
     /// Opens this job's key. An error fails only this job.
     Open(Arc<AdmittedJob<J>>),
-    /// Copies this job's key into host memory.
-    Fetch(Arc<AdmittedJob<J>>),
-    /// Puts this job's key on a device. The scheduler sets `stop` if the key is no longer wanted there.
+    /// Copies a key into host memory, for a job if one waits for that.
+    Fetch(J::Key, Option<Arc<AdmittedJob<J>>>),
+    /// Puts a key on a device, for a job if one waits for that. The scheduler sets `stop` if the key is no longer wanted
+    /// there.
     Load {
-        admitted: Arc<AdmittedJob<J>>,
+        key: J::Key,
+        admitted: Option<Arc<AdmittedJob<J>>>,
         device: usize,
         stop: Arc<AtomicBool>,
     },
@@ -115,7 +118,7 @@ pub(crate) enum Event<J: Job> {
     Fetched(J::Key, Result<(), JobFailure<J>>),
     /// A successful `result` is the key's batch size on the device.
     Loaded {
-        job: JobId,
+        job: Option<JobId>,
         key: J::Key,
         device: usize,
         result: DeviceResult<J, usize>,
@@ -164,17 +167,13 @@ impl<J: Job> Task<J> {
                 let key = admitted.terms.key;
                 Event::Opened(admitted.id, key, call_on_host(|| store.open(key)))
             }
-            Self::Fetch(admitted) => {
-                let key = admitted.terms.key;
-                Event::Fetched(key, call_on_host(|| store.fetch(key)))
-            }
-            Self::Load { admitted, device, stop } => {
-                let key = admitted.terms.key;
+            Self::Fetch(key, _) => Event::Fetched(key, call_on_host(|| store.fetch(key))),
+            Self::Load { key, admitted, device, stop } => {
                 let result = call_on_device(|| {
                     devices[device].load(key, &stop)?;
                     Ok(devices[device].batch_size(key).max(1))
                 });
-                Event::Loaded { job: admitted.id, key, device, result }
+                Event::Loaded { job: admitted.map(|admitted| admitted.id), key, device, result }
             }
             Self::Unload { key, device } => {
                 cleanup(|| devices[device].unload(key));
@@ -214,12 +213,13 @@ impl<J: Job> Task<J> {
         }
     }
 
-    /// The task on a timeline: a span for each partition of a batch, and none if it has no [`Stage`].
+    /// The task on a timeline: a span for each partition of a batch, and none if it has no [`Stage`] or no job.
     pub(crate) fn spans(&self, start: Instant) -> Vec<Span<J::Key>> {
         let job_span = |stage, admitted: &AdmittedJob<J>, device| Span {
             stage,
             job: admitted.id,
             label: admitted.terms.label.clone(),
+            tag: admitted.terms.tag,
             key: admitted.terms.key,
             partition: None,
             device,
@@ -233,8 +233,8 @@ impl<J: Job> Task<J> {
         match self {
             Self::Check(admitted) => vec![job_span(Stage::Check, admitted, None)],
             Self::Open(admitted) => vec![job_span(Stage::Open, admitted, None)],
-            Self::Fetch(admitted) => vec![job_span(Stage::Fetch, admitted, None)],
-            Self::Load { admitted, device, .. } => {
+            Self::Fetch(_, Some(admitted)) => vec![job_span(Stage::Fetch, admitted, None)],
+            Self::Load { admitted: Some(admitted), device, .. } => {
                 vec![job_span(Stage::Load, admitted, Some(*device))]
             }
             Self::Synthesize(partition) => vec![partition_span(Stage::Synthesize, partition, None)],
@@ -263,7 +263,6 @@ fn verify<J: Job>(
     }
 }
 
-/// Proves a batch in one call. If that fails, each partition is proved alone, so that an error falls on its own job.
 fn prove<J: Job>(
     device: &dyn Device<J>,
     batch: Vec<(PartitionRef<J>, J::Work)>,
@@ -271,38 +270,57 @@ fn prove<J: Job>(
 ) -> Vec<ProofAttempt<J>> {
     let inputs =
         Vec::from_iter(batch.iter().map(|(partition, work)| (&partition.admitted.job, work)));
-    let mut outputs = prove_together(device, &inputs, stop).unwrap_or_default().into_iter();
-    let mut attempts = Vec::new();
-    for (partition, work) in batch {
-        let result = match outputs.next() {
-            Some(output) => Ok(output),
-            None if stop.load(Ordering::Relaxed) => Err(Fault::Recalled),
-            None => call_on_device(|| device.prove(&partition.admitted.job, &work)),
-        };
-        attempts.push(ProofAttempt { id: partition.id, work, result });
-    }
-    attempts
+    let mut results = results_of(device, &inputs, stop).into_iter();
+    let attempt = |(partition, work): (PartitionRef<J>, _)| ProofAttempt {
+        id: partition.id,
+        work,
+        result: results.next().flatten(),
+    };
+    batch.into_iter().map(attempt).collect()
 }
 
-/// Proves a batch in one call, and returns an output for each partition. `None` means that they are to be proved
-/// singly.
-fn prove_together<J: Job>(
+/// The results of a batch's leading partitions. It is proved in one call, and if a job makes that fail, one partition at
+/// a time. A fault of the device is the last result, and a job that has failed gets no further one.
+fn results_of<J: Job>(
     device: &dyn Device<J>,
     batch: &[(&J, &J::Work)],
     stop: &AtomicBool,
-) -> Option<Vec<J::Output>> {
-    if batch.len() == 1 {
-        return None;
-    }
-    let cause = match catch_panic(|| device.prove_batch_unless(batch, stop)) {
-        Ok(Some(outputs)) if outputs.len() != batch.len() => {
-            format!("{} outputs for {} partitions", outputs.len(), batch.len())
+) -> Vec<Option<DeviceResult<J, J::Output>>> {
+    let failure = match call_on_device(|| device.prove_batch(batch, stop)) {
+        Ok(outputs) if outputs.len() == batch.len() => {
+            return outputs.into_iter().map(|output| Some(Ok(output))).collect();
         }
-        Ok(outputs) => return outputs,
-        Err(panic) => panic,
+        Ok(outputs) => {
+            Failure::Panicked(format!("{} outputs for {} partitions", outputs.len(), batch.len()))
+        }
+        Err(Fault::Job(_)) if stop.load(Ordering::Relaxed) => {
+            tracing::info!(partitions = batch.len(), "a batch gives way to a deadline");
+            return Vec::new();
+        }
+        Err(Fault::Job(failure)) => failure,
+        Err(fault) => return vec![Some(Err(fault))],
     };
-    tracing::warn!(cause, "a batch failed, so its partitions go singly");
-    None
+    if batch.len() == 1 {
+        return vec![Some(Err(Fault::Job(failure)))];
+    }
+    tracing::warn!(cause = %failure, "a batch failed, so its partitions go singly");
+    let mut results = Vec::new();
+    let mut failed_jobs = Vec::new();
+    for &(job, work) in batch.iter().take_while(|_| !stop.load(Ordering::Relaxed)) {
+        let has_failed = failed_jobs.iter().any(|&other| std::ptr::eq(other, job));
+        let result = if has_failed {
+            None
+        } else {
+            results_of(device, &[(job, work)], stop).pop().flatten()
+        };
+        results.push(result);
+        match results.last() {
+            Some(Some(Err(Fault::Job(_)))) => failed_jobs.push(job),
+            Some(Some(Err(_))) => break,
+            _ => {}
+        }
+    }
+    results
 }
 
 fn catch_panic<T>(step: impl FnOnce() -> T) -> Result<T, String> {

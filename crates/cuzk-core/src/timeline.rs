@@ -44,6 +44,8 @@ pub struct Span<K> {
     pub job: JobId,
     /// The job's [`Terms::label`](crate::Terms::label).
     pub label: String,
+    /// The job's [`Terms::tag`](crate::Terms::tag).
+    pub tag: Option<u128>,
     /// The job's proving key.
     pub key: K,
     /// The partition, if the step is for one.

@@ -9,9 +9,17 @@ use cuzk_filecoin::internal::{Derivation, KeyPart, derivation_advice, present_ci
 use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::Prover;
 
+/// A daemon beside it gets the cores first.
+const NICENESS: i32 = 15;
+
 pub(crate) fn run(config: &Config, named: &[CircuitId]) -> Result<()> {
     let circuits = if named.is_empty() { worth_deriving(config)? } else { named.to_vec() };
-    let prover = config.open_prover()?;
+    // On Linux this changes the calling thread and those that it starts, which are all that compute.
+    rustix::process::nice(NICENESS).ok();
+    let prover = config.open_roomiest_prover()?;
+    if let Some(card) = prover.card() {
+        tracing::info!("deriving on card {}", card.ordinal);
+    }
     for circuit in circuits {
         derive(config, &prover, circuit).with_context(|| format!("cannot derive {circuit}"))?;
     }
@@ -70,6 +78,6 @@ fn derive(config: &Config, prover: &Prover, circuit: CircuitId) -> Result<()> {
     }
     derivation.run(prover)?;
     let time = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
-    say(format!("derived and checked in {time}; a daemon uses it from its next start"));
+    say(format!("derived and checked in {time}; a running daemon uses it from its next batch on"));
     Ok(())
 }

@@ -9,50 +9,51 @@
 
 #![warn(missing_debug_implementations)]
 
-mod aggregate;
-mod circuit;
-mod error;
+mod base;
+mod config;
 mod formats;
 mod gadgets;
+mod jobs;
 mod keys;
 mod kinds;
-mod merkle;
-mod registry;
-mod request;
+mod residency;
 mod service;
 mod statement;
 mod stock;
 mod synthetic;
 
 #[doc(hidden)]
-#[cfg(feature = "cli")]
-pub mod cli;
-#[doc(hidden)]
 #[cfg(feature = "verifier")]
 pub mod fixtures;
 
-pub use circuit::{CircuitId, Kind, SectorSize};
+pub use base::circuit::{CircuitId, Kind, SectorSize};
+pub use base::error::{Error, ErrorCode, InputError};
+pub use base::request::Request;
+#[doc(hidden)]
+#[cfg(feature = "cli")]
+pub use config::cli;
+pub use config::{Config, Devices, Route};
 pub use cuzk_core::Priority;
-pub use error::{Error, ErrorCode};
-pub use request::Request;
-pub use service::{Budget, Card, Config, Devices, Proved, Route, Service, Status, Ticket, Times};
+pub use jobs::{Proved, Ticket, Times};
+pub use residency::{Budget, Card};
+pub use service::{Service, Status};
 // The crates whose types a caller needs, at the versions that this one uses.
 pub use {cuzk_core, cuzk_gpu, filecoin_proofs_api};
 
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::config::{DerivedKeys, Tuning};
     pub use crate::formats::{read_request, write_request};
+    pub use crate::jobs::{Fleet, Order, PartitionTimes, Refused, Reply};
     pub use crate::keys::{
         Derivation, KeyPart, Published, check_aggregation_key, check_key_file, check_proving_key,
         compiled_circuit, derivation_advice, derived_path, file_digest, key_path, present_circuits,
         published_files, read_verifying_key, remember_digest, write_development_keys,
         write_trapdoor_derivation,
     };
-    pub use crate::service::{
-        DerivedKeys, FOR_EXPRESS, Fleet, Front, Order, PartitionTimes, Proving, Refused, Reply,
-        Streaming, Tuning,
-    };
+    pub use crate::residency::{FOR_EXPRESS, KeyPlace, Streaming};
+    pub use crate::service::{Front, Proving};
     pub use crate::statement::Statement;
     pub use crate::stock::StockCircuit;
 }

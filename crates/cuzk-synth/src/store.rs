@@ -57,11 +57,11 @@ impl StoredFile {
             .is_some_and(|(header, payload)| header == self.header(payload))
     }
 
-    /// Removes from `dir` the temporary files of writers that were killed, if their names start with `prefix`.
-    pub fn remove_half_written(dir: &Path, prefix: &str) {
+    /// Removes from `dir` the temporary files of writers that were killed.
+    pub fn remove_half_written(dir: &Path) {
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         for entry in entries
-            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
         {
             let Ok(file) = fs::File::open(entry.path()) else { continue };
             let written = file.metadata().and_then(|about| about.modified());
@@ -85,7 +85,7 @@ impl StoredFile {
     fn write_with_mode(&self, payload: &[u8], mode: u32) -> io::Result<()> {
         let dir = self.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;
-        Self::remove_half_written(dir, TEMPORARY);
+        Self::remove_half_written(dir);
         let mut file = tempfile::Builder::new()
             .prefix(TEMPORARY)
             .permissions(fs::Permissions::from_mode(mode))

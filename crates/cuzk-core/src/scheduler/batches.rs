@@ -105,7 +105,7 @@ impl<J: Job> Scheduler<J> {
         let sizes = self.keys[&key].sizes();
         state.takes_turns
             && self.config.max_batch_wait.is_zero()
-            && sizes.device.saturating_add(sizes.working) <= state.room
+            && sizes.device.saturating_add(sizes.working) <= state.room_now
             && !self.is_proving_on(device)
     }
 
@@ -190,7 +190,7 @@ impl<J: Job> Scheduler<J> {
         });
         self.devices[device].running_calls += 1;
         let stop = Arc::new(AtomicBool::new(false));
-        if terms.lane() == Lane::Background && batch.len() > 1 && self.devices[device].takes_turns {
+        if terms.lane() == Lane::Background && self.devices[device].takes_turns {
             self.recallable.insert(leader.id, stop.clone());
         }
         self.start(Task::Prove { batch, device, stop });

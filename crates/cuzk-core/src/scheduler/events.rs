@@ -7,7 +7,7 @@ use super::Scheduler;
 use super::faults::Retry;
 use super::state::{Check, DeviceStep, HostCopy, InFlightPartition, KeyState, Residency, Step};
 use crate::task::{DeviceResult, Event, InFlightId, JobFailure, ProofAttempt, Task, Verdict};
-use crate::{Failure, Fault, Job, JobId, Lane, Plan};
+use crate::{Failure, Fault, Job, JobId, KeyReport, Lane, Plan};
 
 impl<J: Job> Scheduler<J> {
     /// Records the result of a task that ran for `took`. Call [`Self::poll`] afterwards.
@@ -20,9 +20,9 @@ impl<J: Job> Scheduler<J> {
                     Err(failure) => self.fail(id, failure),
                 }
             }
-            Event::Opened(_, key, Ok(sizes)) => {
-                self.update_key(key, |state| state.sizes = Some(sizes))
-            }
+            Event::Opened(_, key, Ok(sizes)) => self.update_key(key, |state| {
+                state.report = Some(KeyReport { sizes, ..KeyReport::default() })
+            }),
             // Each other job with this key opens it again, and so gets an error of its own.
             Event::Opened(id, key, Err(failure)) => {
                 self.keys.remove(&key);
@@ -33,16 +33,15 @@ impl<J: Job> Scheduler<J> {
             }
             Event::Fetched(key, Err(error)) => {
                 tracing::warn!(?key, %error, "cannot keep the key in host memory");
-                self.update_key(key, |state| state.host_copy = HostCopy::Disabled);
+                self.withhold_copy(key, now);
+                self.on_copy_gone(key);
             }
-            Event::Discarded(key) => self.update_key(key, |state| {
-                state.host_copy = match state.host_copy {
-                    HostCopy::Discarding { may_refetch: true } => HostCopy::Absent,
-                    _ => HostCopy::Disabled,
-                };
-            }),
+            Event::Discarded(key) => self.on_copy_gone(key),
             Event::Closed(key) => {
                 self.keys.remove(&key);
+                self.devices
+                    .iter_mut()
+                    .for_each(|state| state.former_keys.retain(|&other| other != key));
             }
             Event::Loaded { job, key, device, result } => {
                 self.on_loaded(job, key, device, result, now)
@@ -66,6 +65,12 @@ impl<J: Job> Scheduler<J> {
             }
             Event::Replied => {}
         }
+    }
+
+    fn on_copy_gone(&mut self, key: J::Key) {
+        self.update_key(key, |state| {
+            (state.host_copy, state.reserved.copy) = (HostCopy::Absent, 0)
+        });
     }
 
     fn release_check_slot(&mut self, lane: Lane) {
@@ -96,7 +101,7 @@ impl<J: Job> Scheduler<J> {
 
     fn on_loaded(
         &mut self,
-        id: JobId,
+        id: Option<JobId>,
         key: J::Key,
         device: usize,
         result: DeviceResult<J, usize>,
@@ -106,6 +111,9 @@ impl<J: Job> Scheduler<J> {
         state.running_calls -= 1;
         // A device that was lost meanwhile has no keys.
         let Some(Residency::Loading { stop, .. }) = state.keys.remove(&key) else { return };
+        if !matches!(result, Err(Fault::StaleKey)) {
+            state.former_keys.retain(|&other| other != key);
+        }
         match result {
             Ok(batch_size) => {
                 state.keys.insert(key, Residency::Loaded { batch_size });
@@ -122,7 +130,7 @@ impl<J: Job> Scheduler<J> {
                     // The next job starts again from the file, which may have been replaced by then.
                     self.update_key(key, KeyState::request_close);
                 }
-                self.handle_fault(id, DeviceStep::LoadKey, device, fault, now);
+                self.handle_fault(id, key, DeviceStep::LoadKey, device, fault, now);
             }
         }
     }
@@ -158,14 +166,16 @@ impl<J: Job> Scheduler<J> {
 
     fn on_proved(&mut self, attempt: ProofAttempt<J>, now: Instant) {
         let ProofAttempt { id, work, result } = attempt;
-        let InFlightPartition { job: job_id, index, step: Step::Proving { device, .. }, .. } =
-            self.in_flight[&id]
+        let InFlightPartition {
+            job: job_id, key, index, step: Step::Proving { device, .. }, ..
+        } = self.in_flight[&id]
         else {
             // It was stranded, and has gone back to wait.
             return self.free(id, work);
         };
         match result {
-            Ok(output) => {
+            None => self.set_step(id, Step::Ready(work)),
+            Some(Ok(output)) => {
                 let Some(partition) = self.partition_ref(id) else { return self.free(id, work) };
                 if let Some(job) = self.jobs.get_mut(&job_id) {
                     job.fault_history.shortages.remove(&device);
@@ -173,15 +183,10 @@ impl<J: Job> Scheduler<J> {
                 self.set_step(id, Step::Verifying { device });
                 self.start(Task::Verify(partition, work, output));
             }
-            Err(fault) => {
+            Some(Err(fault)) => {
                 self.set_step(id, Step::Ready(work));
-                self.handle_fault(
-                    job_id,
-                    DeviceStep::Prove { partition: index },
-                    device,
-                    fault,
-                    now,
-                );
+                let step = DeviceStep::Prove { partition: index };
+                self.handle_fault(Some(job_id), key, step, device, fault, now);
             }
         }
     }

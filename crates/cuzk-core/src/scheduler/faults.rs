@@ -127,8 +127,11 @@ impl<J: Job> Scheduler<J> {
         };
 
         // Any call may have to wait for another worker's batch.
-        let largest_batch =
-            state.keys.keys().filter_map(|&key| state.batch_size(key)).max().unwrap_or(1);
+        let batch_sizes = state.keys.values().filter_map(|residency| match *residency {
+            Residency::Loaded { batch_size } | Residency::Stale { batch_size } => Some(batch_size),
+            Residency::Loading { .. } | Residency::Unloading { .. } => None,
+        });
+        let largest_batch = batch_sizes.max().unwrap_or(1);
         let prove_timeout =
             hang_timeout.saturating_mul(largest_batch.try_into().unwrap_or(u32::MAX));
         let mut proof_starts =
@@ -172,32 +175,30 @@ impl<J: Job> Scheduler<J> {
         std::mem::take(&mut self.newly_lost)
     }
 
-    /// Handles a device's error in one step of a job.
+    /// Handles a device's error in one step with a key. A load may be for no job.
     pub(super) fn handle_fault(
         &mut self,
-        id: JobId,
+        job: Option<JobId>,
+        key: J::Key,
         step: DeviceStep,
         device: usize,
         fault: Fault<JobFailure<J>>,
         now: Instant,
     ) {
-        match fault {
-            Fault::Job(failure) => self.fail(id, failure),
-            Fault::Full(failure) => self.wait_for_memory(id, device, failure, now),
-            Fault::Fatal(failure) => self.mark_lost(device, failure.to_string()),
-            Fault::Recalled => {}
-            Fault::StaleKey => {
-                let state = &mut self.devices[device];
-                if let Some(job) = self.jobs.get(&id)
-                    && state.has_loaded(job.key())
-                {
-                    state.keys.insert(job.key(), Residency::Stale);
-                }
+        match (fault, job) {
+            (Fault::Job(failure), Some(id)) => self.fail(id, failure),
+            (Fault::Full(failure), Some(id)) => self.wait_for_memory(id, device, failure, now),
+            (Fault::Job(error) | Fault::Full(error), None) => {
+                tracing::warn!(?key, device, %error, "cannot bring the key back");
             }
-            Fault::Device(failure) => {
+            (Fault::Fatal(failure), _) => self.mark_lost(device, failure.to_string()),
+            (Fault::StaleKey, _) => self.devices[device].mark_stale(key),
+            (Fault::Device(failure), _) => {
                 tracing::warn!(device, error = %failure, "the device failed");
                 self.count_device_fault(device, now);
-                if let Retry::GiveUp { .. } = self.count_failed_attempt(id, step, device) {
+                if let Some(id) = job
+                    && let Retry::GiveUp { .. } = self.count_failed_attempt(id, step, device)
+                {
                     self.fail(id, failure);
                 }
             }

@@ -33,7 +33,7 @@ impl<J: Job> Scheduler<J> {
                 Check::Passed(plan) => match self.keys.get(&job.key()) {
                     None => self.open_key(id, now),
                     // The key is still opening, or has to close before it can be opened again.
-                    Some(key) if key.sizes.is_none() || !key.is_active() => {}
+                    Some(key) if key.report.is_none() || !key.is_active() => {}
                     Some(_) if plan.partitions == 0 => self.finish(id),
                     Some(_) => {
                         let claim = MemoryClaim {
@@ -45,6 +45,38 @@ impl<J: Job> Scheduler<J> {
                 },
             }
         }
+        if !memory_is_blocked && !self.needs_another_pass {
+            self.allocate_for_idle_keys(now);
+        }
+    }
+
+    /// Gives what no job wants of the budget to the keys that have no job, so that they can come back to their places.
+    fn allocate_for_idle_keys(&mut self, now: Instant) {
+        for key in Vec::from_iter(self.keys.keys().copied()) {
+            let state = &self.keys[&key];
+            if !state.is_used || !state.is_active() || self.has_jobs(key) {
+                continue;
+            }
+            let sizes = state.sizes();
+            if !state.is_charged() {
+                if sizes.host - state.reserved.host <= self.free_host_bytes() {
+                    self.charge(key);
+                }
+            } else if self.is_due_a_copy(key, now)
+                && self.make_room_for_a_copy(key, now)
+                && sizes.copy <= self.free_host_bytes()
+            {
+                self.start_fetch(key, None);
+            }
+        }
+    }
+
+    /// Reserves what a key's loads take on the host. The budget must have the bytes free.
+    fn charge(&mut self, key: J::Key) {
+        self.update_key(key, |state| {
+            (state.is_used, state.reserved.host) = (true, state.sizes().host)
+        });
+        self.needs_another_pass = true;
     }
 
     /// Takes one of a lane's slots for checks, and returns whether one was free.
@@ -91,19 +123,16 @@ impl<J: Job> Scheduler<J> {
     fn allocate_for_job(&mut self, id: JobId, plan: Plan, mut claim: MemoryClaim, now: Instant) {
         let key = self.jobs[&id].key();
         let sizes = self.keys[&key].sizes();
-        if !self.keys[&key].charged {
-            if !self.try_claim(sizes.host, &mut claim) {
+        if !self.keys[&key].is_charged() {
+            if !self.try_claim(sizes.host - self.keys[&key].reserved.host, &mut claim, now) {
                 return;
             }
-            self.update_key(key, |state| state.charged = true);
-            self.needs_another_pass = true;
+            self.charge(key);
         }
-        if self.wants_host_copy(key, now) {
-            if !self.host_copy_fits(key) {
-                self.displace_a_host_copy(key, now);
-            } else if self.try_claim(sizes.copy, &mut claim) {
-                self.update_key(key, |state| state.host_copy = HostCopy::Fetching);
-                self.start(Task::Fetch(self.jobs[&id].admitted.clone()));
+        let loads_wait = self.wants_host_copy(key, now);
+        if loads_wait || self.is_due_a_copy(key, now) {
+            if self.make_room_for_a_copy(key, now) && self.try_claim(sizes.copy, &mut claim, now) {
+                self.start_fetch(key, Some(id));
             }
             return;
         }
@@ -113,7 +142,7 @@ impl<J: Job> Scheduler<J> {
             let has_memory = if in_express_budget {
                 self.express_bytes() + plan.partition_bytes <= self.config.express_budget
             } else {
-                self.try_claim(plan.partition_bytes, &mut claim)
+                self.try_claim(plan.partition_bytes, &mut claim, now)
             };
             if !has_memory {
                 break;
@@ -124,7 +153,7 @@ impl<J: Job> Scheduler<J> {
 
     /// Whether a job may take `bytes` of the main budget now. If they are not free, this starts to reclaim them, and
     /// blocks the budget for the rest of the pass.
-    fn try_claim(&mut self, bytes: u64, claim: &mut MemoryClaim) -> bool {
+    fn try_claim(&mut self, bytes: u64, claim: &mut MemoryClaim, now: Instant) -> bool {
         if bytes == 0 {
             return true;
         }
@@ -133,7 +162,7 @@ impl<J: Job> Scheduler<J> {
         }
         let shortfall = bytes.saturating_sub(self.free_host_bytes());
         if shortfall > 0 {
-            self.reclaim_host_memory(shortfall, claim.protected);
+            self.reclaim_host_memory(shortfall, claim.protected, now);
             *claim.is_blocked = true;
         }
         shortfall == 0
@@ -217,8 +246,8 @@ impl<J: Job> Scheduler<J> {
         let state = &self.keys[&key];
         let mut partitions = self.in_flight.values().filter(|partition| partition.key == key);
         state.lifecycle == KeyLifecycle::PendingClose
-            && state.sizes.is_some()
-            && !matches!(state.host_copy, HostCopy::Fetching | HostCopy::Discarding { .. })
+            && state.report.is_some()
+            && !matches!(state.host_copy, HostCopy::Fetching | HostCopy::Discarding)
             && partitions.all(InFlightPartition::is_stranded)
             && self.devices.iter().all(|device| !device.keys.contains_key(&key))
     }

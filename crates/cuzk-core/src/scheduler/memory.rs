@@ -2,11 +2,12 @@
 //! partitions. What keys and partitions reserve is summed from the state, so nothing can leak from a counter.
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::Scheduler;
 use super::state::{HostCopy, InFlightPartition, JobState, KeyState, Step};
 use crate::task::{InFlightId, JobFailure, Task};
-use crate::{Failure, Job, JobId, Lane, Memory, Plan, Terms};
+use crate::{Failure, Job, JobId, Lane, Memory, Plan, Reserved, Terms};
 
 impl<J: Job> Scheduler<J> {
     /// Fails unless the queue can accept a job with these terms now.
@@ -36,6 +37,16 @@ impl<J: Job> Scheduler<J> {
             keys: self.key_bytes(),
             partitions: self.partition_bytes(|_| true),
         }
+    }
+
+    /// What each key holds of the main budget.
+    pub(crate) fn reserved(&self) -> Vec<(J::Key, Reserved)> {
+        self.keys.iter().map(|(&key, state)| (key, state.reserved)).collect()
+    }
+
+    /// What no key or partition holds of the main and the express budget.
+    pub(crate) fn unreserved(&self) -> u64 {
+        self.free_host_bytes().saturating_add(self.config.express_budget - self.express_bytes())
     }
 
     /// What all keys and their host copies hold of the main budget.
@@ -98,7 +109,12 @@ impl<J: Job> Scheduler<J> {
     /// Starts to free `shortfall` bytes of the main budget. It takes ready partitions first, newest first. Only when
     /// no memory will come back by itself does it take a host copy, or else a key. The partitions and keys of the
     /// `protected` jobs stay.
-    pub(super) fn reclaim_host_memory(&mut self, shortfall: u64, protected: &[JobId]) {
+    pub(super) fn reclaim_host_memory(
+        &mut self,
+        shortfall: u64,
+        protected: &[JobId],
+        now: Instant,
+    ) {
         let is_freeing = |partition: &InFlightPartition<J>| {
             !partition.in_express_budget && matches!(partition.step, Step::Freeing)
         };
@@ -116,21 +132,22 @@ impl<J: Job> Scheduler<J> {
         let will_be_freed = |partition: &InFlightPartition<J>| {
             !partition.in_express_budget && !partition.is_stranded()
         };
-        let is_releasing_memory = |state: &KeyState| {
-            !state.is_active() || matches!(state.host_copy, HostCopy::Discarding { .. })
-        };
+        let is_releasing_memory =
+            |state: &KeyState| !state.is_active() || state.is_losing_its_copy();
         if !self.in_flight.values().any(will_be_freed)
             && !self.keys.values().any(is_releasing_memory)
         {
-            self.reclaim_from_a_key(protected);
+            self.reclaim_from_a_key(protected, now);
         }
     }
 
-    /// Discards one host copy for good. If there is none, closes one key that no `protected` job needs.
-    fn reclaim_from_a_key(&mut self, protected: &[JobId]) {
+    /// Has one host copy leave, and not come back for a while. If there is none, closes one key that no `protected` job needs.
+    fn reclaim_from_a_key(&mut self, protected: &[JobId], now: Instant) {
         let is_needed = |key| self.jobs_of(key).any(|job| protected.contains(&job.id()));
         if let Some(key) = self.first_to_evict(|_, state| state.host_copy == HostCopy::Present) {
-            self.discard_host_copy(key, false);
+            self.withhold_copy(key, now);
+            self.update_key(key, |state| state.host_copy = HostCopy::Leaving);
+            self.needs_another_pass = true;
         } else if let Some(key) =
             self.first_to_evict(|key, state| state.host_bytes() > 0 && !is_needed(key))
         {

@@ -13,7 +13,8 @@
 //! left every device that is not lost before it is closed. The keys on a device fit its room together, except that a
 //! single one may stream. A batch has one key and one lane, and at most the device's batch size. No job stands before
 //! one of a more urgent lane, and background work is never given a device's next turn, a device's memory or host
-//! memory that a more urgent job is waiting for. Only background batches are recalled. Once all jobs have ended, all
+//! memory that a more urgent job is waiting for. Only background batches are recalled. Once the queue is empty, each
+//! key comes to lie as its store's last report says, as far as the budget allows. Once all jobs have ended, all
 //! tasks have returned and all keys are evicted, no memory is reserved. The tests in `simulation` hold the scheduler
 //! to these under random load and faults.
 
@@ -23,6 +24,7 @@ mod events;
 mod faults;
 mod host;
 mod memory;
+mod moves;
 mod pace;
 mod placement;
 mod recall;
@@ -145,6 +147,7 @@ impl<J: Job> Scheduler<J> {
         while self.needs_another_pass {
             self.needs_another_pass = false;
             self.fail_infeasible_jobs();
+            self.follow_reports(now);
             self.plan_keys(now);
             self.free_unwanted_partitions();
             let order = self.service_order();
@@ -191,6 +194,11 @@ impl<J: Job> Scheduler<J> {
 
     fn has_jobs(&self, key: J::Key) -> bool {
         self.jobs_of(key).next().is_some()
+    }
+
+    /// Whether a job of the deadline lane is waiting, for which the disk and the devices should be free.
+    fn has_deadlines(&self) -> bool {
+        self.jobs.values().any(|job| job.lane() == Lane::Deadline)
     }
 
     /// Whether any partition is being proved on a device.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{DeviceState, HostCopy, JobState, Residency};
+use super::state::{DeviceState, HostCopy, JobState, KeyState, Residency};
 use crate::task::Task;
 use crate::{Job, JobId};
 
@@ -39,7 +39,8 @@ impl<J: Job> Scheduler<J> {
             key_bytes = key_bytes.saturating_add(sizes.device);
             working_bytes = working_bytes.max(sizes.working);
         }
-        count <= 1 || (!device.low_memory && key_bytes.saturating_add(working_bytes) <= device.room)
+        count <= 1
+            || (!device.low_memory && key_bytes.saturating_add(working_bytes) <= device.room_now)
     }
 
     /// The devices that are eligible for a job and are planned to have its key.
@@ -76,14 +77,15 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// The keys that a device should have: those of its most urgent jobs, and then as many of its present keys as fit.
+    /// The keys that a device should have: those of its most urgent jobs, and then as many of its present and its
+    /// former keys as fit.
     fn keys_for_device(&self, device: usize, now: Instant) -> Vec<J::Key> {
         let state = &self.devices[device];
         let order = self.order_preferring(|key| state.holds(key));
         let jobs_to_serve = order.iter().map(|id| &self.jobs[id]).filter(|job| {
             self.undispatched_partitions(job) > 0
                 && self.is_eligible(job, device)
-                && self.keys.get(&job.key()).is_some_and(|key| key.charged)
+                && self.keys.get(&job.key()).is_some_and(KeyState::is_charged)
                 && (state.holds(job.key()) || self.should_load(job, device, now))
         });
         let may_stay_without_jobs = |&key: &J::Key| {
@@ -95,9 +97,12 @@ impl<J: Job> Scheduler<J> {
         };
         let mut present = Vec::from_iter(state.keys.keys().copied().filter(may_stay_without_jobs));
         present.sort_by_key(|key| Reverse(self.keys[key].eviction_rank()));
+        let may_return =
+            |key: &J::Key| state.in_service() && !self.stopping && self.keys[key].is_charged();
+        let former = state.former_keys.iter().copied().filter(may_return);
 
         let mut planned = Vec::new();
-        for key in jobs_to_serve.map(JobState::key).chain(present) {
+        for key in jobs_to_serve.map(JobState::key).chain(present).chain(former) {
             if self.keys[&key].is_active()
                 && !planned.contains(&key)
                 && self.keys_fit(state, planned.iter().copied().chain([key]))
@@ -148,8 +153,9 @@ impl<J: Job> Scheduler<J> {
     /// Unloads a device's unplanned and stale keys, each once no batch there uses it, and stops unplanned loads.
     pub(super) fn unload_unplanned_keys(&mut self, device: usize, now: Instant) {
         let state = &self.devices[device];
-        let is_leaving =
-            |&key: &J::Key| !state.plans(key) || matches!(state.keys[&key], Residency::Stale);
+        let is_leaving = |&key: &J::Key| {
+            !state.plans(key) || matches!(state.keys[&key], Residency::Stale { .. })
+        };
         let leaving = Vec::from_iter(state.keys.keys().copied().filter(is_leaving));
         for key in leaving {
             let in_use = self
@@ -159,33 +165,47 @@ impl<J: Job> Scheduler<J> {
             let state = &mut self.devices[device];
             match &state.keys[&key] {
                 Residency::Loading { stop, .. } => stop.store(true, Ordering::Relaxed),
-                Residency::Loaded { .. } | Residency::Stale if !in_use => {
+                Residency::Loaded { .. } | Residency::Stale { .. } if !in_use => {
                     state.keys.insert(key, Residency::Unloading { since: now });
+                    state.former_keys.retain(|&other| other != key);
+                    state.former_keys.insert(0, key);
                     state.running_calls += 1;
                     self.start(Task::Unload { key, device });
                 }
-                Residency::Loaded { .. } | Residency::Stale | Residency::Unloading { .. } => {}
+                Residency::Loaded { .. }
+                | Residency::Stale { .. }
+                | Residency::Unloading { .. } => {}
             }
         }
     }
 
-    /// Loads the planned keys that a device lacks, each once it fits beside those that are still there.
+    /// Loads the planned keys that a device lacks, each once it fits beside those that are still there. A key without a
+    /// job waits for any deadline, and for its copy.
     pub(super) fn load_planned_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
         for id in order {
-            let Some(job) = self.jobs.get(id) else { continue };
-            let state = &self.devices[device];
-            if self.may_run_on(job, device, now)
-                && !state.keys.contains_key(&job.key())
-                && self.keys_fit(state, state.keys.keys().copied().chain([job.key()]))
-            {
-                self.start_load(*id, device, now);
+            if let Some(job) = self.jobs.get(id).filter(|job| self.may_run_on(job, device, now)) {
+                self.try_load(job.key(), Some(*id), device, now);
+            }
+        }
+        for key in self.devices[device].planned_keys.clone() {
+            if !self.has_jobs(key) && !self.has_deadlines() && !self.awaits_a_copy(key, now) {
+                self.try_load(key, None, device, now);
             }
         }
     }
 
-    fn start_load(&mut self, id: JobId, device: usize, now: Instant) {
-        let admitted = self.jobs[&id].admitted.clone();
-        let key = admitted.terms.key;
+    fn try_load(&mut self, key: J::Key, job: Option<JobId>, device: usize, now: Instant) {
+        let state = &self.devices[device];
+        if state.keys.contains_key(&key)
+            || !self.keys[&key].is_charged()
+            || self.keys[&key].is_losing_its_copy()
+            || !self.keys_fit(state, state.keys.keys().copied().chain([key]))
+        {
+            return;
+        }
+        let must_switch_keys = self.must_switch_keys();
+        self.update_key(key, |state| state.has_switched |= must_switch_keys);
+        let admitted = job.map(|id| self.jobs[&id].admitted.clone());
         let sizes = self.keys[&key].sizes();
         let stop = Arc::new(AtomicBool::new(false));
         let state = &mut self.devices[device];
@@ -193,6 +213,6 @@ impl<J: Job> Scheduler<J> {
         let working_bytes = sizes.working.min(state.room.saturating_sub(sizes.device));
         state.peak_working_bytes = state.peak_working_bytes.max(working_bytes);
         state.running_calls += 1;
-        self.start(Task::Load { admitted, device, stop });
+        self.start(Task::Load { key, admitted, device, stop });
     }
 }

@@ -53,7 +53,7 @@ impl<J: Job> Scheduler<J> {
         let has_key = |&device: &usize| self.devices[device].has_loaded(key);
         Some(KeyStatus {
             key,
-            sizes: state.sizes?,
+            sizes: state.report.as_ref()?.sizes,
             devices: (0..self.devices.len()).filter(has_key).collect(),
             on_host: state.host_copy == HostCopy::Present,
             jobs: self.jobs_of(key).count(),

@@ -6,7 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::task::{AdmittedJob, Reply};
-use crate::{Device, Job, JobId, KeySizes, Lane, Plan, Priority, Terms, Times};
+use crate::{
+    Device, Job, JobId, KeyReport, KeySizes, Lane, Plan, Priority, Reserved, Terms, Times,
+};
 
 /// An unfinished job.
 pub(super) struct JobState<J: Job> {
@@ -213,11 +215,17 @@ impl<J: Job> InFlightPartition<J> {
 
 /// A key, from the call that opens it to the one that closes it.
 pub(super) struct KeyState {
-    /// `None` until the key is open.
-    pub(super) sizes: Option<KeySizes>,
-    /// Whether `sizes.host` counts against the budget, which it must before any load.
-    pub(super) charged: bool,
+    /// What the store has last said of it, or `None` until the key is open.
+    pub(super) report: Option<KeyReport>,
+    /// What it holds of the budget. The copy counts from the start of its fetch to the end of its discard.
+    pub(super) reserved: Reserved,
+    /// Whether a job has needed more of it than that it is open.
+    pub(super) is_used: bool,
     pub(super) host_copy: HostCopy,
+    /// Until when it gets no copy of this many bytes: one has failed, or partitions have needed the memory.
+    pub(super) copy_withheld: Option<(Instant, u64)>,
+    /// Whether it has been loaded while the open keys did not fit a device together.
+    pub(super) has_switched: bool,
     pub(super) lifecycle: KeyLifecycle,
     /// The priority of the job that last used the key.
     pub(super) priority: Priority,
@@ -234,11 +242,9 @@ pub(super) enum HostCopy {
     Absent,
     Fetching,
     Present,
-    Discarding {
-        may_refetch: bool,
-    },
-    /// There is none, and none is made while the key stays open: the fetch failed, or partitions needed the memory.
-    Disabled,
+    /// It is discarded once no device streams or loads from it. No load begins meanwhile.
+    Leaving,
+    Discarding,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -260,9 +266,12 @@ impl KeyState {
     /// A key that is about to be opened for a job of this priority.
     pub(super) fn new(priority: Priority, now: Instant) -> Self {
         Self {
-            sizes: None,
-            charged: false,
+            report: None,
+            reserved: Reserved::default(),
+            is_used: false,
             host_copy: HostCopy::Absent,
+            copy_withheld: None,
+            has_switched: false,
             lifecycle: KeyLifecycle::Active,
             priority,
             last_used: now,
@@ -273,7 +282,16 @@ impl KeyState {
 
     /// The key's sizes, which are all 0 until it is open.
     pub(super) fn sizes(&self) -> KeySizes {
-        self.sizes.unwrap_or_default()
+        self.report.as_ref().map(|report| report.sizes).unwrap_or_default()
+    }
+
+    /// Whether the budget holds what its loads take on the host.
+    pub(super) fn is_charged(&self) -> bool {
+        self.is_used && self.reserved.host >= self.sizes().host
+    }
+
+    pub(super) fn is_losing_its_copy(&self) -> bool {
+        matches!(self.host_copy, HostCopy::Leaving | HostCopy::Discarding)
     }
 
     pub(super) fn is_active(&self) -> bool {
@@ -286,20 +304,9 @@ impl KeyState {
         }
     }
 
-    /// What the host copy holds of the budget, from the start of its fetch to the end of its discard.
-    pub(super) fn copy_bytes(&self) -> u64 {
-        match self.host_copy {
-            HostCopy::Fetching | HostCopy::Present | HostCopy::Discarding { .. } => {
-                self.sizes().copy
-            }
-            HostCopy::Absent | HostCopy::Disabled => 0,
-        }
-    }
-
     /// What the key and its host copy hold of the budget.
     pub(super) fn host_bytes(&self) -> u64 {
-        let charged_bytes = if self.charged { self.sizes().host } else { 0 };
-        charged_bytes + self.copy_bytes()
+        self.reserved.host + self.reserved.copy
     }
 
     /// The key with the lowest rank is evicted first: that of the lowest priority, and then the least recently used.
@@ -319,6 +326,8 @@ pub(super) struct DeviceState<K> {
     pub(super) last_turn_ended: Option<Instant>,
     /// Its bytes for keys and working memory.
     pub(super) room: u64,
+    /// What other programs leave of `room`.
+    pub(super) room_now: u64,
     /// How long one partition may take without progress before the device counts as hung.
     pub(super) hang_timeout: Option<Duration>,
     /// The latest [`Device::progress`], and when that value was first seen.
@@ -334,6 +343,8 @@ pub(super) struct DeviceState<K> {
     pub(super) keys: BTreeMap<K, Residency>,
     /// The keys that it should have, most urgent first. Any other is on its way out.
     pub(super) planned_keys: Vec<K>,
+    /// The keys that it has unloaded, the latest first. They come back once they fit, even without a job.
+    pub(super) former_keys: Vec<K>,
     /// The most working memory that any key has needed on it. The scheduler never counts on getting that back.
     pub(super) peak_working_bytes: u64,
     /// Whether it has run out of memory since the queue was last empty. It then holds one key at a time.
@@ -358,8 +369,10 @@ pub(super) enum Residency {
     Loaded {
         batch_size: usize,
     },
-    /// It is loaded but no good, and is unloaded once the calls that use it have returned.
-    Stale,
+    /// It should lie otherwise, and is unloaded once the calls that use it have returned.
+    Stale {
+        batch_size: usize,
+    },
     Unloading {
         since: Instant,
     },
@@ -373,6 +386,7 @@ impl<K: Ord> DeviceState<K> {
             takes_turns: device.takes_turns(),
             last_turn_ended: None,
             room: device.room(),
+            room_now: u64::MAX,
             hang_timeout: device.patience(),
             progress: None,
             availability: Availability::InService,
@@ -382,6 +396,7 @@ impl<K: Ord> DeviceState<K> {
             running_calls: 0,
             keys: BTreeMap::new(),
             planned_keys: Vec::new(),
+            former_keys: Vec::new(),
             peak_working_bytes: 0,
             low_memory: false,
         }
@@ -413,11 +428,20 @@ impl<K: Ord> DeviceState<K> {
         matches!(self.keys.get(&key), Some(Residency::Loaded { .. } | Residency::Loading { .. }))
     }
 
+    /// Has a loaded key take no further batch, and be loaded again.
+    pub(super) fn mark_stale(&mut self, key: K) {
+        if let Some(&Residency::Loaded { batch_size }) = self.keys.get(&key) {
+            self.keys.insert(key, Residency::Stale { batch_size });
+        }
+    }
+
     /// The most partitions in a batch with this key, or `None` unless the key is loaded.
     pub(super) fn batch_size(&self, key: K) -> Option<usize> {
         match self.keys.get(&key)? {
             Residency::Loaded { batch_size } => Some(*batch_size),
-            Residency::Loading { .. } | Residency::Stale | Residency::Unloading { .. } => None,
+            Residency::Loading { .. } | Residency::Stale { .. } | Residency::Unloading { .. } => {
+                None
+            }
         }
     }
 }

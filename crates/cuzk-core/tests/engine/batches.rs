@@ -1,5 +1,6 @@
 //! Partitions that share a call to a device.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use cuzk_core::{Failure, Fault, Priority, Stage};
@@ -123,6 +124,37 @@ fn a_bad_job_fails_alone() {
         assert_proved(other, 1);
         assert_eq!((batches(&rig), rig.faults()), (vec!["aaxb".into()], vec![0]));
     }
+}
+
+#[test]
+fn a_fault_of_the_device_counts_once_and_its_batch_is_proved_again_as_one() {
+    let has_failed = AtomicBool::new(false);
+    let rig = patient(1, u64::MAX).start(move |step| {
+        match step.stage == Stage::Prove && !has_failed.swap(true, SeqCst) {
+            true => Err(Fault::Device("a launch has failed".into())),
+            false => Ok(true),
+        }
+    });
+    assert_proved(rig.submit("a", 4), 4);
+    assert_eq!((batches(&rig), rig.faults()), (vec!["aaaa".into(); 2], vec![1]));
+}
+
+#[test]
+fn a_batch_keeps_its_time_when_its_key_goes_stale() {
+    let mut card = patient(1, u64::MAX);
+    (card.takes_turns, card.patience) = (true, Some(Duration::from_secs(1)));
+    let calls = AtomicUsize::new(0);
+    let rig = card.start(move |step| {
+        match (step.stage == Stage::Prove).then(|| calls.fetch_add(1, SeqCst)) {
+            // That is longer than one partition may take, and shorter than four may.
+            Some(0) => std::thread::sleep(Duration::from_secs(2)),
+            Some(1) => return Err(Fault::StaleKey),
+            _ => {}
+        }
+        Ok(true)
+    });
+    assert_proved(rig.submit("a", 8), 8);
+    assert_eq!((rig.jobs_at(Stage::Load).len(), rig.faults()), (2, vec![0]));
 }
 
 #[test]

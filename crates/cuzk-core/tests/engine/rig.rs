@@ -183,9 +183,15 @@ impl Device<Squares> for Fake {
         self.batch_size
     }
 
-    fn prove_batch(&self, batch: &[(&Squares, &Work)]) -> Option<Vec<Proof<Bls12>>> {
-        self.shared.batches.lock().push(batch.iter().map(|(job, _)| &*job.1.label).collect());
-        batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
+    fn prove_batch(
+        &self,
+        batch: &[(&Squares, &Work)],
+        _: &AtomicBool,
+    ) -> Result<Vec<Proof<Bls12>>, Fault<String>> {
+        if batch.len() > 1 {
+            self.shared.batches.lock().push(batch.iter().map(|(job, _)| &*job.1.label).collect());
+        }
+        batch.iter().map(|(job, work)| self.prove(job, work)).collect()
     }
 }
 

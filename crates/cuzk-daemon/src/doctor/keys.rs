@@ -146,10 +146,10 @@ fn proving_key(
     service: Option<&Service>,
 ) -> Result<(), Error> {
     check_proving_key(config, circuit)?;
-    let streaming = service.map(|service| service.rehearse(circuit)).transpose()?.flatten();
+    let place = service.map(|service| service.rehearse(circuit)).transpose()?;
     let bytes = key_path(&config.params_dir, circuit)?.metadata().map_or(0, |about| about.len());
     accept(report, config, circuit, &format!("the key of {}", ByteSize(bytes)));
-    if let Some(source) = streaming {
+    if let Some(source) = place.and_then(|place| place.streaming) {
         let speed = if source == Streaming::File { ", which is slower" } else { "" };
         report.note(
             circuit,

@@ -14,6 +14,7 @@ use cuzk_gpu::internal::KeySource;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::Value;
 
+use crate::emulated::with_fault;
 use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::{STATE_DIR, keyed, small};
 
@@ -27,7 +28,7 @@ fn cpu() -> Prover {
 }
 
 /// A home with a development key of its own, and the file that deriving that key would give.
-fn home_with_derived_key(config: &str) -> (Home, PathBuf) {
+pub fn home_with_derived_key(config: &str) -> (Home, PathBuf) {
     let mut home = Home::new(config);
     home.params = home.path("params");
     let circuit = CIRCUIT.parse().unwrap();
@@ -43,12 +44,12 @@ fn output_of(command: &mut Command) -> (Option<i32>, String) {
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }
 
-fn derive_on(home: &Home, device: &str) -> Command {
+pub fn derive_on(home: &Home, device: &str) -> Command {
     home.command(&["--device", device, "--allow-dev-keys", "derive", CIRCUIT])
 }
 
 /// Has the daemon prove and verify a request, and returns whether its key is then shown as derived.
-fn proves_with_derived_key(daemon: &Daemon, seed: u64) -> bool {
+pub fn proves_with_derived_key(daemon: &Daemon, seed: u64) -> bool {
     assert_eq!(daemon.prove(&small(seed)).len(), 192);
     let status: Value = serde_json::from_str(&daemon.get("/status").1).unwrap();
     assert_eq!(status["devices"][0]["faults"], 0);
@@ -96,6 +97,53 @@ fn a_derived_key_is_used_and_a_bad_one_is_named_and_set_aside() {
         assert!(warning.contains("wpost-2k.derived") && warning.contains(cause), "{warning}");
         assert!(doctor().contains(cause));
     }
+}
+
+#[test]
+fn a_derived_key_is_used_as_soon_as_it_is_there_and_again_once_a_bad_one_is_replaced() {
+    let (home, path) = home_with_derived_key("");
+    let good = fs::read(&path).unwrap();
+    fs::remove_file(&path).unwrap();
+    let daemon = start(&home);
+    assert!(!proves_with_derived_key(&daemon, 1));
+    let loads = |form: &str| daemon.log().matches(&format!("derived={form}")).count();
+
+    // A copy that has got halfway moves nothing.
+    fs::write(&path, &good[..good.len() / 2]).unwrap();
+    daemon.await_log("is cut short");
+    assert_eq!((loads("false"), loads("true")), (1, 0));
+    fs::write(&path, &good).unwrap();
+    daemon.await_log("derived=true");
+    assert!(proves_with_derived_key(&daemon, 2));
+    assert_eq!((loads("false"), loads("true")), (1, 1));
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_emulated_card_that_returns_zeros_is_blamed_and_the_derived_key_stays() {
+    let (home, _) = home_with_derived_key("gpus.hang_timeout = '10m'");
+    let daemon =
+        home.run(&mut with_fault(&home, "zeros", &["--allow-dev-keys", "--http", "127.0.0.1:0"]));
+    assert_eq!(daemon.prove(&small(1)).len(), 192);
+    let faults =
+        [0, 1].map(|card| daemon.metric(&format!("cuzk_device_faults_total{{device=\"{card}\"}}")));
+    assert_eq!(faults, [1.0, 0.0]);
+    assert!(
+        daemon.get("/status").1.contains(r#""derived":true"#)
+            && !daemon.log().contains("set aside")
+    );
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn derive_takes_the_emulated_card_with_room_and_fails_if_that_computes_nothing() {
+    keyed(CIRCUIT, "cpu");
+    let home = Home::new("");
+    let mut command = with_fault(&home, "full", &["--allow-dev-keys", "derive", CIRCUIT]);
+    let (code, printed) = output_of(command.env("EMULATED_DRY", "1"));
+    assert!(printed.contains("deriving on card 1"), "{printed}");
+    assert!(code == Some(1) && printed.contains("failed its check"), "{printed}");
+    assert!(!home.path("derived/wpost-2k.derived").exists());
 }
 
 /// The file has this key's header and sound checksums, but another key's points.

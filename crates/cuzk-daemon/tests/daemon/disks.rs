@@ -4,8 +4,9 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use crate::derived::{derive_on, home_with_derived_key, proves_with_derived_key};
 use crate::emulated::FREE_FOR_STREAMING;
-use crate::harness::{Daemon, Home, ON_CPU};
+use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::small;
 
 const FOR_EVER: Duration = Duration::from_secs(3600);
@@ -43,6 +44,39 @@ fn a_stalled_disk_fails_the_job_with_the_files_name_and_the_next_job_is_proved()
     delay_reads(&home, Duration::ZERO);
     daemon.assert_ends_proved(&daemon.submit(&request).unwrap(), &request);
     assert_blameless(&daemon, "cpu");
+}
+
+#[test]
+fn a_derived_key_whose_disk_has_stalled_is_taken_back() {
+    let (home, _) = home_with_derived_key("gpus.hang_timeout = '2s'");
+    delay_reads(&home, FOR_EVER);
+    let mut command = on_slow_disk(&home, &[ON_CPU, &["--http", "127.0.0.1:0"]].concat());
+    let daemon = home.run(command.env("SLOW_FILES", ".derived"));
+    assert_eq!(daemon.prove(&small(1)).len(), 192);
+    daemon.await_log("its disk has not answered for 1s. It is tried again in 10s");
+    delay_reads(&home, Duration::ZERO);
+    daemon.await_log("derived=true");
+    assert!(proves_with_derived_key(&daemon, 2) && !daemon.log().contains("Delete"));
+}
+
+#[test]
+fn derive_pauses_while_a_daemon_beside_it_has_a_deadline() {
+    let (request, home) = (small(1), Home::new(""));
+    delay_reads(&home, FOR_EVER);
+    let daemon = home.run(&mut on_slow_disk(&home, ON_CPU));
+    let id = daemon.submit(&request).unwrap();
+    eventually(|| home.path("deadline.lock").exists().then_some(()));
+
+    let derive = Daemon::unread(derive_on(&home, "cpu").spawn().unwrap(), home.clone());
+    let first_vector = home.path("derived/wpost-2k.derived.partial/sorted-h");
+    let written = || first_vector.metadata().ok().map(|about| about.len());
+    eventually(written);
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(written(), Some(0));
+    delay_reads(&home, Duration::ZERO);
+    daemon.assert_ends_proved(&id, &request);
+    eventually(|| written().filter(|&bytes| bytes > 0));
+    drop(derive);
 }
 
 #[test]

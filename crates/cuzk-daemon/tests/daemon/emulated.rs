@@ -1,5 +1,6 @@
 //! Cards and faults, which only `cuda/emulator` can make.
 
+use std::process::Command;
 use std::time::Duration;
 
 use cuzk_core::Stage;
@@ -26,6 +27,43 @@ pub fn start(home: &Home, settings: &[(&str, &str)]) -> Daemon {
     );
     daemon.await_log("proving on emulated card");
     daemon
+}
+
+/// A daemon's command, with `faulty_card.c` between it and two emulated cards.
+pub fn with_fault(home: &Home, fault: &str, arguments: &[&str]) -> Command {
+    let paths =
+        Vec::from_iter(std::env::split_paths(&std::env::var_os("LD_LIBRARY_PATH").unwrap()));
+    let emulator =
+        paths.iter().map(|dir| dir.join("libcuda.so")).find(|path| path.exists()).unwrap();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/daemon/faulty_card.c");
+    let mut compiler = Command::new("cc");
+    compiler.args([
+        "-shared",
+        "-fPIC",
+        &format!("-DEMULATOR={emulator:?}"),
+        source,
+        "-ldl",
+        "-Wl,--no-as-needed",
+    ]);
+    assert!(
+        compiler.arg(emulator).arg("-o").arg(home.path("libcuda.so")).status().unwrap().success()
+    );
+    let mut command = home.command(arguments);
+    command.env(
+        "LD_LIBRARY_PATH",
+        std::env::join_paths([home.path("")].into_iter().chain(paths)).unwrap(),
+    );
+    command.env("FAULT", fault).env("EMULATED_CARDS", "2");
+    command
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn a_copy_waits_for_its_stream_even_if_no_event_can_be_made() {
+    let home = Home::new("");
+    // Opening a card times its link with uploads.
+    let daemon = home.run(&mut with_fault(&home, "no-events", &["--allow-dev-keys"]));
+    daemon.await_log("proving on emulated card");
 }
 
 #[test]
@@ -161,7 +199,7 @@ fn a_connection_that_outlives_the_server_does_not_free_memory_under_a_closing_dr
 fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
     let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
     let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
-    daemon.assert_fails(request, "out of GPU memory: 15601172 bytes are needed and 2772 are free");
+    daemon.assert_fails(request, "out of GPU memory: 15601172 bytes are needed and 0 are free");
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
 }
 

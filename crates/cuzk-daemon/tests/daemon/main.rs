@@ -16,6 +16,7 @@ mod harness;
 mod jobs;
 mod keys;
 mod monitoring;
+mod moves;
 mod refusals;
 mod released;
 mod restarts;

@@ -22,7 +22,7 @@ fn submitted_jobs_and_their_results_survive_kill_9() {
     drop(first);
 
     fs::write(home.path(&format!("jobs/{}.request", ids[2])), "damaged").unwrap();
-    let half_written = home.path("jobs/.tmp123456");
+    let half_written = home.path("jobs/.tmp-cuzk-123456");
     fs::File::create(&half_written).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     // The jobs come back although the queue takes only one at a time.
     fs::write(home.path("cuzk.toml"), "scheduler.max_jobs = 1").unwrap();

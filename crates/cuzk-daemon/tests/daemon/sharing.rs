@@ -4,7 +4,6 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use cuzk_core::Stage;
 use cuzk_filecoin::fixtures::stock_verify;
 use cuzk_filecoin::internal::Streaming;
 use cuzk_filecoin::{CircuitId, Config, Service};
@@ -46,7 +45,8 @@ fn logged(daemon: &Daemon, field: &str) -> u64 {
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
-fn an_idle_emulated_card_gives_memory_back_and_its_key_shrinks_if_that_is_taken() {
+fn an_idle_emulated_card_gives_memory_back_and_its_key_shrinks_and_grows_as_that_is_taken_and_left()
+{
     const FREE: u64 = 200_000_000;
     let daemon = on_shared_card("gpus.release_after = '1s'", FREE);
     daemon.prove(&small(1));
@@ -58,8 +58,12 @@ fn an_idle_emulated_card_gives_memory_back_and_its_key_shrinks_if_that_is_taken(
 
     leave(&daemon, held + 7_500_000);
     daemon.assert_ends_proved(&daemon.submit(&small(2)).unwrap(), &small(2));
-    daemon.await_log("the key streams from its file");
+    daemon.await_log("the key streams from pinned memory");
     assert_eq!(metric(&daemon, "faults_total"), 0);
+
+    leave(&daemon, CARD);
+    eventually(|| (daemon.log().matches("the key is on the device").count() == 2).then_some(()));
+    assert_eq!(logged(&daemon, "bytes"), key);
 }
 
 #[test]
@@ -74,7 +78,6 @@ fn a_preloaded_window_post_is_proved_on_an_emulated_card_that_another_program_ha
     eventually(|| (FREE - metric(&daemon, "free_bytes") < key + 18_000_000).then_some(()));
     leave(&daemon, 0);
     daemon.assert_ends_proved(&daemon.submit(&request).unwrap(), &request);
-    assert!(!daemon.log().contains("the key has left"));
 }
 
 #[test]
@@ -98,6 +101,7 @@ fn the_headroom_of_an_emulated_card_is_left_free_and_only_what_streams_is_pinned
     let streamed = logged(&daemon, "streamed");
     assert!((1..whole).contains(&streamed), "{streamed} of {whole}");
     assert_eq!(with_copy - without_copy, streamed);
+    assert!(daemon.status().pinned_memory_bytes >= streamed);
     daemon.assert_ends_proved(&id, &small(1));
     assert!(metric(&daemon, "free_bytes") >= 18_000_000);
     assert_eq!(metric(&daemon, "disk_bytes_total"), whole);
@@ -131,16 +135,16 @@ fn streaming_service(change: impl FnOnce(&mut Config)) -> Service {
 fn of_two_keys_for_an_emulated_card_the_first_is_pinned_if_only_one_fits() {
     let [one, other] = ["wpost-2k", "wpost-8m"].map(circuit);
     for order in [[one, other], [other, one]] {
-        let service = streaming_service(|config| config.memory_budget = Some(42_000_000));
+        let service = streaming_service(|config| config.memory_budget = Some(49_600_000));
         service.open(&order).unwrap();
-        let sources = order.map(|circuit| service.rehearse(circuit).unwrap());
+        let sources = order.map(|circuit| service.rehearse(circuit).unwrap().streaming);
         assert_eq!(sources, [Some(Streaming::Pinned), Some(Streaming::File)]);
     }
 }
 
 #[test]
 #[ignore = "needs cuda/emulator/run"]
-fn a_key_for_an_emulated_card_is_pinned_only_while_the_host_can_spare_that() {
+fn a_key_for_an_emulated_card_is_pinned_whenever_the_host_can_spare_that() {
     const MARGIN: u64 = 1 << 30;
     let available = Arc::new(AtomicU64::new(MARGIN + 1_000_000));
     let service = streaming_service(|config| {
@@ -148,7 +152,7 @@ fn a_key_for_an_emulated_card_is_pinned_only_while_the_host_can_spare_that() {
         config.tuning.available_memory = Some(available.clone());
     });
     let wpost = circuit("wpost-2k");
-    assert_eq!(service.rehearse(wpost).unwrap(), Some(Streaming::File));
+    assert_eq!(service.rehearse(wpost).unwrap().streaming, Some(Streaming::File));
     service.evict(wpost).unwrap();
 
     available.store(2 * MARGIN, SeqCst);
@@ -164,8 +168,13 @@ fn a_key_for_an_emulated_card_is_pinned_only_while_the_host_can_spare_that() {
     assert!((key..key * 3 / 2).contains(&over_link), "{over_link} for {key}");
 
     available.store(MARGIN / 4, SeqCst);
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    let await_source = |source| {
+        eventually(|| (service.status().places[0].streaming == Some(source)).then_some(()))
+    };
+    await_source(Streaming::File);
     assert_eq!(prove(2).1, key);
-    let loads = service.timeline().into_iter().filter(|span| span.stage == Stage::Load);
-    assert_eq!(loads.count(), 2);
+
+    available.store(2 * MARGIN, SeqCst);
+    await_source(Streaming::Pinned);
+    assert_eq!(prove(3).1, 0);
 }

@@ -1,6 +1,7 @@
 // A library for LD_PRELOAD that slows the reads of key files' points.
 //
 // The file that SLOW_DISK names holds a number of milliseconds. Each read waits that long, or until the file changes.
+// It slows the files whose names hold SLOW_FILES, or else ".params".
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -23,7 +24,7 @@ static long delay_ms(void) {
 static int is_key(int descriptor) {
     char link[64], path[4096] = {0};
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    return readlink(link, path, sizeof path - 1) > 0 && strstr(path, ".params");
+    return readlink(link, path, sizeof path - 1) > 0 && strstr(path, getenv("SLOW_FILES") ?: ".params");
 }
 
 ssize_t pread64(int descriptor, void* buffer, size_t count, off64_t offset) {

@@ -3,9 +3,10 @@
 use filecoin_proofs_api::RegisteredSealProof;
 use serde::Deserialize;
 
+use crate::base::merkle::Node;
+use crate::base::registry;
 use crate::kinds::porep::wire::{Challenges, Phase1Output, Tagged, Wrapper};
-use crate::merkle::Node;
-use crate::{CircuitId, Error, Kind, Request, SectorSize, kinds, registry};
+use crate::{CircuitId, Error, Kind, Request, SectorSize, kinds};
 
 /// `filecoin_proofs::SealCommitPhase1Output`, which does not name its proof type or its sector size.
 #[derive(Deserialize)]
@@ -35,9 +36,9 @@ pub(super) fn read_wrapped(json: &[u8], defaults: &Request) -> Result<Request, E
 /// Reads the JSON of `filecoin_proofs_api`'s `SealCommitPhase1Output`, without a wrapper.
 pub(super) fn read_bare(json: &[u8], defaults: &Request) -> Result<Request, Error> {
     let invalid = |error| {
-        Error::Input(format!(
+        Error::input(format!(
             "the file looks like a C1 output, but is not one: {}",
-            crate::error::quoted(error)
+            crate::base::error::quoted(error)
         ))
     };
     request_for(&serde_json::from_slice(json).map_err(invalid)?, defaults)
@@ -47,7 +48,7 @@ pub(super) fn read_bare(json: &[u8], defaults: &Request) -> Result<Request, Erro
 /// otherwise the network's current one.
 pub(super) fn read_bincode(bytes: &[u8], defaults: &Request) -> Result<Request, Error> {
     let invalid = |fault| {
-        Error::Input(format!("the file is binary, but is not the bincode of a C1 output: {fault}"))
+        Error::input(format!("the file is binary, but is not the bincode of a C1 output: {fault}"))
     };
     let untyped: UntypedOutput = kinds::decode(bytes).map_err(invalid)?;
     let size = sector_size(&untyped.vanilla_proofs);

@@ -89,5 +89,5 @@ fn describe_wrong_file(bytes: &[u8]) -> Option<&'static str> {
 }
 
 fn wrong_file(description: &str) -> Error {
-    Error::Input(format!("the file is {description}"))
+    Error::input(format!("the file is {description}"))
 }

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::vanilla_list::decode_base64;
-use crate::error::require;
+use crate::base::error::require;
 use crate::{Error, Request};
 
 const FORMAT_VERSION: u32 = 1;
@@ -68,5 +68,5 @@ pub(super) fn read(json: &[u8], version: u32) -> Result<Request, Error> {
 }
 
 pub(super) fn damaged_json(error: serde_json::Error) -> Error {
-    Error::Input(format!("the file's JSON is damaged: {}", crate::error::quoted(error)))
+    Error::input(format!("the file's JSON is damaged: {}", crate::base::error::quoted(error)))
 }

@@ -4,7 +4,7 @@ use blstrs::Scalar;
 use cuzk_synth::Witness;
 
 use super::{poseidon, sha256};
-use crate::merkle::{Hash, Path, Step};
+use crate::base::merkle::{Hash, Path, Step};
 
 /// `PoRCircuit`, for a leaf that is already allocated: the path's index becomes a public input.
 /// Returns whether the path leads from `leaf` to `root`, and says so itself.

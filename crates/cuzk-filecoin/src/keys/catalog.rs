@@ -13,7 +13,7 @@ use super::circuits::compiled_circuit;
 use super::digest::check_key_file;
 use super::files::{FileKeys, KeyFiles};
 use super::provider::KeyProvider;
-use crate::aggregate::{Aggregator, MOST_PROOFS, SRS_FILE};
+use crate::statement::aggregate::{Aggregator, MOST_PROOFS, SRS_FILE};
 use crate::{CircuitId, Config, Error, Kind};
 
 /// One of a circuit's two key files.

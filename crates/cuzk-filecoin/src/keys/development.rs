@@ -16,9 +16,9 @@ use rand::SeedableRng;
 use super::circuits::compiled_circuit;
 use super::derivation::derivation_advice;
 use super::files::{FileKeys, KeyFiles, derived_name, derived_path};
-use super::provider::{KeyProvider, Offer};
-use crate::aggregate::{MOST_PROOFS, SRS_FILE};
-use crate::service::DerivedKeys;
+use super::provider::{FileVersion, KeyProvider, Offer};
+use crate::config::DerivedKeys;
+use crate::statement::aggregate::{MOST_PROOFS, SRS_FILE};
 use crate::{CircuitId, Config, Error, Kind};
 
 /// Keys above this size are made again and not kept: a card is faster than a disk.
@@ -68,8 +68,8 @@ impl KeyProvider for DevelopmentKeys {
     fn check(&self, prover: &Prover, circuit: CircuitId) -> Result<Offer, Error> {
         let has_derived = self.derives_from_trapdoor(prover, circuit);
         Ok(match self.in_files(prover, circuit)? {
-            Some(offer) if offer.has_derived || !has_derived => offer,
-            _ => Offer { is_in_files: false, has_derived },
+            Some(offer) if offer.derived.is_some() || !has_derived => offer,
+            _ => Offer { is_in_files: false, derived: has_derived.then(FileVersion::default) },
         })
     }
 
@@ -103,7 +103,7 @@ impl KeyProvider for DevelopmentKeys {
         compiled: &CompiledCircuit,
     ) -> Result<KeySource, Error> {
         let in_files = self.in_files(prover, circuit)?;
-        if in_files.is_some_and(|offer| offer.has_derived) {
+        if in_files.is_some_and(|offer| offer.derived.is_some()) {
             return self.files.derived_key(prover, circuit, compiled);
         }
         let is_kept = in_files.is_some() || KeyLayout::of(compiled).bytes() <= LARGEST_KEPT_KEY;

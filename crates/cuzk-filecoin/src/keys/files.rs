@@ -1,5 +1,7 @@
 //! Keys from Filecoin's parameter directory.
 
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cuzk_gpu::internal::{DiskFile, KeyLayout, KeySource, within};
@@ -9,9 +11,9 @@ use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
 use super::circuits::compiled_circuit;
 use super::digest::check_key_file;
-use super::provider::{KeyProvider, Offer};
-use crate::aggregate::SRS_FILE;
-use crate::service::DerivedKeys;
+use super::provider::{FileVersion, KeyProvider, Offer};
+use crate::config::DerivedKeys;
+use crate::statement::aggregate::SRS_FILE;
 use crate::{CircuitId, Config, Error, stock};
 
 /// A circuit's two files in a directory.
@@ -44,6 +46,24 @@ pub(super) fn derived_name(circuit: CircuitId) -> String {
 pub fn derived_path(config: &Config, circuit: CircuitId) -> PathBuf {
     let dir = config.derived_dir.clone().unwrap_or_else(|| config.state_dir.join("derived"));
     dir.join(derived_name(circuit))
+}
+
+/// The version of a circuit's derived key, or `None` if there is none to use.
+pub(crate) fn derived_version(
+    config: &Config,
+    circuit: CircuitId,
+) -> io::Result<Option<FileVersion>> {
+    if config.tuning.derived_keys == DerivedKeys::Never {
+        return Ok(None);
+    }
+    match derived_path(config, circuit).metadata() {
+        Ok(about) => {
+            let changed = (about.ctime(), about.ctime_nsec());
+            Ok(Some(FileVersion { inode: about.ino(), len: about.len(), changed }))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// The files in a configuration's directories, each checked as that configuration asks.
@@ -84,11 +104,10 @@ impl FileKeys {
 impl KeyProvider for FileKeys {
     fn check(&self, _: &Prover, circuit: CircuitId) -> Result<Offer, Error> {
         self.params(circuit)?;
-        let derived = derived_path(&self.0, circuit);
+        let config = self.0.clone();
+        let derived = within(self.0.disk_patience(), move || derived_version(&config, circuit));
         // A file that cannot be looked at is tried too, so that the log says why it is not used.
-        let has_derived = self.0.tuning.derived_keys != DerivedKeys::Never
-            && within(self.0.disk_patience(), move || derived.try_exists()).unwrap_or(true);
-        Ok(Offer { is_in_files: true, has_derived })
+        Ok(Offer { is_in_files: true, derived: derived.unwrap_or(Some(FileVersion::default())) })
     }
 
     fn proving_key(

@@ -16,6 +16,7 @@ pub use catalog::{
 };
 pub(crate) use circuits::CircuitCache;
 pub use circuits::compiled_circuit;
+pub(crate) use derivation::DeadlineFlag;
 pub use derivation::{Derivation, derivation_advice};
 use development::DevelopmentKeys;
 pub use development::{write_development_keys, write_trapdoor_derivation};
@@ -23,8 +24,9 @@ pub use digest::{check_key_file, file_digest, remember_digest};
 use files::FileKeys;
 #[cfg(feature = "verifier")]
 pub(crate) use files::KeyFiles;
+pub(crate) use files::derived_version;
 pub use files::{derived_path, key_path};
-pub(crate) use provider::KeyProvider;
+pub(crate) use provider::{FileVersion, KeyProvider};
 
 /// The provider that `config` asks for.
 pub(crate) fn provider(config: &Config) -> Box<dyn KeyProvider> {

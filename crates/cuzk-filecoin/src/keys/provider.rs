@@ -13,8 +13,16 @@ use crate::{CircuitId, Error};
 pub(crate) struct Offer {
     /// Whether the key is in files, from which it could stream.
     pub(crate) is_in_files: bool,
-    /// Whether there is a derived key to try.
-    pub(crate) has_derived: bool,
+    /// The derived key to try, if there is one.
+    pub(crate) derived: Option<FileVersion>,
+}
+
+/// Tells a file from those that had its name before. The default is that of a key with no file that can be looked at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FileVersion {
+    pub(super) inode: u64,
+    pub(super) len: u64,
+    pub(super) changed: (i64, i64),
 }
 
 /// Supplies the keys that a service proves and aggregates with.

@@ -31,9 +31,9 @@ pub(crate) trait Partitions: Send + Sync {
         self.blocks()
     }
 
-    /// How errors refer to a block.
-    fn block_name(&self, partition: usize, block: usize) -> String {
-        format!("partition {partition}, challenge {block}")
+    /// The sector that a block is for, if the kind has a block for each.
+    fn sector_of(&self, _block: usize) -> Option<u64> {
+        None
     }
 
     /// What the verifier will use, without the constant one.
@@ -77,7 +77,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
         bincode::ErrorKind::Custom(cause) if cause.contains("bytes remaining") => {
             "there are bytes after its end".into()
         }
-        other => format!("it cannot be decoded: {}", crate::error::quoted(other)),
+        other => format!("it cannot be decoded: {}", crate::base::error::quoted(other)),
     })
 }
 

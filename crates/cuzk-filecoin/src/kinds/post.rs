@@ -6,8 +6,6 @@
 use blstrs::Scalar;
 use cuzk_synth::Witness;
 use filecoin_hashers::poseidon::PoseidonDomain;
-use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
-use filecoin_proofs::{PoStType, SectorShapeBase};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use storage_proofs_post::fallback::{
@@ -16,12 +14,13 @@ use storage_proofs_post::fallback::{
 };
 
 use super::{Fault, Partitions, decode, ensure};
-use crate::error::require;
+use crate::base::error::require;
+use crate::base::merkle::{Hash, Node, Path, TreeShape};
+use crate::base::registry;
 use crate::gadgets::path::inclusion;
 use crate::gadgets::{poseidon, public};
-use crate::merkle::{Hash, Node, Path, TreeShape};
 use crate::stock::{StockCircuit, transcode, with_tree};
-use crate::{Error, Kind, Request, SectorSize, registry};
+use crate::{Error, Kind, Request, SectorSize};
 
 /// The stock `FallbackPoStSectorProof`.
 #[derive(Serialize, Deserialize)]
@@ -52,17 +51,6 @@ pub(crate) struct Post {
     blocks: Vec<Result<Block, (u64, Fault)>>,
 }
 
-/// The circuit's dimensions for a proof type that [`registry::sector_size`] has accepted.
-pub(crate) fn params(registered_proof: usize) -> Result<PublicParams, Error> {
-    let config = registry::POST[registered_proof].as_v1_config();
-    // The tree's type plays no part in these.
-    match config.typ {
-        PoStType::Window => window_post_public_params::<SectorShapeBase>(&config),
-        PoStType::Winning => winning_post_public_params::<SectorShapeBase>(&config),
-    }
-    .map_err(Error::internal)
-}
-
 /// Says which leaves a request has to open.
 pub(crate) struct Challenger {
     pub(crate) params: PublicParams,
@@ -72,7 +60,7 @@ pub(crate) struct Challenger {
 
 impl Challenger {
     pub(crate) fn new(request: &Request) -> Result<Self, Error> {
-        let params = params(request.registered_proof as usize)?;
+        let params = registry::post_params(request.registered_proof as usize)?;
         let randomness = Node::from_field("randomness", &request.randomness)?.0.into();
         let partition =
             if request.kind == Kind::WindowPost { request.partition_index as usize } else { 0 };
@@ -95,7 +83,7 @@ pub(crate) fn ascending_sector_ids(vanilla_proofs: &[Vec<u8>]) -> Result<Vec<u64
     for (index, bytes) in vanilla_proofs.iter().enumerate() {
         let id = bytes.first_chunk().map(|id| u64::from_le_bytes(*id));
         ids.push(id.ok_or_else(|| {
-            Error::Input(format!("vanilla proof {index} has only {} bytes", bytes.len()))
+            Error::input(format!("vanilla proof {index} has only {} bytes", bytes.len()))
         })?);
     }
     for pair in ids.windows(2) {
@@ -175,8 +163,8 @@ impl Partitions for Post {
         self.blocks.len()
     }
 
-    fn block_name(&self, _: usize, block: usize) -> String {
-        format!("sector {}", self.get(block).map_or_else(|(id, _)| *id, |block| block.id))
+    fn sector_of(&self, block: usize) -> Option<u64> {
+        Some(self.get(block).map_or_else(|(id, _)| *id, |block| block.id))
     }
 
     fn public_inputs(&self, _: usize) -> Result<Vec<Scalar>, Error> {

@@ -12,10 +12,10 @@ use storage_proofs_update::{
 };
 
 use super::{Fault, Partitions, decode, ensure};
-use crate::error::require;
+use crate::base::error::require;
+use crate::base::merkle::{Hash, Node, Path, Step, TreeShape};
 use crate::gadgets::path::{climb, push_siblings, select};
 use crate::gadgets::{poseidon, public, sha256, to_bits};
-use crate::merkle::{Hash, Node, Path, Step, TreeShape};
 use crate::stock::{StockCircuit, transcode, with_tree};
 use crate::{Error, Request, SectorSize};
 
@@ -80,7 +80,7 @@ impl Snap {
             })
             .collect();
         let named = |(index, partition): (usize, Result<_, Fault>)| {
-            partition.map_err(|fault| Error::Input(format!("partition {index}: {fault}")))
+            partition.map_err(|fault| Error::input(format!("partition {index}: {fault}")))
         };
         let challenged = |k| Challenges::new(params.sector_nodes, comm_r_new.into(), k).collect();
         Ok(Self {

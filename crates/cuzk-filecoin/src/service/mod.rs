@@ -1,94 +1,62 @@
 //! From a request to a verified proof.
 
-mod budget;
-mod card_room;
-mod choice;
-mod config;
-mod device;
 mod fault_record;
 mod front;
-mod intake;
-mod job;
-mod report;
-mod sizing;
 mod stand_ins;
-mod store;
-mod submission;
-mod threads;
-mod ticket;
-mod upkeep;
+mod status;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use cuzk_core::{Device, Engine, JobId, Lane, Span};
+use cuzk_core::{Engine, JobId, Lane, Span};
 use cuzk_gpu::internal::CardStep;
 use parking_lot::Mutex;
 
+use crate::jobs::{self, Goal, ProofJob, Refused, Reply, Threads};
 use crate::keys::{self, KeyPart, compiled_circuit};
+use crate::residency::{KeyPlace, Residency};
 use crate::synthetic::Recipe;
-use crate::{CircuitId, Error, Kind, Request, SectorSize};
-pub use budget::Budget;
-pub use card_room::FOR_EXPRESS;
-pub use choice::Devices;
-pub use config::{Config, DerivedKeys, Route, Tuning};
-use device::ProverDevice;
-pub use front::{Fleet, Front, Order};
-use job::ProofJob;
-pub use report::{Card, PartitionTimes, Proved, Status, Times};
-pub use sizing::Streaming;
-use store::Store;
-pub use submission::{Refused, Reply};
-use threads::Threads;
-pub use ticket::Ticket;
+use crate::{CircuitId, Config, Error, Kind, Proved, Request, Route, SectorSize, Ticket};
+use fault_record::FaultRecord;
+pub use front::Front;
+pub use status::Status;
 
 /// A prover for all four kinds, on one or more devices. Share it between threads.
 pub struct Service {
     engine: Engine<ProofJob>,
-    devices: Vec<Arc<ProverDevice>>,
-    store: Arc<Store>,
+    residency: Arc<Residency>,
     threads: Arc<Threads>,
-    budget: Budget,
+    /// One for each card.
+    faults: Vec<FaultRecord>,
     /// The circuits that [`Proving::prepare`] has compiled.
     prepared: Mutex<BTreeSet<CircuitId>>,
 }
 
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Service").field("devices", &self.devices.len()).finish_non_exhaustive()
+        f.debug_struct("Service")
+            .field("devices", &self.residency.slots().len())
+            .finish_non_exhaustive()
     }
 }
 
 impl Service {
     /// Opens the devices and starts the engine. Keys are loaded when they are first needed.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let budget = Budget::of(&config);
         let threads = Arc::new(Threads::start(config.threads)?);
-        let mut scheduler = budget.apply(config.scheduler.clone());
+        let mut scheduler = config.scheduler.clone();
         scheduler.tuning = config.tuning.scheduler;
         scheduler.synthesis_threads = match config.route {
             Route::Compiled => 2,
             // The stock gadgets use one thread a partition, where a native witness uses all of them.
             Route::Assignment => threads.of(Lane::Background).current_num_threads(),
         };
-
-        let provers = Vec::from_iter(config.open_provers(usize::MAX)?.into_iter().map(Arc::new));
-        let store = Arc::new(Store::new(config, &budget, &provers));
-        let devices = provers.into_iter().enumerate();
-        let devices =
-            devices.map(|(index, prover)| ProverDevice::new(index, prover, store.clone()));
-        let devices = devices.collect::<Result<Vec<_>, _>>()?;
-        let erased = devices.iter().map(|device| device.clone() as Arc<dyn Device<ProofJob>>);
-        let engine = Engine::start(scheduler, store.clone(), erased.collect());
-        Ok(Self {
-            engine: engine.map_err(Error::internal)?,
-            devices,
-            store,
-            threads,
-            budget,
-            prepared: Mutex::default(),
-        })
+        let (residency, engine) = Residency::start(config, scheduler)?;
+        let record =
+            |card: crate::Card| FaultRecord::open(&residency.config().state_dir, &card.info.uuid);
+        let faults = residency.cards().into_iter().map(record).collect();
+        Ok(Self { engine, residency, threads, faults, prepared: Mutex::default() })
     }
 
     /// Checks `request`, proves it and verifies the proof. It blocks until then; call it from several
@@ -99,15 +67,15 @@ impl Service {
 
     /// Queues `request` and returns at once, unless the queue is full.
     pub fn submit(&self, request: Request) -> Result<Ticket, Error> {
-        self.queue(self.job(request.circuit()?, Some(request)))
+        self.queue(self.job(Goal::Proof(request))?)
     }
 
-    fn job(&self, circuit: CircuitId, request: Option<Request>) -> ProofJob {
-        ProofJob::new(circuit, request, self.store.clone(), self.threads.clone())
+    fn job(&self, goal: Goal) -> Result<ProofJob, Error> {
+        ProofJob::new(goal, self.residency.clone(), self.threads.clone())
     }
 
     fn queue(&self, job: ProofJob) -> Result<Ticket, Error> {
-        Ticket::of(|reply| submission::submit(&self.engine, job, reply))
+        Ticket::of(|reply| jobs::submit(&self.engine, job, reply))
     }
 
     /// Queues a job of the service's own, which a full queue does not refuse.
@@ -119,15 +87,13 @@ impl Service {
     /// For a fleet's worker: queues one partition, from the share of its request that a front has made.
     #[doc(hidden)]
     pub fn submit_share(&self, share: Request, partition: usize) -> Result<Ticket, Error> {
-        let mut job = self.job(share.circuit()?, Some(share));
-        job.only = Some(partition);
-        self.queue(job)
+        self.queue(self.job(Goal::Partition(share, partition))?)
     }
 
     /// Proves a request on one device, which is counted as in a [`Status`].
     #[doc(hidden)]
     pub fn prove_on(&self, request: Request, device: usize) -> Result<Proved, Error> {
-        let mut job = self.job(request.circuit()?, Some(request));
+        let mut job = self.job(Goal::Proof(request))?;
         job.terms.device = Some(device);
         self.queue(job)?.wait()
     }
@@ -135,26 +101,23 @@ impl Service {
     /// What it was started with.
     #[doc(hidden)]
     pub fn config(&self) -> &Config {
-        &self.store.config
+        self.residency.config()
     }
 
     /// Checks that these circuits' keys are trusted and fit a device, without loading them. Where the host cannot
     /// pin what streams of them all, the earlier ones are pinned.
     #[doc(hidden)]
     pub fn open(&self, circuits: &[CircuitId]) -> Result<(), Error> {
-        let open = |&circuit| self.queue_own(self.job(circuit, None))?.wait().map(drop);
+        let open = |&circuit| self.queue_own(self.job(Goal::OpenKey(circuit))?)?.wait().map(drop);
         circuits.iter().try_for_each(open)
     }
 
     /// Goes as far towards a proof as is possible without loading the key, and so meets any lack of memory
-    /// that a request would. Returns how the key would stream, if it would.
+    /// that a request would. Returns where the key would lie.
     #[doc(hidden)]
-    pub fn rehearse(&self, circuit: CircuitId) -> Result<Option<Streaming>, Error> {
-        let mut job = self.job(circuit, Some(trial(circuit)?));
-        job.only = Some(0);
-        job.is_rehearsal = true;
-        self.queue_own(job)?.wait()?;
-        Ok(self.store.get(circuit)?.forecast.streaming)
+    pub fn rehearse(&self, circuit: CircuitId) -> Result<KeyPlace, Error> {
+        self.queue_own(self.job(Goal::Rehearsal(trial(circuit)?))?)?.wait()?;
+        self.residency.forecast(circuit)
     }
 
     /// Ends a job, and frees its memory once the steps under way are done. Returns whether its proving
@@ -175,7 +138,7 @@ impl Service {
             // With all keys open before any loads, the scheduler sees which of them need copies.
             self.open(&circuits)?;
             for &circuit in &circuits {
-                self.store.keep_memory_for(circuit);
+                self.residency.keep_memory_for(circuit);
                 self.warm_up(circuit)?;
             }
         }
@@ -185,9 +148,8 @@ impl Service {
     /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
     fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
         let request = trial(circuit)?;
-        let tickets = Vec::from_iter((0..self.devices.len()).map(|device| {
-            let mut job = self.job(circuit, Some(request.clone()));
-            job.only = Some(0);
+        let tickets = Vec::from_iter((0..self.residency.slots().len()).map(|device| {
+            let mut job = self.job(Goal::Partition(request.clone(), 0))?;
             job.terms.device = Some(device);
             self.queue_own(job)
         }));
@@ -198,29 +160,33 @@ impl Service {
     /// Frees a key on every device and on the host, unless a job needs it.
     pub fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
         self.engine.evict(circuit).map_err(|in_use| Error::InUse { circuit, jobs: in_use.jobs })?;
-        self.store.keep_no_memory_for(circuit);
+        self.residency.keep_no_memory_for(circuit);
         Ok(())
     }
 
     /// What the service holds and is doing. It never waits for a job or a device.
     pub fn status(&self) -> Status {
-        let mut engine = self.engine.status();
-        let is_derived = |&key: &CircuitId| self.store.get(key).is_ok_and(|open| open.is_derived());
-        let derived = engine.keys.iter().map(|key| key.key).filter(is_derived).collect();
-        // The scheduler is told that WinningPoSt's key takes nothing, since its memory is set aside.
-        for key in &mut engine.keys {
-            let Ok(open) = self.store.get(key.key) else { continue };
-            key.sizes = open.forecast.sizes;
-            key.on_host |= key.devices.is_empty() && open.is_on_host();
-        }
+        let places = self.residency.places();
+        let mut cards = self.residency.cards();
+        cards
+            .iter_mut()
+            .zip(&self.faults)
+            .for_each(|(card, record)| card.earlier_faults = record.earlier);
         Status {
-            engine,
-            derived,
-            cards: self.devices.iter().filter_map(|device| device.card()).collect(),
-            workers: self.devices.iter().map(|device| device.slots()).sum(),
-            pool_bytes: self.store.ledger.pool.allocated_bytes() as u64,
-            budget: self.budget.clone(),
-            allows_dev_keys: self.store.config.allow_dev_keys,
+            engine: self.engine.status(),
+            derived: places
+                .iter()
+                .filter(|place| place.is_derived)
+                .map(|place| place.circuit)
+                .collect(),
+            cards,
+            workers: self.residency.slots().into_iter().sum(),
+            pool_bytes: self.residency.pool_bytes(),
+            budget: self.residency.budget().clone(),
+            allows_dev_keys: self.config().allow_dev_keys,
+            is_front: false,
+            places,
+            pinned_bytes: self.residency.pinned_bytes(),
         }
     }
 
@@ -232,7 +198,7 @@ impl Service {
     /// What each device has done lately, by its card's own clock.
     #[doc(hidden)]
     pub fn card_steps(&self) -> Vec<Vec<CardStep>> {
-        self.devices.iter().map(|device| device.recent_steps()).collect()
+        self.residency.card_steps()
     }
 }
 
@@ -262,8 +228,7 @@ pub trait Proving: Send + Sync + 'static {
 
 impl Proving for Service {
     fn submit_then(&self, request: Request, reply: Reply) -> Result<JobId, Refused> {
-        let job = self.job(request.circuit()?, Some(request));
-        submission::submit(&self.engine, job, reply)
+        jobs::submit(&self.engine, self.job(Goal::Proof(request))?, reply)
     }
 
     fn cancel(&self, job: JobId) -> Option<bool> {
@@ -288,8 +253,8 @@ impl Proving for Service {
     }
 
     fn record_faults(&self) {
-        for (device, status) in self.devices.iter().zip(self.engine.status().devices) {
-            device.faults.iter().for_each(|record| record.update(status.faults));
+        for (record, device) in self.faults.iter().zip(self.engine.status().devices) {
+            record.update(device.faults);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The calls that stand in for those of `filecoin-proofs-api`, with the same arguments and results.
 
-use std::collections::VecDeque;
+use std::time::Duration;
 
 use filecoin_proofs::types::EmptySectorUpdateProof;
 use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
@@ -9,10 +9,15 @@ use filecoin_proofs_api::{
     RegisteredPoStProof, RegisteredUpdateProof, SectorId, SnarkProof,
 };
 
-use crate::error::{FAULT_SEPARATOR, require};
-use crate::kinds::porep::wire::Wrapper;
+use crate::base::error::{InputError, require};
+use crate::base::registry;
+use crate::jobs::Goal;
+use crate::kinds::porep::Commit;
 use crate::kinds::post;
-use crate::{Error, Kind, Proved, Request, Service, registry};
+use crate::{Error, Kind, Proved, Request, Service, Ticket};
+
+/// How often a partition tries a queue that is full.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Service {
     /// Stands in for [`filecoin_proofs_api::seal::seal_commit_phase2`]. It blocks like [`prove`](Self::prove).
@@ -22,14 +27,9 @@ impl Service {
         prover_id: ProverId,
         sector_id: SectorId,
     ) -> Result<SealCommitPhase2Output, Error> {
-        let number = registry::number_of(&registry::SEAL, phase1_output.registered_proof);
-        let mut request = Request::new(Kind::PoRep, number);
-        request.prover_id = Some(prover_id);
-        request.sector_number = sector_id.into();
-        request.vanilla_proof =
-            Wrapper::encode(request.sector_number, request.circuit()?.size, &phase1_output)?;
-        drop(phase1_output);
-        Ok(SealCommitPhase2Output { proof: self.prove(request)?.proof })
+        let (commit, bytes) = Commit::of_stock(phase1_output, prover_id, sector_id.into())?;
+        let proved = self.queue(self.job(Goal::Commit(commit, bytes))?)?.wait()?;
+        Ok(SealCommitPhase2Output { proof: proved.proof })
     }
 
     /// Stands in for [`filecoin_proofs_api::update::generate_empty_sector_update_proof_with_vanilla`]. It blocks like
@@ -82,7 +82,7 @@ impl Service {
     }
 
     /// Stands in for [`filecoin_proofs_api::post::generate_window_post_with_vanilla`], which proves any number of
-    /// sectors, in ascending order. Each partition is a job, and it blocks until all have ended. An error has the
+    /// sectors, in ascending order. Each partition is a job, which waits if the queue is full. An error has the
     /// [faulty sectors](Error::faulty_sectors) of all partitions.
     pub fn generate_window_post_with_vanilla(
         &self,
@@ -98,27 +98,17 @@ impl Service {
         require!(!vanilla_proofs.is_empty(), "the list of sectors is empty");
         post::ascending_sector_ids(vanilla_proofs)?;
 
-        let partitions = vanilla_proofs.chunks(post::params(number as usize)?.sector_count);
-        let mut queued = VecDeque::new();
-        let mut outcomes = Vec::new();
-        'partitions: for (index, sectors) in partitions.enumerate() {
-            loop {
-                let refusal = match self.submit(request(sectors, index)?) {
-                    Ok(ticket) => break queued.push_back(ticket),
-                    Err(refusal) => refusal,
-                };
-                match queued.pop_front() {
-                    // Its own partitions may be what fills the queue.
-                    Some(oldest) => outcomes.push(oldest.wait()),
-                    None => {
-                        outcomes.push(Err(refusal));
-                        break 'partitions;
-                    }
-                }
+        let partitions =
+            vanilla_proofs.chunks(registry::post_params(number as usize)?.sector_count);
+        let submit = |(index, sectors)| loop {
+            match self.submit(request(sectors, index)?) {
+                Err(Error::Overloaded(_)) => std::thread::sleep(RETRY_INTERVAL),
+                other => return other,
             }
-        }
-        outcomes.extend(queued.into_iter().map(|ticket| ticket.wait()));
-        Ok(vec![(registered_proof, join_partitions(outcomes)?)])
+        };
+        let tickets = Vec::from_iter(partitions.enumerate().map(submit));
+        let outcomes = tickets.into_iter().map(|ticket| ticket.and_then(Ticket::wait));
+        Ok(vec![(registered_proof, join_partitions(outcomes.collect())?)])
     }
 }
 
@@ -135,7 +125,7 @@ fn post_request(
     request.randomness = randomness.into();
     request.vanilla_proofs = vanilla_proofs.into();
     request.partition_index = u32::try_from(partition_index)
-        .map_err(|_| Error::Input(format!("there is no partition {partition_index}")))?;
+        .map_err(|_| Error::input(format!("there is no partition {partition_index}")))?;
     Ok(request)
 }
 
@@ -152,6 +142,9 @@ fn join_partitions(outcomes: Vec<Result<Proved, Error>>) -> Result<SnarkProof, E
     }
     // A fault of the whole request, such as its randomness, is one of every partition.
     faults.dedup();
-    require!(faults.is_empty(), "{}", faults.join(FAULT_SEPARATOR));
-    Ok(proof)
+    let all = faults.into_iter().reduce(|mut all: InputError, next| {
+        all.append(next);
+        all
+    });
+    all.map_or(Ok(proof), |all| Err(Error::Input(all)))
 }

@@ -1,5 +1,6 @@
 //! A request becomes a [`Statement`] only if all of its partitions satisfy their circuit.
 
+pub(crate) mod aggregate;
 mod witness;
 
 use std::ops::Range;
@@ -8,7 +9,8 @@ use blstrs::Scalar;
 use cuzk_synth::{CompiledCircuit, Witness};
 use rayon::prelude::*;
 
-use crate::error::{require, without_panics};
+use crate::base::error::{InputError, require, without_panics};
+use crate::kinds::porep::{Commit, PoRep};
 use crate::kinds::{self, Fault, Partitions};
 use crate::stock::StockCircuit;
 use crate::{CircuitId, Error, Kind, Request};
@@ -33,6 +35,13 @@ struct Sizes {
     block_aux: usize,
 }
 
+/// What is wrong with one challenge or sector.
+struct BlockFault {
+    partition: usize,
+    block: usize,
+    cause: Fault,
+}
+
 impl Statement {
     /// Parses and checks `request`, without a key or a device.
     pub fn new(request: &Request) -> Result<Self, Error> {
@@ -52,7 +61,7 @@ impl Statement {
         blocks: usize,
     ) -> Result<Self, Error> {
         Self::checked(request, only, blocks).map_err(|error| match Self::lacks_mask(request) {
-            true => Error::Input(
+            true => Error::input(
                 "the randomness is not masked: clear the top two bits of its last byte".into(),
             ),
             false => error,
@@ -70,15 +79,25 @@ impl Statement {
         Self::checked(&masked, None, 1).is_ok()
     }
 
-    fn checked(request: &Request, only: Option<usize>, blocks: usize) -> Result<Self, Error> {
+    /// Checks a C1 output as [`Self::sampled`] checks a request.
+    pub(crate) fn of_commit(commit: Commit, blocks: usize) -> Result<Self, Error> {
+        let circuit = commit.circuit;
         without_panics(|| {
-            let mut statement = Self::parse(request, only)?;
-            statement.sizes = match statement.check(blocks) {
-                Err(_) if blocks < statement.kind.distinct_blocks() => statement.check(usize::MAX),
-                outcome => outcome,
-            }?;
-            Ok(statement)
+            Self::around(circuit, Box::new(PoRep::new(commit, None)?), None)?.with_sizes(blocks)
         })
+    }
+
+    fn checked(request: &Request, only: Option<usize>, blocks: usize) -> Result<Self, Error> {
+        without_panics(|| Self::parse(request, only)?.with_sizes(blocks))
+    }
+
+    /// If one of the first `blocks` blocks has a fault, this checks all, so that the error names every one.
+    fn with_sizes(self, blocks: usize) -> Result<Self, Error> {
+        let sizes = match self.check(blocks) {
+            Err(_) if blocks < self.kind.distinct_blocks() => self.check(usize::MAX),
+            outcome => outcome,
+        }?;
+        Ok(Self { sizes, ..self })
     }
 
     /// Only parses `request`.
@@ -87,7 +106,14 @@ impl Statement {
     }
 
     fn parse(request: &Request, only: Option<usize>) -> Result<Self, Error> {
-        let (circuit, kind) = (request.circuit()?, kinds::parse(request, only)?);
+        Self::around(request.circuit()?, kinds::parse(request, only)?, only)
+    }
+
+    fn around(
+        circuit: CircuitId,
+        kind: Box<dyn Partitions>,
+        only: Option<usize>,
+    ) -> Result<Self, Error> {
         let present = only.map_or(0..kind.count(), |k| k..k.saturating_add(1));
         require!(present.end <= kind.count(), "there is no partition {}", present.start);
         let inputs = |k| if present.contains(&k) { kind.public_inputs(k) } else { Ok(Vec::new()) };
@@ -108,13 +134,13 @@ impl Statement {
                 let outcome = self.kind.prefix(k, &mut witness);
                 outcome
                     .map(|()| witness)
-                    .map_err(|fault| Error::Input(format!("partition {k}: {fault}")))
+                    .map_err(|fault| Error::input(format!("partition {k}: {fault}")))
             })
             .collect();
         let prefix = prefixes.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(0);
 
         let distinct = self.kind.distinct_blocks().min(blocks);
-        let blocks: Vec<Result<_, (String, Fault)>> = (self.present.start * distinct
+        let blocks: Vec<Result<_, BlockFault>> = (self.present.start * distinct
             ..self.present.end * distinct)
             .into_par_iter()
             .map_init(Witness::new, |scratch, index| {
@@ -122,7 +148,7 @@ impl Statement {
                 let outcome = self.check_block(k, block, prefix.inputs().len() - 1, scratch);
                 outcome
                     .map(|()| (scratch.elements().len(), scratch.aux_len()))
-                    .map_err(|fault| (self.kind.block_name(k, block), fault))
+                    .map_err(|cause| BlockFault { partition: k, block, cause })
             })
             .collect();
         match &blocks[0] {
@@ -158,11 +184,27 @@ impl Statement {
 
     /// A WindowPoSt's error names every faulty sector, since the caller can leave those out and try again.
     /// Other kinds name the first fault.
-    fn report(&self, mut faults: Vec<(String, Fault)>) -> Error {
+    fn report(&self, mut faults: Vec<BlockFault>) -> Error {
         if self.circuit.kind != Kind::WindowPost {
             faults.truncate(1);
         }
-        Error::from_faults(faults)
+        faults.sort_by(|one, other| one.cause.cmp(&other.cause));
+        let mut error = InputError::default();
+        for alike in faults.chunk_by(|one, other| one.cause == other.cause) {
+            let sector = |fault: &BlockFault| self.kind.sector_of(fault.block);
+            let places = Vec::from_iter(alike.iter().map(|fault| match sector(fault) {
+                Some(sector) => format!("sector {sector}"),
+                None => format!("partition {}, challenge {}", fault.partition, fault.block),
+            }));
+            let cause = format!("{}: {}", places.join(", "), alike[0].cause);
+            error.push(&cause, alike.iter().filter_map(sector));
+        }
+        Error::Input(error)
+    }
+
+    /// The partitions that are there: all of them, or the one that was asked for.
+    pub(crate) fn present(&self) -> Range<usize> {
+        self.present.clone()
     }
 
     /// The circuit that proves it.
@@ -213,14 +255,15 @@ impl Statement {
     ) -> Result<(), Error> {
         match circuit.check(witness) {
             Err(cuzk_synth::Error::Unsatisfied { row }) => {
-                let block =
-                    circuit.block_of(row).map(|block| self.kind.block_name(partition, block));
-                let place = block.unwrap_or_else(|| format!("partition {partition}"));
-                Err(Error::Input(format!("{place}: the witness does not satisfy constraint {row}")))
+                let cause = format!("the witness does not satisfy constraint {row}");
+                Err(match circuit.block_of(row) {
+                    Some(block) => self.report(vec![BlockFault { partition, block, cause }]),
+                    None => Error::input(format!("partition {partition}: {cause}")),
+                })
             }
             Err(other) => Err(Error::internal(other)),
             Ok(()) if witness.inputs()[1..] == self.public_inputs[partition] => Ok(()),
-            Ok(()) => Err(Error::Input(format!(
+            Ok(()) => Err(Error::input(format!(
                 "partition {partition}: the witness is for other public inputs"
             ))),
         }

@@ -13,8 +13,9 @@ use ff::Field;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::error::{require, without_panics};
-use crate::{CircuitId, Error, Kind, Request, kinds, registry};
+use crate::base::error::{require, without_panics};
+use crate::base::registry;
+use crate::{CircuitId, Error, Kind, Request};
 
 /// The miner that generated requests belong to.
 pub const MINER_ID: u64 = 1000;
@@ -79,7 +80,7 @@ impl Recipe {
     /// The numbers of a PoSt's sectors. There is at least one.
     pub(crate) fn sector_ids(&self) -> Result<Vec<u64>, Error> {
         let capacity = match self.circuit.kind {
-            Kind::WindowPost => kinds::post::params(self.registered_proof as usize)?.sector_count,
+            Kind::WindowPost => registry::post_params(self.registered_proof as usize)?.sector_count,
             _ => 1,
         };
         let count = self.sectors.unwrap_or(capacity);

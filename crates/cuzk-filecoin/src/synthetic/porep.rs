@@ -16,14 +16,15 @@ use storage_proofs_porep::stacked::PublicInputs;
 
 use super::random_scalars;
 use super::trees::{PeriodicTree, SparseTree, Tree, comm_r, stock_hash};
-use crate::error::require;
+use crate::base::error::require;
+use crate::base::merkle::{Hash, Node, TreeShape};
+use crate::base::registry;
 use crate::gadgets::sha256::LABEL_PARENTS;
 use crate::kinds::porep::wire::{
     Challenge, Column, ColumnProof, Columns, Labeling, Phase1Output, Tagged, Wrapper,
 };
 use crate::kinds::porep::{parent_labels, replica_id};
-use crate::merkle::{Hash, Node, TreeShape};
-use crate::{Error, Request, SectorSize, registry};
+use crate::{Error, Request, SectorSize};
 
 /// Tree D has at most this many distinct leaves.
 const DISTINCT_DATA_LEAVES: u64 = 1 << 14;
@@ -49,7 +50,8 @@ pub(super) fn fill(
     let tree_d = PeriodicTree::new(TreeShape::data(size), data);
     let seed = rng.r#gen();
     let ticket = rng.r#gen();
-    let replica_id = replica_id(request, &config, &ticket, tree_d.root());
+    let replica_id =
+        replica_id(&request.prover_id(), request.sector_number, &config, &ticket, tree_d.root());
     let inputs = PublicInputs::<PoseidonDomain, Sha256Domain> {
         replica_id: replica_id.into(),
         seed: Some(seed),

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use super::trees::{SparseTree, Tree, comm_r};
 use super::{Recipe, random_scalars};
+use crate::base::merkle::{Node, TreeShape};
 use crate::kinds::post::{Challenger, Entry, Openings};
-use crate::merkle::{Node, TreeShape};
 use crate::{Error, Kind, Request};
 
 /// Gives `request` a vanilla proof for each of the recipe's sectors.

@@ -11,8 +11,8 @@ use storage_proofs_update::{Challenges, PublicParams, phi, rho};
 
 use super::random_scalars;
 use super::trees::{PeriodicTree, Tree, comm_r};
+use crate::base::merkle::{Node, TreeShape};
 use crate::kinds::snap::{Challenge, Partition};
-use crate::merkle::{Node, TreeShape};
 use crate::{Error, Request, SectorSize};
 
 /// Gives `request` its three commitments, and a vanilla proof for each partition.

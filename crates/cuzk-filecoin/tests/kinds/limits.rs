@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_filecoin::fixtures::Fixture;
-use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit};
-use cuzk_filecoin::{CircuitId, Kind};
+use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit, key_path};
+use cuzk_filecoin::{CircuitId, Config, Kind, Service};
 use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout, Outline, PendingWitness};
 use cuzk_gpu::{Backend, Blinding, Key, LoadedCircuit, Options, ProofInput, Prover};
 use cuzk_synth::{CompiledCircuit, Witness};
@@ -135,5 +135,37 @@ fn dry_window_post_fits_the_usual_cards() {
 fn dry_winning_post_stays_within_what_is_set_aside_for_it() {
     for name in ["winning-32g", "winning-64g"] {
         assert_fits(name, |_| vec![CONTEXT_BYTES + FOR_EXPRESS]);
+    }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode, with two cards"]
+fn dry_two_cards_that_stream_from_a_file_pin_no_more_than_the_budget() {
+    let id: CircuitId = "porep-32g".parse().unwrap();
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let key = File::create(key_path(dir.path(), id).unwrap()).unwrap();
+    write_hollow_key(&key, &compiled_circuit(&state_dir(), id).unwrap());
+    let mut config = Config::default();
+    (config.params_dir, config.state_dir, config.allow_dev_keys) =
+        (dir.path().into(), state_dir(), true);
+    (config.vram_limit, config.memory_budget) = (Some(24 << 30), Some(4 << 30));
+    // At these speeds the quickest plan keeps a vector of 4 GiB on the host.
+    (config.tuning.prover.link_speed, config.tuning.direct_reads) =
+        (Some(25_000_000_000), Some(true));
+    let service = Service::start(config).unwrap();
+    assert_eq!(service.status().cards.len(), 2);
+
+    let ticket = service
+        .submit(Fixture { sealed: false, ..fixture("porep-32g") }.request().unwrap())
+        .unwrap();
+    // No proof of a dry card verifies, so each batch that ends is a fault.
+    while service.status().engine.devices.iter().any(|device| device.faults == 0) {
+        let pinned = service.status().pinned_bytes;
+        assert!(pinned <= 4 << 30, "{pinned}");
+        assert!(
+            !ticket.ends_within(std::time::Duration::from_millis(10)),
+            "{:?}",
+            ticket.wait().err()
+        );
     }
 }

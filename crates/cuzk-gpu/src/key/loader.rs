@@ -171,19 +171,17 @@ impl KeyLoader<'_> {
     }
 
     /// Copies into host memory what would stream with a `placement`, or without one all of `source`. The memory is
-    /// pinned if there is a card. It calls `on_piece` as it goes.
+    /// pinned if there is a card.
     pub(crate) fn pin(
         self,
         source: &KeySource,
         placement: Option<&Placement>,
-        on_piece: &(dyn Fn() + Sync),
     ) -> Result<KeySource, Error> {
         let layout = &source.layout;
         let total = placement.map_or(layout.bytes(), |placement| placement.streamed_bytes(layout));
         let count = self.progress.step("reading the key", total);
         let advance = |bytes| {
             count(bytes);
-            on_piece();
             Ok(())
         };
         let mut pinned = source.clone();

@@ -78,14 +78,13 @@ impl Manager<'_> {
     }
 
     /// Copies into host memory what would stream with a `placement`, or without one the whole key. From there any
-    /// prover loads or streams it at the speed of its card's link. It calls `on_piece` as it goes.
+    /// prover loads or streams it at the speed of its card's link.
     pub fn pin_key(
         self,
         source: &KeySource,
         placement: Option<&Placement>,
-        on_piece: &(dyn Fn() + Sync),
     ) -> Result<KeySource, Error> {
-        self.0.loader().pin(source, placement, on_piece)
+        self.0.loader().pin(source, placement)
     }
 
     /// Writes a key in bellperson's format, without loading it.

@@ -86,8 +86,7 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
         KeySource::open(file.path()).unwrap(),
         KeySource::development(&compiled, 1, prover.manager().progress()).unwrap(),
     ];
-    let pinned =
-        sources.each_ref().map(|source| prover.manager().pin_key(source, None, &|| ()).unwrap());
+    let pinned = sources.each_ref().map(|source| prover.manager().pin_key(source, None).unwrap());
     fs::write(&file, &bytes_of(&key)[..2000]).unwrap();
     let load = |source: &KeySource, stop: bool| {
         prover.manager().load_placed(
@@ -100,7 +99,7 @@ pub fn a_key_loads_from_host_memory_unless_it_is_stopped(prover: &Prover) {
         assert!(bytes_of(&load(&source, false).unwrap()) == bytes_of(&key));
         assert!(matches!(load(&source, true), Err(Error::Stopped)));
     }
-    let cut = prover.manager().pin_key(&sources[0], None, &|| ()).unwrap_err().to_string();
+    let cut = prover.manager().pin_key(&sources[0], None).unwrap_err().to_string();
     assert!(cut.contains("cannot be read") && cut.contains(file.path().to_str().unwrap()), "{cut}");
 }
 

@@ -288,7 +288,7 @@ fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
                 None,
             );
             let source = match prefetches {
-                true => card.manager().pin_key(&source, Some(&placement), &|| ()).unwrap(),
+                true => card.manager().pin_key(&source, Some(&placement)).unwrap(),
                 false => source.clone(),
             };
             let key = card.manager().load_placed(&source, placement, &false.into()).unwrap();
@@ -365,8 +365,7 @@ fn a_limit_makes_a_key_stream_and_below_the_floor_names_both_sizes() {
     );
 
     let card = limited(least);
-    let pinned =
-        card.manager().pin_key(&KeySource::open(file.path()).unwrap(), None, &|| ()).unwrap();
+    let pinned = card.manager().pin_key(&KeySource::open(file.path()).unwrap(), None).unwrap();
     let key = card.manager().load_source(&pinned).unwrap();
     drop(pinned);
     assert_eq!((key.size_in_bytes(), key.streamed_bytes()), (0, twins_key.size_in_bytes()));

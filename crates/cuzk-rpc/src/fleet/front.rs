@@ -5,8 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use async_nats::Subscriber;
-use cuzk_filecoin::internal::{Fleet, Order};
-use cuzk_filecoin::{CircuitId, Request};
+use cuzk_filecoin::CircuitId;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -16,7 +15,6 @@ use tokio_stream::StreamExt;
 use super::FleetConfig;
 use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Heartbeat, Notice};
-use super::order::RemoteTask;
 use super::quota::{self, InputQuota};
 use crate::Error;
 
@@ -28,7 +26,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Has a fleet prove partitions. Its orders block, and are not for tokio's workers.
 #[expect(missing_debug_implementations, reason = "it is hidden from users")]
 pub struct Dispatcher {
-    state: Arc<FrontState>,
+    pub(super) state: Arc<FrontState>,
     /// The front's background loops, which end when this is dropped.
     _loops: JoinSet<()>,
 }
@@ -95,26 +93,16 @@ impl Dispatcher {
     }
 }
 
-impl Fleet for Dispatcher {
-    fn check_reachable(&self) -> Result<(), cuzk_filecoin::Error> {
-        if !self.state.broker.is_connected() {
+impl FrontState {
+    pub(super) fn check_reachable(&self) -> Result<(), cuzk_filecoin::Error> {
+        if !self.broker.is_connected() {
             return Err(cuzk_filecoin::Error::Unavailable("NATS is down".into()));
         }
-        let Some(Outage { since, cause }) = &*self.state.outage.lock() else { return Ok(()) };
-        self.state.check_outage(*since, cause)?;
+        let Some(Outage { since, cause }) = &*self.outage.lock() else { return Ok(()) };
+        self.check_outage(*since, cause)?;
         Err(cuzk_filecoin::Error::Unavailable(format!("JetStream does not work: {cause}")))
     }
 
-    fn order(
-        &self,
-        share: Request,
-        partition: usize,
-    ) -> Result<Box<dyn Order>, cuzk_filecoin::Error> {
-        Ok(Box::new(RemoteTask::new(self.state.clone(), share, partition)?))
-    }
-}
-
-impl FrontState {
     /// Keeps `outage` current, for ever.
     async fn watch_jetstream(self: Arc<Self>) {
         loop {

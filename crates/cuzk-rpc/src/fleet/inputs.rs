@@ -99,7 +99,7 @@ impl Inputs {
             Err(error) if error.kind() == GetErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let mut bytes = Vec::with_capacity(object.info().size.min(crate::MESSAGE_LIMIT) + 1);
+        let mut bytes = Vec::with_capacity(object.info().size.min(crate::wire::MESSAGE_LIMIT) + 1);
         // If its chunks are removed meanwhile, a read would wait for ever.
         while timeout(CALL_TIMEOUT, object.read_buf(&mut bytes)).await?? > 0 {}
         Ok(Some(bytes))

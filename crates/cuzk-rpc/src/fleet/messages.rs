@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use cuzk_filecoin::Request;
 use cuzk_gpu::Timings;
 use cuzk_gpu::internal::Stage;
+use prost::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::devices::DeviceReport;
+use crate::proto::SubmitProofRequest;
+use crate::wire::devices::DeviceReport;
+use crate::wire::job_id::JobId;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -147,6 +151,24 @@ pub struct Heartbeat {
     pub tasks: Vec<String>,
     /// The state of each of the worker's devices.
     pub devices: Vec<DeviceReport>,
+}
+
+/// A task's input. The protocol has no field for a job's id, so that stands before the `request_id`, with a space.
+pub(super) fn encode_share(mut share: Request) -> Vec<u8> {
+    if let Some(tag) = share.tag {
+        share.label = format!("{} {}", JobId(tag), share.label);
+    }
+    SubmitProofRequest::from(share).encode_to_vec()
+}
+
+pub(super) fn decode_share(input: &[u8]) -> super::Result<Request> {
+    let mut share = Request::try_from(SubmitProofRequest::decode(input)?)?;
+    if let Some((id, label)) = share.label.split_once(' ')
+        && let Some(id) = JobId::parse(id)
+    {
+        (share.tag, share.label) = (Some(id.0), label.into());
+    }
+    Ok(share)
 }
 
 #[cfg(test)]

@@ -12,21 +12,19 @@ use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use cuzk_core::{Fault, Lane};
-use cuzk_filecoin::internal::Order;
+use cuzk_filecoin::internal::{Fleet, Order};
 use cuzk_filecoin::{CircuitId, Error, Request};
 use cuzk_gpu::Timings;
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::sync::Notify;
 
 use super::broker::NOTICES;
-use super::front::FrontState;
+use super::front::{Dispatcher, FrontState};
 use super::inputs::stored_bytes;
 use super::messages::{self, Notice, Record, State, Task};
 use super::quota::Admission;
 use super::{Result, streams};
-use crate::jobs::job_id;
-use crate::proto::SubmitProofRequest;
+use crate::wire::job_id::JobId;
 
 /// The time between two polls of a task, which doubles from the first bound to the second. A worker's answer cuts it
 /// short.
@@ -84,6 +82,16 @@ enum TaskStatus {
     },
 }
 
+impl Fleet for Dispatcher {
+    fn check_reachable(&self) -> Result<(), Error> {
+        self.state.check_reachable()
+    }
+
+    fn order(&self, share: Request, partition: usize) -> Result<Box<dyn Order>, Error> {
+        Ok(Box::new(RemoteTask::new(self.state.clone(), share, partition)?))
+    }
+}
+
 impl RemoteTask {
     pub(super) fn new(
         front: Arc<FrontState>,
@@ -91,11 +99,11 @@ impl RemoteTask {
         partition: usize,
     ) -> Result<Self, Error> {
         let circuit = share.circuit()?;
-        let name = format!("{}-{partition}", job_id(&share));
+        let name = format!("{}-{partition}", JobId::of(&share));
         Ok(Self {
             subject: format!("{}.{name}", front.broker.queue_subject(share.priority, circuit)),
             lane: share.lane(),
-            input: SubmitProofRequest::from(share).encode_to_vec(),
+            input: messages::encode_share(share),
             answered: front.watch_task(&name),
             last_answer: Mutex::default(),
             front,

@@ -10,7 +10,7 @@ use cuzk_gpu::Timings;
 use tokio::task::spawn_blocking;
 
 use super::Heartbeat;
-use crate::devices;
+use crate::wire::devices;
 
 /// A service, or in tests and simulations a stand-in for one.
 pub trait Prover: Send + Sync + 'static {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
-use cuzk_filecoin::{CircuitId, Priority, Request, Service};
+use cuzk_filecoin::{CircuitId, Priority, Service};
 use parking_lot::Mutex;
-use prost::Message as _;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -19,7 +18,7 @@ use super::name::WorkerName;
 use super::queues::{ACK_WAIT, KeyState, Queues};
 use super::{FleetConfig, Prover, Result, ServiceProver};
 use crate::Error;
-use crate::proto::SubmitProofRequest;
+use crate::wire::job_id::JobId;
 
 /// The priorities that each of a worker's pull loops serves. Each loop has its own slots for tasks, so a backlog never
 /// keeps out an urgent task.
@@ -328,14 +327,17 @@ impl<P: Prover> Worker<P> {
             tracing::warn!(task = task.name, error = cause, "failed");
             Some(State::Failed { cause, is_final })
         };
-        let decode =
-            || Result::<_>::Ok(Request::try_from(SubmitProofRequest::decode(&input[..])?)?);
-        let share = match decode() {
+        let share = match messages::decode_share(&input) {
             Ok(share) => share,
             Err(error) => return failed(format!("its input cannot be read: {error}"), false),
         };
         drop(input);
-        tracing::info!(task = task.name, job = share.label, "proving");
+        tracing::info!(
+            task = task.name,
+            job = JobId::or_label(share.tag, ""),
+            request_id = share.label,
+            "proving"
+        );
         match self.prover.prove(share, task.partition).await {
             Ok((proof, timings)) => Some(State::proved(proof, timings)),
             Err(error @ (Overloaded(_) | Unavailable(_))) => {

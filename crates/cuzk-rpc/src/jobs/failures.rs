@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use cuzk_filecoin::{Error, Kind};
+use cuzk_filecoin::Error;
 use parking_lot::Mutex;
 
-use super::identity::split_label;
+use super::submission::JobName;
 
 const FAILURES_KEPT: usize = 20;
 /// A WindowPoSt's error can list thousands of sectors. The log has them all.
@@ -14,9 +14,7 @@ const CAUSE_CHARS: usize = 500;
 
 #[derive(Clone)]
 pub(crate) struct Failure {
-    pub(crate) job_id: String,
-    pub(crate) request_id: String,
-    pub(crate) kind: Kind,
+    pub(crate) job: JobName,
     pub(crate) at: Instant,
     pub(crate) cause: String,
 }
@@ -25,19 +23,10 @@ pub(crate) struct Failure {
 pub(super) struct RecentFailures(Mutex<VecDeque<Failure>>);
 
 impl RecentFailures {
-    /// `label` is that of the job's request.
-    pub(super) fn push(&self, kind: Kind, label: &str, error: &Error) {
-        let (job_id, request_id) = split_label(label);
+    pub(super) fn push(&self, job: JobName, error: &Error) {
         let cause = error.to_string().chars().take(CAUSE_CHARS).collect();
-        let failure = Failure {
-            job_id: job_id.into(),
-            request_id: request_id.into(),
-            kind,
-            at: Instant::now(),
-            cause,
-        };
         let mut failures = self.0.lock();
-        failures.push_front(failure);
+        failures.push_front(Failure { job, at: Instant::now(), cause });
         failures.truncate(FAILURES_KEPT);
     }
 

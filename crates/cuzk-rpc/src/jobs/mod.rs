@@ -2,8 +2,9 @@
 //!
 //! Every method blocks, so none is called on tokio's workers.
 
+pub(crate) mod config;
 mod failures;
-mod identity;
+mod journal;
 mod submission;
 mod upkeep;
 
@@ -12,23 +13,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
-use cuzk_core::{JobId, Lane};
+use cuzk_core::Lane;
 use cuzk_filecoin::internal::{Proving, Refused};
-use cuzk_filecoin::{Error, Kind, Proved};
+use cuzk_filecoin::{Error, Proved};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
+use crate::ServerConfig;
+use crate::counters::Counters;
 use crate::fleet::{Dispatcher, Heartbeat};
-use crate::journal::{Claim, Journal};
-use crate::metrics::Metrics;
 use crate::proto::AwaitProofResponse;
 use crate::proto::await_proof_response::Status as Outcome;
-use crate::refusal::Reason;
-use crate::{ServerConfig, convert};
+use crate::wire::convert;
+use crate::wire::job_id::JobId;
+use crate::wire::refusal::Reason;
 use failures::RecentFailures;
-pub(crate) use identity::{job_id, split_label};
-pub(crate) use submission::{Refusal, Submission};
+use journal::{Claim, Journal};
+pub(crate) use submission::{JobName, Refusal, Submission};
 
 /// How a job ends for its callers. An error means that a later daemon may still prove it.
 pub(crate) type Ending = Result<AwaitProofResponse, Status>;
@@ -40,7 +42,7 @@ pub(crate) struct Jobs {
     pub(crate) service: Box<dyn Proving>,
     /// There if the service is a front.
     pub(crate) fleet: Option<Arc<Dispatcher>>,
-    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) counters: Arc<Counters>,
     /// What keeps the keys from being used, if anything does.
     pub(crate) key_problem: Mutex<Option<String>>,
     /// Once this is set, no job of the background lane begins.
@@ -48,7 +50,7 @@ pub(crate) struct Jobs {
     pub(crate) config: ServerConfig,
     failures: RecentFailures,
     journal: Journal,
-    table: Mutex<HashMap<String, Arc<Job>>>,
+    table: Mutex<HashMap<JobId, Arc<Job>>>,
     resuming: Mutex<upkeep::Resuming>,
     /// For each lane, the jobs whose ending is not yet recorded.
     running: [AtomicUsize; 3],
@@ -56,7 +58,7 @@ pub(crate) struct Jobs {
 
 /// All runs of one content.
 struct Job {
-    id: String,
+    id: JobId,
     /// Held while the job's files are written, so other jobs never wait for the disk.
     state: Mutex<State>,
     ending: watch::Sender<Option<Ending>>,
@@ -64,7 +66,7 @@ struct Job {
 
 #[derive(Default)]
 struct State {
-    run: Option<JobId>,
+    run: Option<cuzk_core::JobId>,
     /// There while its request is in the journal.
     claim: Option<Claim>,
     /// Since when it runs for nobody.
@@ -80,13 +82,13 @@ impl Jobs {
     pub(crate) fn new(
         service: Box<dyn Proving>,
         fleet: Option<Arc<Dispatcher>>,
-        metrics: Arc<Metrics>,
+        counters: Arc<Counters>,
         config: ServerConfig,
     ) -> Arc<Self> {
         Arc::new(Self {
             service,
             fleet,
-            metrics,
+            counters,
             key_problem: Some("loading keys".into()).into(),
             failures: RecentFailures::default(),
             draining: AtomicBool::new(false),
@@ -98,23 +100,22 @@ impl Jobs {
         })
     }
 
-    fn entry(&self, id: &str) -> Arc<Job> {
-        let new =
-            || Job { id: id.into(), state: Mutex::default(), ending: watch::Sender::new(None) };
-        self.table.lock().entry(id.into()).or_insert_with(|| Arc::new(new())).clone()
+    fn entry(&self, id: JobId) -> Arc<Job> {
+        let new = || Job { id, state: Mutex::default(), ending: watch::Sender::new(None) };
+        self.table.lock().entry(id).or_insert_with(|| Arc::new(new())).clone()
     }
 
-    fn find(&self, id: &str) -> Option<Arc<Job>> {
-        self.table.lock().get(id).cloned()
+    fn find(&self, id: JobId) -> Option<Arc<Job>> {
+        self.table.lock().get(&id).cloned()
     }
 
     /// Starts a job, or joins the one with the same content. A durable one is on disk when this returns.
     pub(crate) fn submit(
         self: &Arc<Self>,
         mut submission: Submission,
-    ) -> Result<(String, Caller), Refusal> {
+    ) -> Result<(JobId, Caller), Refusal> {
         let encoded = submission.encoded.take();
-        let job = self.entry(&submission.id);
+        let job = self.entry(submission.id);
         let mut state = job.state.lock();
         let is_new = state.run.is_none() && !state.is_proved;
         if is_new {
@@ -128,25 +129,28 @@ impl Jobs {
             return Err(Refusal::Busy { reason: Reason::DiskFull, message, submission: None });
         }
         state.abandoned = None;
-        Ok((job.id.clone(), job.ending.subscribe()))
+        Ok((job.id, job.ending.subscribe()))
     }
 
     fn persist(&self, job: &Job, state: &mut State, request: &[u8]) -> std::io::Result<()> {
         let ending = job.ending.borrow().clone();
         match ending {
-            Some(Ok(result)) => self.keep(state, result)?,
-            _ if state.claim.is_none() => {
-                state.claim = Some(self.journal.accept(&job.id, request)?)
-            }
+            Some(Ok(result)) => self.keep(job, state, result)?,
+            _ if state.claim.is_none() => state.claim = Some(self.journal.accept(job.id, request)?),
             _ => {}
         }
         Ok(())
     }
 
     /// Makes `result` the one in the journal.
-    fn keep(&self, state: &mut State, result: AwaitProofResponse) -> std::io::Result<()> {
+    fn keep(
+        &self,
+        job: &Job,
+        state: &mut State,
+        result: AwaitProofResponse,
+    ) -> std::io::Result<()> {
         state.kept = None;
-        self.journal.end(&result)?;
+        self.journal.end(job.id, &result)?;
         state.kept = Some(result);
         Ok(())
     }
@@ -157,8 +161,8 @@ impl Jobs {
         state: &mut State,
         submission: Submission,
     ) -> Result<(), Refusal> {
+        let name = submission.name();
         let Submission { id, request, caller, .. } = submission;
-        let kind = request.kind;
         let lane = request.lane();
         let again =
             |request| Submission { id, request, caller: caller.clone(), encoded: None }.into();
@@ -170,9 +174,7 @@ impl Jobs {
                 submission: Some(again(request)),
             });
         }
-        let label = request.label.clone();
-        let request_id = split_label(&label).1;
-        let span = tracing::info_span!("job", id = job.id, %kind, request_id);
+        let span = tracing::info_span!("job", id = id.to_string(), kind = %name.kind, request_id = name.request_id);
         let (reply, outcome) = oneshot::channel();
         let run =
             match self.service.submit_then(request, Box::new(|proved| drop(reply.send(proved)))) {
@@ -188,7 +190,7 @@ impl Jobs {
                 }
                 Err(Refused { error, request: None }) => {
                     span.in_scope(|| tracing::warn!(%error, "refused"));
-                    self.note_failure(kind, &label, &error);
+                    self.note_failure(name, &error);
                     return Err(Refusal::Invalid(error));
                 }
             };
@@ -204,7 +206,7 @@ impl Jobs {
             // The service replies to every job, even when it stops.
             let outcome = outcome.await.unwrap_or(Err(Error::Cancelled));
             tokio::task::spawn_blocking(move || {
-                span.in_scope(|| this.record(&job, run, (kind, &label), outcome));
+                span.in_scope(|| this.record(&job, run, name, outcome));
                 this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);
             });
         });
@@ -215,8 +217,8 @@ impl Jobs {
     fn record(
         &self,
         job: &Job,
-        run: JobId,
-        (kind, label): (Kind, &str),
+        run: cuzk_core::JobId,
+        name: JobName,
         outcome: Result<Proved, Error>,
     ) {
         match &outcome {
@@ -224,11 +226,11 @@ impl Jobs {
                 let seconds = proved.times.total.as_secs_f64();
                 let on = Vec::from_iter(proved.provers.iter().map(String::as_str)).join(", ");
                 tracing::info!(seconds, on, "proved and verified");
-                self.metrics.count_proof(kind, &proved.times);
+                self.counters.count_proof(name.kind, &proved.times);
             }
             Err(error) => {
                 tracing::warn!(%error, "ended without a proof");
-                self.note_failure(kind, label, error);
+                self.note_failure(name, error);
             }
         }
         let mut state = job.state.lock();
@@ -238,9 +240,9 @@ impl Jobs {
         }
     }
 
-    fn note_failure(&self, kind: Kind, label: &str, error: &Error) {
-        if self.metrics.count_failure(kind, error) {
-            self.failures.push(kind, label, error);
+    fn note_failure(&self, name: JobName, error: &Error) {
+        if self.counters.count_failure(name.kind, error) {
+            self.failures.push(name, error);
         }
     }
 
@@ -257,14 +259,14 @@ impl Jobs {
         let ending = match (outcome, kept_proof) {
             // Cancelling a second run takes nothing from those who have the first one's proof coming.
             (Err(Error::Cancelled), Some(proof)) => Ok(proof),
-            (other, _) => convert::result(job.id.clone(), other),
+            (other, _) => convert::result(job.id.to_string(), other),
         };
         let claim = state.claim.take();
         if let Ok(result) = &ending
             && (claim.is_some() || state.kept.is_some())
-            && let Err(error) = self.keep(state, result.clone())
+            && let Err(error) = self.keep(job, state, result.clone())
         {
-            tracing::error!(job_id = job.id, %error, "cannot keep the result, so a restart forgets the job");
+            tracing::error!(job_id = job.id.to_string(), %error, "cannot keep the result, so a restart forgets the job");
         }
         job.ending.send_replace(Some(ending));
     }
@@ -283,12 +285,12 @@ impl Jobs {
     }
 
     /// Whether the job's proving had begun, or `None` if there is no such job.
-    pub(crate) fn cancel(&self, id: &str) -> Option<bool> {
+    pub(crate) fn cancel(&self, id: JobId) -> Option<bool> {
         self.find(id).map(|job| self.stop(&job, &mut job.state.lock()))
     }
 
     /// Holds a job by its id, unless there is none.
-    pub(crate) fn join(&self, id: &str) -> Option<Caller> {
+    pub(crate) fn join(&self, id: JobId) -> Option<Caller> {
         let job = self.find(id)?;
         let mut state = job.state.lock();
         state.abandoned = None;
@@ -314,7 +316,7 @@ impl State {
 }
 
 /// Waits for a job to end.
-pub(crate) async fn ending(id: &str, mut caller: Caller) -> Ending {
+pub(crate) async fn ending(id: JobId, mut caller: Caller) -> Ending {
     let ending = caller.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
-    ending.unwrap_or_else(|| Ok(convert::bare_result(id, Outcome::Unknown)))
+    ending.unwrap_or_else(|| Ok(convert::bare_result(&id.to_string(), Outcome::Unknown)))
 }

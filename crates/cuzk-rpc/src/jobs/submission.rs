@@ -1,15 +1,26 @@
 //! A request on its way to becoming a job.
 
-use cuzk_filecoin::{Error, Request};
+use cuzk_filecoin::{Error, Kind, Request};
 use prost::Message;
 
-use super::identity::{job_id, label};
 use crate::proto::SubmitProofRequest;
-use crate::refusal::Reason;
+use crate::wire::job_id::JobId;
+use crate::wire::refusal::Reason;
+
+/// Of a caller's `request_id`, this many characters are kept.
+const LONGEST_REQUEST_ID: usize = 200;
+
+/// What the log and the status call a job.
+#[derive(Clone)]
+pub(crate) struct JobName {
+    pub(crate) id: JobId,
+    pub(crate) kind: Kind,
+    pub(crate) request_id: String,
+}
 
 /// A request with its job's id.
 pub(crate) struct Submission {
-    pub(super) id: String,
+    pub(crate) id: JobId,
     pub(crate) request: Request,
     /// Who has sent it, for the log.
     pub(super) caller: String,
@@ -26,9 +37,14 @@ impl Submission {
     ) -> Result<Self, Error> {
         let encoded = is_durable.then(|| wire.encode_to_vec());
         let mut request = Request::try_from(wire)?;
-        let id = job_id(&request);
-        request.label = label(&id, &request.label);
+        let id = JobId::of(&request);
+        request.tag = Some(id.0);
+        request.label = request.label.chars().take(LONGEST_REQUEST_ID).collect();
         Ok(Self { id, request, caller, encoded })
+    }
+
+    pub(crate) fn name(&self) -> JobName {
+        JobName { id: self.id, kind: self.request.kind, request_id: self.request.label.clone() }
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use cuzk_filecoin::Error;
 
 use super::{Job, Jobs, Refusal, State, Submission};
+use crate::wire::job_id::JobId;
 
 /// Each try reads a whole request from the disk.
 const RESUME_INTERVAL: Duration = Duration::from_secs(2);
@@ -21,15 +22,15 @@ impl Jobs {
     /// Takes over what an earlier daemon left in the journal. [`Self::tend`] starts its unfinished jobs.
     pub(crate) fn recover(&self) {
         self.journal.tidy();
-        for (result, ended) in self.journal.results() {
-            let job = self.entry(&result.job_id);
+        for (id, result, ended) in self.journal.results() {
+            let job = self.entry(id);
             *job.state.lock() =
                 State { ended: Some(ended), kept: Some(result.clone()), ..State::default() };
             job.ending.send_replace(Some(Ok(result)));
         }
         for (id, claim) in self.journal.unfinished() {
-            tracing::info!(job_id = id, "resuming a job from before the restart");
-            let job = self.entry(&id);
+            tracing::info!(job_id = id.to_string(), "resuming a job from before the restart");
+            let job = self.entry(id);
             let mut state = job.state.lock();
             state.claim = Some(claim);
             state.ended = None;
@@ -48,7 +49,7 @@ impl Jobs {
             if state.run.is_some() {
                 self.stop_if_abandoned(&job, &mut state);
             } else if state.claim.is_none() {
-                ended.push((state.ended, job.id.clone()));
+                ended.push((state.ended, job.id));
             }
         }
         ended.sort();
@@ -56,7 +57,7 @@ impl Jobs {
         for (rank, (at, id)) in ended.into_iter().enumerate() {
             let age = at.map(|at| at.elapsed().unwrap_or_default());
             if rank < surplus || age.is_none_or(|age| age >= self.config.result_lifetime) {
-                self.expire(&id, at);
+                self.expire(id, at);
             }
         }
     }
@@ -78,7 +79,7 @@ impl Jobs {
         if state.run.is_some() || state.claim.is_none() {
             return true;
         }
-        let wire = self.journal.request(&job.id);
+        let wire = self.journal.request(job.id);
         let wire =
             wire.ok_or_else(|| Error::Internal("the job's file in the journal is damaged".into()));
         let submission = wire
@@ -98,19 +99,19 @@ impl Jobs {
             && state.abandoned.get_or_insert_with(Instant::now).elapsed()
                 >= self.config.grace_period
         {
-            tracing::info!(job_id = job.id, "stopping a job whose callers have gone");
-            self.metrics.abandoned.inc();
+            tracing::info!(job_id = job.id.to_string(), "stopping a job whose callers have gone");
+            self.counters.abandoned.inc();
             self.stop(job, state);
         }
     }
 
     /// Forgets a job, unless it is in use or has run again since it `ended`.
-    fn expire(&self, id: &str, ended: Option<SystemTime>) {
+    fn expire(&self, id: JobId, ended: Option<SystemTime>) {
         let mut table = self.table.lock();
-        let Some(Job { state, .. }) = table.get_mut(id).and_then(Arc::get_mut) else { return };
+        let Some(Job { state, .. }) = table.get_mut(&id).and_then(Arc::get_mut) else { return };
         if matches!(state.get_mut(), State { run: None, claim: None, ended: at, .. } if *at == ended)
         {
-            table.remove(id);
+            table.remove(&id);
             self.journal.forget(id);
         }
     }

@@ -76,8 +76,12 @@ impl Device<Words> for FullDevice {
     fn batch_size(&self, _: u8) -> usize {
         2
     }
-    fn prove_batch(&self, batch: &[(&Words, &usize)]) -> Option<Vec<u64>> {
-        batch.iter().map(|(job, work)| self.prove(job, work).ok()).collect()
+    fn prove_batch(
+        &self,
+        batch: &[(&Words, &usize)],
+        _: &AtomicBool,
+    ) -> Result<Vec<u64>, Fault<String>> {
+        batch.iter().map(|(job, work)| self.prove(job, work)).collect()
     }
 }
 

@@ -87,7 +87,7 @@ variants!(ErrorCode { InvalidRequest, File, Device, Overloaded, Unavailable, Can
 variants!(Route { Compiled, Assignment; _ });
 variants!(Devices { Auto, Cpu, Cards(Vec<String>); _ });
 variants!(Error {
-    Input(String), UnknownName { name: String, expected: String }, Key { path: PathBuf, problem: String },
+    Input(cuzk_filecoin::InputError), UnknownName { name: String, expected: String }, Key { path: PathBuf, problem: String },
     File { path: PathBuf, cause: io::Error }, Prover(cuzk_gpu::Error), Engine(String), Overloaded(String),
     Unavailable(String), Cancelled, InUse { circuit: CircuitId, jobs: usize }, Internal(String); _
 });

@@ -1,5 +1,6 @@
-//! A user of the first release of cuzk's five libraries. It names every documented item with its exact type, so a
-//! change that stops it from compiling breaks someone's program. Add to it, and never change it to suit a release.
+//! A user of cuzk's released libraries. It names what their documentation and the manual show, with exact types, so a
+//! change that stops it from compiling breaks someone's program. An item leaves it only with its upgrade step in
+//! `CHANGELOG.md`.
 //!
 //! It is a test of `cuzk-rpc` because that crate depends on the other four.
 

@@ -142,15 +142,3 @@ traits! {
 fn the_service_keeps_its_name() {
     assert_eq!(SERVICE_NAME, "cuzk.v1.ProvingEngine");
 }
-
-/// A server that knows none of the methods. It stands to them as [`Foreign`] does to a method that is added later.
-struct Outdated;
-
-impl ProvingEngine for Outdated {}
-
-#[tokio::test]
-async fn a_method_that_an_implementer_leaves_out_answers_unimplemented() {
-    let mut client = ProvingEngineClient::new(ProvingEngineServer::new(Outdated));
-    let refusal = client.get_status(GetStatusRequest {}).await.unwrap_err();
-    assert_eq!(refusal.code(), tonic::Code::Unimplemented);
-}

@@ -1,5 +1,7 @@
 //! The scheduler under a random load, on one thread and a simulated clock. A seed decides everything.
 
+mod keys;
+mod store;
 mod turns;
 mod urgency;
 mod world;
@@ -15,7 +17,9 @@ use rand_chacha::ChaCha8Rng;
 use super::Scheduler;
 use crate::task::{Event, Outcome, Resources, Task};
 use crate::{Config, Device, Failure, Health, JobId, Lane, Memory, Plan, Priority, Terms, Tuning};
-use world::{FakeDevice, FakeJob, FakeStore, KEYS, ROOMS, SharedWorld, World};
+use keys::{KEYS, ROOMS};
+use store::FakeStore;
+use world::{FakeDevice, FakeJob, SharedWorld, World};
 
 /// A task takes effect at one random time, and is reported at a later one.
 enum Pending {
@@ -113,15 +117,17 @@ impl Simulation {
             }
             self.scheduler.note_progress(device, *count, self.now);
         }
-        for task in self.scheduler.poll(self.now) {
+        for task in crate::engine::poll(&mut self.scheduler, &self.resources, self.now) {
             assert_eq!(self.scheduler.priority_inversion(&task, self.now), None);
             let time = self.duration_of(&task);
             self.delay(Pending::Task(task), time);
         }
         self.check_invariants();
-        let devices = &self.scheduler.devices;
-        self.world.lock().lost =
-            (0..devices.len()).filter(|&device| devices[device].is_lost()).collect();
+        let World { lost, open, .. } = &mut *self.world.lock();
+        for device in self.scheduler.take_newly_lost() {
+            lost.insert(device);
+            open.values_mut().for_each(|key| _ = key.seats.remove(&device));
+        }
     }
 
     /// The least time that a task which starts now takes.
@@ -187,7 +193,7 @@ impl Simulation {
         plan.released_bytes = terms.request_bytes / 2;
         plan.combines = rng.gen_bool(0.1);
         match rng.gen_range(0..100) {
-            0 => terms.key = KEYS.len() - 1,
+            0 => terms.key = 4,
             1 => plan.partition_bytes = rng.gen_range(0..200),
             2 => terms.device = Some(rng.gen_range(0..ROOMS.len())),
             _ => {}
@@ -230,6 +236,7 @@ impl Simulation {
                     self.scheduler.cancel(self.accepted[recent].id);
                 }
                 3 => drop(self.scheduler.evict(self.rng.gen_range(0..KEYS.len()))),
+                4..7 => self.world.lock().weather.change(&mut self.rng),
                 _ => {}
             }
             self.hung = (number > count / 2).then_some(1);
@@ -245,6 +252,28 @@ impl Simulation {
         while self.scheduler.jobs.values().any(|job| job.lane() == Lane::Background) {
             self.run_for(Duration::from_secs(1));
             assert!(self.now - since < Duration::from_secs(3600), "the drain does not end");
+        }
+    }
+
+    /// Once the host is quiet, no key lies as an earlier weather has left it, unless the budget lacks what a move takes.
+    fn assert_keys_follow_their_reports(&self) {
+        for key in self.scheduler.keys.keys().filter(|key| self.scheduler.keys[key].is_charged()) {
+            let report = self.resources.store.report(*key).unwrap();
+            assert!(
+                report.misplaced_on.is_empty() && !report.is_copy_outdated,
+                "{key}: {report:?}"
+            );
+        }
+    }
+
+    /// Proves a partition with each of `keys` on `device`, as a daemon that preloads them does.
+    fn preload(&mut self, keys: &[usize], device: usize) {
+        for partitions in [0, 1] {
+            for &key in keys {
+                let terms = Terms { device: Some(device), ..Terms::new(key) };
+                assert!(self.offer(0, terms, Plan::new(partitions, 1)));
+                self.run_for(Duration::from_secs(60));
+            }
         }
     }
 
@@ -269,6 +298,7 @@ fn outcomes_of(seed: u64, budget: u64) -> Vec<String> {
     let mut simulation = Simulation::new(seed, budget);
     simulation.run_jobs(2000);
     simulation.run_until_idle();
+    simulation.assert_keys_follow_their_reports();
     for key in 0..KEYS.len() {
         simulation.scheduler.evict(key).unwrap();
     }
@@ -309,6 +339,52 @@ fn ten_thousand_jobs_each_end_once_within_the_budget_and_leave_nothing_behind() 
     assert!(outcomes["Proved"] > 8500, "{outcomes:?}");
     for ending in ["Cancelled", "Job", "KeyTooLarge", "NoDevice", "OverBudget", "Panicked"] {
         assert!(outcomes.contains_key(ending), "{outcomes:?}");
+    }
+}
+
+#[test]
+fn once_the_host_is_quiet_each_key_is_where_a_fresh_start_would_put_it() {
+    // Keys that fit their device, that fit it together until a rival comes, and that stream.
+    let hosts: [(&[usize], usize); 3] = [(&[0, 3], 0), (&[0, 5, 3], 2), (&[3], 3)];
+    let mut places_seen = Vec::new();
+    for seed in 0..30 {
+        let (keys, device) = hosts[seed as usize % hosts.len()];
+        let started_in = |weather| {
+            let mut simulation = Simulation::new(5 * seed, 250);
+            simulation.world.lock().is_fault_free = true;
+            simulation.world.lock().weather = weather;
+            simulation.preload(keys, device);
+            simulation
+        };
+        let mut aged = started_in(keys::Weather::default());
+        for number in 0..100 {
+            aged.world.lock().weather.change(&mut aged.rng);
+            if aged.rng.gen_bool(0.5) {
+                let key = keys[aged.rng.gen_range(0..keys.len())];
+                aged.offer(
+                    number,
+                    Terms { device: Some(device), ..Terms::new(key) },
+                    Plan::new(4, 1),
+                );
+            }
+            let gap = aged.rng.gen_range(0..4000);
+            aged.run_for(Duration::from_millis(gap));
+        }
+        let weather = aged.world.lock().weather;
+        let mut fresh = started_in(weather);
+        let [aged, fresh] = [&mut aged, &mut fresh].map(|simulation| {
+            simulation.run_until_idle();
+            if simulation.scheduler.must_switch_keys() {
+                // Of keys that do not fit together, the device has the one that was last used.
+                simulation.preload(keys, device);
+            }
+            simulation.world.lock().open.clone()
+        });
+        assert_eq!(aged, fresh, "seed {seed}, in {weather:?}");
+        places_seen.push(format!("{fresh:?}"));
+    }
+    for sign in ["streams_from_copy: true", "on_host: 2", "derived: 1", "copy: None"] {
+        assert!(places_seen.iter().any(|places| places.contains(sign)), "no run has {sign}");
     }
 }
 

@@ -33,13 +33,18 @@ fn submit(simulation: &mut Simulation, device: usize, priority: Priority, partit
     assert!(simulation.offer(0, terms, Plan::new(partitions, 1)));
 }
 
-/// One long job on `device`, a few turns after its start.
-fn with_long_job(device: usize) -> Simulation {
+fn timed() -> Simulation {
     let mut simulation = Simulation::new(6, 1000);
     simulation.world.lock().is_fault_free = true;
     simulation.card = Some(TimedCard { busy_until: simulation.now, idle: Duration::ZERO });
+    simulation
+}
+
+/// One long job on `device`, a few turns after its start.
+fn with_long_job(device: usize) -> Simulation {
+    let mut simulation = timed();
     submit(&mut simulation, device, Priority::Normal, 1000);
-    simulation.run_for(4 * BATCH * PARTITION);
+    backlogs(&mut simulation, 4 * BATCH * PARTITION);
     simulation.card.as_mut().unwrap().idle = Duration::ZERO;
     simulation
 }
@@ -61,7 +66,7 @@ fn a_device_that_takes_turns_has_little_more_than_one_batch_and_is_never_idle() 
         let mut simulation = with_long_job(device);
         let most = backlogs(&mut simulation, 100 * PARTITION).into_iter().fold(0.0, f64::max);
         assert!(longest.contains(&most), "device {device} had {most} turns of work");
-        assert_eq!(simulation.card.unwrap().idle, Duration::ZERO);
+        assert_eq!(simulation.card.unwrap().idle, Duration::ZERO, "device {device}");
     }
 }
 
@@ -70,7 +75,7 @@ fn a_key_that_comes_back_is_paced_from_its_first_batch() {
     let mut simulation = with_long_job(0);
     let rival = Terms { priority: Priority::High, device: Some(0), ..Terms::new(2) };
     assert!(simulation.offer(0, rival, Plan::new(1, 1)));
-    let has_key = |simulation: &Simulation| simulation.world.lock().loaded[0].contains(&3);
+    let has_key = |simulation: &Simulation| simulation.world.lock().loaded(0).any(|key| key == 3);
     for is_there in [false, true] {
         let mut ticks = 0;
         while has_key(&simulation) != is_there {
@@ -108,4 +113,20 @@ fn a_batch_is_called_back_for_a_deadline_unless_it_is_about_to_end() {
         assert_eq!(simulation.world.lock().recalls, recalls, "key {key}, {backlog:?}");
         assert_eq!(simulation.scheduler.status().devices[0].faults, 0);
     }
+}
+
+#[test]
+fn a_lone_partition_is_called_back_too() {
+    let mut simulation = timed();
+    submit(&mut simulation, 0, Priority::Normal, 1);
+    while simulation.scheduler.status().devices[0].jobs.is_empty() {
+        simulation.run_for(Duration::from_millis(50));
+    }
+    // Key 2 needs the memory of the partition's key, and has no copy to wait for.
+    simulation.world.lock().weather.is_host_short = true;
+    let terms = Terms { priority: Priority::High, device: Some(0), ..Terms::new(2) };
+    assert!(simulation.offer(0, terms, Plan::new(1, 1)));
+    simulation.run_until_idle();
+    assert_eq!(simulation.world.lock().recalls, 1);
+    assert!(simulation.accepted.iter().all(|job| job.outcome.try_recv().unwrap().is_ok()));
 }

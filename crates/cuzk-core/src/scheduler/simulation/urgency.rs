@@ -31,9 +31,14 @@ impl Scheduler<FakeJob> {
                 }
                 None
             }
-            Task::Load { admitted, device, .. } if is_background(admitted) => urgent
-                .any(|job| self.awaits_room_on(job, *device, now))
-                .then_some("a device's memory"),
+            Task::Load { admitted: Some(admitted), device, .. } if is_background(admitted) => {
+                urgent
+                    .any(|job| self.awaits_room_on(job, *device, now))
+                    .then_some("a device's memory")
+            }
+            Task::Load { admitted: None, .. } | Task::Fetch(_, None) => {
+                self.has_deadlines().then_some("the disk")
+            }
             Task::Synthesize(partition)
                 if is_background(&partition.admitted)
                     && self.in_flight[&partition.id].bytes > 0 =>
@@ -80,7 +85,10 @@ impl Scheduler<FakeJob> {
 
     fn has_key_ready(&self, job: &JobState<FakeJob>, now: Instant) -> bool {
         self.keys.get(&job.key()).is_some_and(|state| {
-            state.charged && state.is_active() && state.host_copy != HostCopy::Fetching
+            state.is_charged()
+                && state.is_active()
+                && state.host_copy != HostCopy::Fetching
+                && !state.is_losing_its_copy()
         }) && !self.wants_host_copy(job.key(), now)
     }
 }

@@ -10,16 +10,18 @@ use filecoin_hashers::poseidon::{PoseidonDomain, PoseidonHasher};
 use filecoin_hashers::sha256::Sha256Domain;
 use filecoin_proofs::parameters::{public_params, setup_params};
 use filecoin_proofs::{DefaultPieceHasher, PoRepConfig};
+use filecoin_proofs_api::seal::SealCommitPhase1Output;
 use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use sha2::{Digest, Sha256};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_porep::stacked::{PublicInputs, StackedCompound, Tau, generate_replica_id};
 
-use super::{Fault, Partitions};
-use crate::error::require;
-use crate::merkle::Node;
+use super::{Fault, Partitions, decode};
+use crate::base::error::require;
+use crate::base::merkle::Node;
+use crate::base::registry;
 use crate::stock::{StockCircuit, transcode, with_tree};
-use crate::{Error, Request, SectorSize};
+use crate::{CircuitId, Error, Kind, Request, SectorSize};
 use wire::{Challenges, Phase1Output, Tagged, Wrapper};
 pub(crate) use witness::parent_labels;
 
@@ -38,16 +40,44 @@ pub(crate) struct PoRep {
     partitions: Challenges,
 }
 
+/// A C1 output, with the sector that it is for.
+pub(crate) struct Commit {
+    pub(crate) circuit: CircuitId,
+    output: Phase1Output,
+    prover_id: [u8; 32],
+    /// How errors refer to the prover.
+    miner: String,
+    sector: u64,
+}
+
+impl Commit {
+    /// Returns the bytes that it takes too.
+    pub(crate) fn of_stock(
+        output: SealCommitPhase1Output,
+        prover_id: [u8; 32],
+        sector: u64,
+    ) -> Result<(Self, u64), Error> {
+        let number = registry::number_of(&registry::SEAL, output.registered_proof);
+        let circuit = Request::new(Kind::PoRep, number).circuit()?;
+        // The stock type's fields are private, and its bincode is that of ours.
+        let bytes = bincode::serialize(&output).map_err(Error::internal)?;
+        let output = decode(&bytes)
+            .map_err(|fault| Error::input(format!("the C1 output is not valid: {fault}")))?;
+        let miner = hex::encode(prover_id);
+        Ok((Self { circuit, output, prover_id, miner, sector }, bytes.len() as u64 * 5 / 4))
+    }
+}
+
 /// The id that ties a replica to its miner, sector, ticket and data.
 pub(crate) fn replica_id(
-    request: &Request,
+    prover_id: &[u8; 32],
+    sector: u64,
     config: &PoRepConfig,
     ticket: &[u8; 32],
     comm_d: Scalar,
 ) -> Scalar {
-    let (prover, sector) = (request.prover_id(), request.sector_number);
     generate_replica_id::<PoseidonHasher, _>(
-        &prover,
+        prover_id,
         sector,
         ticket,
         comm_d.to_bytes_le(),
@@ -73,10 +103,16 @@ impl PoRep {
             claimed_size == size.bytes(),
             "the request is for {size} sectors, but its SectorSize is {claimed_size}"
         );
+        let (circuit, output) = (request.circuit()?, wrapper.content()?);
+        let (prover_id, miner) = (request.prover_id(), request.miner_id.to_string());
+        Self::new(Commit { circuit, output, prover_id, miner, sector }, only)
+    }
 
+    /// With `only`, the other partitions are not looked at.
+    pub(crate) fn new(commit: Commit, only: Option<usize>) -> Result<Self, Error> {
+        let Commit { circuit: CircuitId { size, .. }, output, prover_id, miner, sector } = commit;
         // The proof type inside decides, as it does for the stock prover: Curio's batch sealing writes a
         // fixed one there.
-        let output: Phase1Output = wrapper.content()?;
         let (name, config) = (output.registered_proof, output.registered_proof.as_v1_config());
         require!(
             u64::from(config.sector_size) == size.bytes(),
@@ -108,11 +144,10 @@ impl PoRep {
             comm_d != Scalar::ZERO && comm_r != Scalar::ZERO && seed != [0; 32],
             "comm_d, comm_r or the seed is zero"
         );
-        let replica_id = replica_id(request, &config, &output.ticket, comm_d);
+        let replica_id = replica_id(&prover_id, sector, &config, &output.ticket, comm_d);
         require!(
             replica_id == output.replica_id.0,
-            "the replica was not sealed by miner {} as sector {sector} with this ticket, comm_d and proof type",
-            request.prover_id.map_or(request.miner_id.to_string(), hex::encode)
+            "the replica was not sealed by miner {miner} as sector {sector} with this ticket, comm_d and proof type"
         );
         Ok(Self {
             size,

@@ -8,8 +8,8 @@ use filecoin_proofs_api::RegisteredSealProof;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::error::quoted;
-use crate::merkle::{Node, Path};
+use crate::base::error::quoted;
+use crate::base::merkle::{Node, Path};
 use crate::{Error, SectorSize};
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ impl<'a> Wrapper<'a> {
     pub(crate) fn parse(json: &'a [u8]) -> Result<Self, Error> {
         serde_json::from_slice(json).map_err(|error| {
             let cause = quoted(error);
-            Error::Input(format!("vanilla_proof is not a JSON object with SectorNum, Phase1Out and SectorSize: {cause}"))
+            Error::input(format!("vanilla_proof is not a JSON object with SectorNum, Phase1Out and SectorSize: {cause}"))
         })
     }
 
@@ -45,9 +45,9 @@ impl<'a> Wrapper<'a> {
     pub(crate) fn content<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
         let json = BASE64_STANDARD.decode(&*self.phase1_out);
         let json =
-            json.map_err(|error| Error::Input(format!("Phase1Out is not base64: {error}")))?;
+            json.map_err(|error| Error::input(format!("Phase1Out is not base64: {error}")))?;
         serde_json::from_slice(&json).map_err(|error| {
-            Error::Input(format!("Phase1Out is not a C1 output: {}", quoted(error)))
+            Error::input(format!("Phase1Out is not a C1 output: {}", quoted(error)))
         })
     }
 }

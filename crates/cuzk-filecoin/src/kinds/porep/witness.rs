@@ -6,10 +6,10 @@ use filecoin_proofs::{DRG_DEGREE, EXP_DEGREE};
 
 use super::PoRep;
 use super::wire::{Challenge, ColumnProof, Columns};
+use crate::base::merkle::{Hash, TreeShape};
 use crate::gadgets::path::inclusion;
 use crate::gadgets::{poseidon, public, sha256, to_bits};
 use crate::kinds::{Fault, ensure};
-use crate::merkle::{Hash, TreeShape};
 
 /// The labels that a node's label in `layer`, counted from 0, is hashed from: its DRG parents' in that
 /// layer, and its expander parents' in the one before.

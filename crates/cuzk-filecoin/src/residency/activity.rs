@@ -1,0 +1,43 @@
+//! Whether a card is idle.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+
+/// Whether any call is using a card's working memory, and since when none has.
+pub(super) struct Activity {
+    /// Each call holds this for reading, so the card is idle if it can be locked for writing.
+    calls: RwLock<()>,
+    /// When the latest call ended.
+    last_end: Mutex<Instant>,
+}
+
+/// Marks a call as under way until this is dropped.
+pub(super) struct Call<'a> {
+    activity: &'a Activity,
+    _under_way: RwLockReadGuard<'a, ()>,
+}
+
+impl Activity {
+    pub(super) fn new() -> Self {
+        Self { calls: RwLock::default(), last_end: Instant::now().into() }
+    }
+
+    pub(super) fn begin(&self) -> Call<'_> {
+        Call { activity: self, _under_way: self.calls.read() }
+    }
+
+    /// Unless a call is under way, runs `work` with the time since the last one. Calls wait meanwhile.
+    pub(super) fn while_idle(&self, work: impl FnOnce(Duration)) {
+        if let Some(_idle) = self.calls.try_write() {
+            let idle_for = self.last_end.lock().elapsed();
+            work(idle_for);
+        }
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        *self.activity.last_end.lock() = Instant::now();
+    }
+}

@@ -1,0 +1,115 @@
+//! Which calls may bring their message into memory, and when.
+//!
+//! Each lane has its own room for messages and its own places for calls, so nothing less urgent holds what a PoSt
+//! needs. A call keeps both from its message's first bytes until the service has its job.
+
+use std::sync::Arc;
+
+use cuzk_core::Lane;
+use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::wire::MESSAGE_LIMIT;
+
+/// The most calls of a lane whose jobs have not begun. Each may have sent one call's window ahead.
+pub(super) const PLACES: usize = 256;
+/// A larger message is no WinningPoSt's, whatever it says.
+pub(super) const LARGEST_EXPRESS: usize = 1 << 20;
+const EXPRESS_ROOM: usize = 64 * LARGEST_EXPRESS;
+
+pub(crate) struct Admission {
+    background: LaneRoom,
+    deadline: LaneRoom,
+    express: LaneRoom,
+    /// Set once no further connection is served, and no further job of the background lane begins.
+    closing: watch::Sender<bool>,
+}
+
+struct LaneRoom {
+    places: Arc<Semaphore>,
+    /// A permit for each byte.
+    bytes: Arc<Semaphore>,
+    /// Held by the call that is next to get into the service's queue. Waiters get it in their order of arrival.
+    line: Mutex<()>,
+}
+
+/// A call's place in its lane, and its message's room.
+#[derive(Clone)]
+pub(crate) struct Permit {
+    _held: Arc<[OwnedSemaphorePermit; 2]>,
+}
+
+impl LaneRoom {
+    fn new(bytes: usize) -> Self {
+        let places = Semaphore::new(PLACES).into();
+        Self { places, bytes: Semaphore::new(bytes).into(), line: Mutex::default() }
+    }
+
+    fn calls(&self) -> usize {
+        PLACES - self.places.available_permits()
+    }
+}
+
+impl Admission {
+    pub(crate) fn new() -> Self {
+        Self {
+            background: LaneRoom::new(MESSAGE_LIMIT),
+            deadline: LaneRoom::new(MESSAGE_LIMIT),
+            express: LaneRoom::new(EXPRESS_ROOM),
+            closing: watch::Sender::new(false),
+        }
+    }
+
+    fn room(&self, lane: Lane) -> &LaneRoom {
+        match lane {
+            Lane::Background => &self.background,
+            Lane::Deadline => &self.deadline,
+            Lane::Express => &self.express,
+        }
+    }
+
+    /// Takes one of a lane's places, unless there is none. The result then waits for room for `len` bytes.
+    pub(super) fn enter(
+        &self,
+        lane: Lane,
+        len: u32,
+    ) -> Option<impl Future<Output = Option<Permit>> + use<>> {
+        let room = self.room(lane);
+        let place = room.places.clone().try_acquire_owned().ok()?;
+        let bytes = room.bytes.clone().acquire_many_owned(len);
+        Some(async move { Some(Permit { _held: Arc::new([place, bytes.await.ok()?]) }) })
+    }
+
+    /// Waits until a call is the first in its lane's line.
+    pub(crate) async fn first_in_line(&self, lane: Lane) -> MutexGuard<'_, ()> {
+        self.room(lane).line.lock().await
+    }
+
+    /// Whether any call of a lane waits for the service's queue.
+    pub(super) fn has_line(&self, lane: Lane) -> bool {
+        self.room(lane).line.try_lock().is_err()
+    }
+
+    /// A lane's calls whose jobs have not begun.
+    pub(crate) fn calls(&self, lane: Lane) -> usize {
+        self.room(lane).calls()
+    }
+
+    /// Notes that every connection has sent GOAWAY, which ends the waits of the background lane.
+    pub(crate) fn close(&self) {
+        self.closing.send_replace(true);
+    }
+
+    /// Is ready once the calls of `lane` are to stop waiting. That never happens to a PoSt.
+    pub(crate) async fn closed(&self, lane: Lane) {
+        if lane != Lane::Background {
+            std::future::pending::<()>().await;
+        }
+        self.gone_away().await
+    }
+
+    /// Is ready once a caller's next attempt would go to the next daemon.
+    pub(crate) async fn gone_away(&self) {
+        // The sender lives as long as `self`.
+        self.closing.subscribe().wait_for(|&closing| closing).await.ok();
+    }
+}

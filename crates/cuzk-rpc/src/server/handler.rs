@@ -1,0 +1,251 @@
+//! The eight methods.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cuzk_filecoin::{CircuitId, Error};
+use tonic::transport::server::TlsConnectInfo;
+use tonic::{Code, Extensions, Request, Response, Status};
+
+use crate::jobs::{self, Caller, JobName, Jobs, Refusal, Submission};
+use crate::proto::await_proof_response::Status as Outcome;
+use crate::proto::proving_engine_server::ProvingEngine;
+use crate::proto::*;
+use crate::report::metrics;
+use crate::report::status;
+use crate::server::admission::Permit;
+use crate::server::connection::Peer;
+use crate::server::state::ServerState;
+use crate::wire::convert;
+use crate::wire::devices;
+use crate::wire::error_status;
+use crate::wire::job_id::JobId;
+use crate::wire::refusal::Reason;
+
+type Reply<T> = Result<Response<T>, Status>;
+/// A job's id with a hold on it, or why the request is at fault.
+type Submitted = Result<(JobId, Caller), Error>;
+
+/// How often the first call in a lane's line tries the service's queue.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(crate) struct Handler(pub(crate) Arc<ServerState>);
+
+/// Logs and counts a `Prove` call that is dropped before its answer, as it is at its deadline.
+struct Unanswered<'a> {
+    state: &'a ServerState,
+    job: JobName,
+    is_answered: bool,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            let JobName { id, kind, request_id } = &self.job;
+            tracing::warn!(job_id = id.to_string(), %kind, request_id, "the caller has timed out or hung up");
+            self.state.counters.count_given_up(*kind);
+        }
+    }
+}
+
+/// Runs what blocks beside tokio's workers.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+}
+
+impl Handler {
+    /// Waits while the daemon starts.
+    async fn jobs(&self) -> &Arc<Jobs> {
+        self.0.jobs.wait().await
+    }
+
+    /// Calls the jobs or the service, which block.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Jobs>) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let jobs = self.jobs().await.clone();
+        blocking(move || work(&jobs)).await
+    }
+
+    /// Submits a request. If the daemon cannot take it now and the call `waits`, it joins its lane's line.
+    /// `_permit` holds the message's room until the service has taken that over.
+    async fn submit(
+        &self,
+        mut submission: Submission,
+        _permit: Option<Permit>,
+        waits: bool,
+    ) -> Result<Submitted, Status> {
+        let kind = submission.request.kind;
+        let lane = submission.request.lane();
+        let admission = &self.0.admission;
+        let mut first_in_line = None;
+        loop {
+            let (message, again) = match self.call(|jobs| jobs.submit(submission)).await? {
+                Ok(job) => return Ok(Ok(job)),
+                Err(Refusal::Invalid(error)) => return Ok(Err(error)),
+                Err(Refusal::Busy { message, submission: Some(again), .. }) if waits => {
+                    (message, again)
+                }
+                Err(Refusal::Busy { reason, message, .. }) => {
+                    return Err(self.0.refuse(Some(kind), reason, message));
+                }
+            };
+            submission = *again;
+            let next_try = async {
+                if first_in_line.is_none() {
+                    let (job_id, request_id) =
+                        (submission.id.to_string(), &submission.request.label);
+                    tracing::info!(job_id, %kind, request_id, "a call waits: {message}");
+                    first_in_line = Some(admission.first_in_line(lane).await);
+                } else {
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                () = next_try => {}
+                () = admission.closed(lane) => {
+                    return Err(self.0.refuse(Some(kind), Reason::Stopping, "the daemon is stopping".into()));
+                }
+            }
+        }
+    }
+
+    /// The answer to a `Prove` call whose request has a kind.
+    async fn prove_submission(
+        &self,
+        submission: Submission,
+        permit: Option<Permit>,
+    ) -> Result<AwaitProofResponse, Status> {
+        let mut call = Unanswered { state: &self.0, job: submission.name(), is_answered: false };
+        let answer = match self.submit(submission, permit, true).await {
+            Ok(Ok((id, caller))) => jobs::ending(id, caller).await,
+            Ok(Err(error)) => convert::result(String::new(), Err(error)),
+            Err(status) => Err(status),
+        };
+        let is_unavailable =
+            answer.as_ref().is_err_and(|status| status.code() == Code::Unavailable);
+        if is_unavailable && devices::check(&self.jobs().await.service.status()).is_err() {
+            // The daemon is about to exit. Curio retries with no pause, and would spend every attempt on it.
+            self.0.admission.gone_away().await;
+        }
+        call.is_answered = true;
+        answer
+    }
+}
+
+/// Who has made a call, for the log.
+fn caller_of(extensions: &Extensions) -> String {
+    let over_tls = || extensions.get::<TlsConnectInfo<Peer>>().map(TlsConnectInfo::get_ref);
+    extensions.get::<Peer>().or_else(over_tls).cloned().unwrap_or_default().0
+}
+
+fn no_such_job(id: &str) -> String {
+    format!(
+        "there is no job {:?}, or its result has expired",
+        String::from_iter(id.chars().take(64))
+    )
+}
+
+#[tonic::async_trait]
+impl ProvingEngine for Handler {
+    async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
+        let (_, mut extensions, wire) = call.into_parts();
+        let caller = caller_of(&extensions);
+        let submission = blocking(|| Submission::new(wire, caller, true))
+            .await?
+            .map_err(error_status::of_error)?;
+        let (job_id, _) = self
+            .submit(submission, extensions.remove(), false)
+            .await?
+            .map_err(error_status::of_error)?;
+        let queue = self.jobs().await.service.status().engine.jobs;
+        let position = queue.iter().position(|job| job.terms.tag == Some(job_id.0));
+        // A proof's partitions go to whichever cards are free, so none is assigned.
+        let assigned_gpu = String::new();
+        let queue_position = position.unwrap_or(0) as u32;
+        Ok(Response::new(SubmitProofResponse {
+            job_id: job_id.to_string(),
+            queue_position,
+            assigned_gpu,
+        }))
+    }
+
+    async fn await_proof(&self, call: Request<AwaitProofRequest>) -> Reply<AwaitProofResponse> {
+        let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
+        let limit = if timeout_ms == 0 { Duration::MAX } else { Duration::from_millis(timeout_ms) };
+        let id = JobId::parse(&job_id);
+        let Some((id, caller)) = self.call(move |jobs| Some((id?, jobs.join(id?)?))).await? else {
+            let unknown = convert::bare_result(&job_id, Outcome::Unknown);
+            return Ok(Response::new(AwaitProofResponse {
+                error_message: no_such_job(&job_id),
+                ..unknown
+            }));
+        };
+        let ending = tokio::time::timeout(limit, jobs::ending(id, caller)).await;
+        ending
+            .unwrap_or_else(|_| Ok(convert::bare_result(&job_id, Outcome::Timeout)))
+            .map(Response::new)
+    }
+
+    async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
+        let (_, mut extensions, ProveRequest { submit }) = call.into_parts();
+        let caller = caller_of(&extensions);
+        let result =
+            match blocking(|| Submission::new(submit.unwrap_or_default(), caller, false)).await? {
+                Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
+                Err(error) => convert::result(String::new(), Err(error))?,
+            };
+        Ok(Response::new(ProveResponse { result: Some(result) }))
+    }
+
+    async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
+        let id = call.into_inner().job_id;
+        let cancel = move |jobs: &Arc<Jobs>| {
+            JobId::parse(&id)
+                .and_then(|id| jobs.cancel(id))
+                .ok_or_else(|| Status::not_found(no_such_job(&id)))
+        };
+        Ok(Response::new(CancelProofResponse { was_running: self.call(cancel).await?? }))
+    }
+
+    async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
+        Ok(Response::new(status::message(self.jobs().await)))
+    }
+
+    async fn get_metrics(&self, _: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
+        let text = metrics::text(self.jobs().await, |lane| self.0.admission.calls(lane));
+        let prometheus_text = text.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(GetMetricsResponse { prometheus_text }))
+    }
+
+    async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
+        let circuit: CircuitId =
+            call.into_inner().circuit_id.parse().map_err(error_status::of_error)?;
+        let keys = self.jobs().await.service.status().engine.keys;
+        let start = Instant::now();
+        let already_loaded = keys.iter().any(|key| key.key == circuit && !key.devices.is_empty());
+        if !already_loaded {
+            self.call(move |jobs| jobs.service.preload(&[circuit]))
+                .await?
+                .map_err(error_status::of_error)?;
+        }
+        let load_time_ms = start.elapsed().as_millis() as u64;
+        Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms }))
+    }
+
+    async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
+        let circuit: CircuitId =
+            call.into_inner().circuit_id.parse().map_err(error_status::of_error)?;
+        let before = self.jobs().await.service.status();
+        let key = before.engine.keys.iter().find(|key| key.key == circuit);
+        let held = key.map(|key| status::held_bytes(&before, key)).unwrap_or_default();
+        let freed_bytes = held.iter().map(|(_, bytes)| bytes).sum();
+        self.call(move |jobs| jobs.service.evict(circuit))
+            .await?
+            .map_err(error_status::of_error)?;
+        Ok(Response::new(EvictSrsResponse { was_loaded: !held.is_empty(), freed_bytes }))
+    }
+}
