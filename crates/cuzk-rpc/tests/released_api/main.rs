@@ -13,8 +13,10 @@ mod circuit;
 mod core;
 mod filecoin;
 mod gpu;
+mod manual;
 mod proto;
 mod rpc;
+mod stored;
 mod synth;
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;

@@ -1,8 +1,8 @@
-//! Files that the first release wrote, which every later one has to read. Never write them again with newer code.
+//! Files that released daemons wrote, which every later one has to read. Never write them again with newer code.
 //!
 //! `wpost.json` is from `cuzk-bench gen -t wpost --sectors 1 --seed 7 --partition 2`, and `snap.json` from
 //! `cuzk-bench gen -t snap`. `jobs/` is the journal of a daemon that had ended three jobs, and was killed while it
-//! had the request of `wpost.json`.
+//! had the request of `wpost.json`. `faults/` is from a daemon whose emulated card was poisoned once.
 
 use std::fs;
 use std::path::PathBuf;
@@ -77,4 +77,16 @@ fn released_request_files_are_read_and_pass_every_check() {
     let snap = request_in("snap.json");
     assert_eq!((snap.registered_proof, snap.miner_id, snap.sector_number), (0, 1000, 1));
     assert_eq!(Statement::new(&snap).unwrap().circuit().to_string(), "snap-2k");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_emulated_card_keeps_its_released_count_of_faults() {
+    let home = Home::new("");
+    fs::create_dir(home.path("faults")).unwrap();
+    for file in fs::read_dir(path("faults")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), home.path("faults").join(file.file_name())).unwrap();
+    }
+    let daemon = crate::emulated::start(&home, &[]);
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 1.0);
 }
