@@ -1,5 +1,8 @@
 // Products in the scalar field by a factor that is known beforehand: Shoup's method, as Harvey gives it in "Faster
 // arithmetic for number-theoretic transforms" (2014).
+//
+// Four shifted copies of the factor, as in `CommonFactor`, would save a tenth of the instructions. But at twice the
+// size they make long passes slower by more than short ones gain.
 #pragma once
 #include "field.cuh"
 
