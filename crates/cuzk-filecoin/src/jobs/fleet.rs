@@ -120,7 +120,10 @@ impl Job for FleetJob {
         output: &ProvedPartition,
     ) -> Result<bool, Error> {
         let statement = self.checked.statement()?;
-        self.threads().install(|| output.is_valid(statement, partition))
+        self.front
+            .threads
+            .verifying(self.terms.lane())
+            .install(|| output.is_valid(statement, partition))
     }
 
     fn combine(&self, outputs: &[ProvedPartition]) -> Result<(), Error> {

@@ -285,18 +285,13 @@ impl Job for ProofJob {
             Input::Witness(witness) => witness,
             Input::Assignment(assignment) => assignment.witness(),
         };
-        let is_valid = self.threads().install(|| {
-            let is_valid = output.is_valid(statement, partition)?;
-            if !is_valid {
-                // This fails if the witness is at fault, and not the device or the key.
-                statement.blame(
-                    partition,
-                    &self.residency.facts(self.terms.key)?.compiled,
-                    witness,
-                )?;
-            }
-            Ok::<_, Error>(is_valid)
-        })?;
+        let verifying = self.threads.verifying(self.terms.lane());
+        let is_valid = verifying.install(|| output.is_valid(statement, partition))?;
+        if !is_valid {
+            let compiled = self.residency.facts(self.terms.key)?.compiled;
+            // This fails if the witness is at fault, and not the device or the key.
+            self.threads().install(|| statement.blame(partition, &compiled, witness))?;
+        }
         let weigh = |provenance| self.residency.weigh_proof(self.terms.key, provenance, is_valid);
         output.is_excused.store(output.provenance.is_some_and(weigh), Ordering::Relaxed);
         Ok(is_valid)

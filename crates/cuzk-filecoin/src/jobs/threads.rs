@@ -7,29 +7,73 @@ use crate::Error;
 
 /// The system gives a thread with this niceness a third of the time of an ordinary one.
 const BACKGROUND_NICENESS: i32 = 5;
+/// Verifying a partition takes milliseconds, so a few threads keep up with any number of cards.
+const VERIFYING_THREADS: usize = 4;
 
-pub(crate) struct Threads([ThreadPool; 3]);
+pub(crate) struct Threads([LaneThreads; 3]);
+
+/// Rayon's threads finish the work that they have begun before they take up any other. So on those of synthesis, a
+/// proof would wait for the next batch's witnesses before it was verified.
+struct LaneThreads {
+    general: ThreadPool,
+    verifying: ThreadPool,
+}
 
 impl Threads {
-    /// `count` in each lane, or one for each core if it is 0.
+    /// `count` in each lane, or one for each core if it is 0, and a few that verify.
     pub(crate) fn start(count: usize) -> Result<Self, Error> {
-        let pool = |lane: Lane| {
+        let pool = |lane: Lane, count: usize, niceness: i32| {
             ThreadPoolBuilder::new()
                 .num_threads(count)
                 .thread_name(move |_| format!("cuzk-{lane:?}").to_lowercase())
                 .start_handler(move |_| {
-                    if lane == Lane::Background {
-                        // On Linux this changes the calling thread only.
-                        rustix::process::nice(BACKGROUND_NICENESS).ok();
-                    }
+                    // On Linux this changes the calling thread only.
+                    rustix::process::nice(niceness).ok();
                 })
                 .build()
                 .map_err(Error::internal)
         };
-        Ok(Self([pool(Lane::Background)?, pool(Lane::Deadline)?, pool(Lane::Express)?]))
+        let of = |lane: Lane| {
+            let niceness = if lane == Lane::Background { BACKGROUND_NICENESS } else { 0 };
+            let general = pool(lane, count, niceness)?;
+            // A WindowPoSt's 25,840 public inputs are worth every core.
+            let most = if lane == Lane::Deadline { usize::MAX } else { VERIFYING_THREADS };
+            let verifying = pool(lane, general.current_num_threads().min(most), 0)?;
+            Ok::<_, Error>(LaneThreads { general, verifying })
+        };
+        Ok(Self([of(Lane::Background)?, of(Lane::Deadline)?, of(Lane::Express)?]))
     }
 
+    /// For checks, synthesis and aggregation.
     pub(crate) fn of(&self, lane: Lane) -> &ThreadPool {
-        &self.0[lane as usize]
+        &self.0[lane as usize].general
+    }
+
+    /// For verifying proofs, and nothing that takes longer.
+    pub(crate) fn verifying(&self, lane: Lane) -> &ThreadPool {
+        &self.0[lane as usize].verifying
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Barrier};
+
+    use super::*;
+
+    #[test]
+    fn a_lane_verifies_while_all_its_other_threads_are_taken() {
+        let threads = Threads::start(2).unwrap();
+        for lane in [Lane::Background, Lane::Deadline, Lane::Express] {
+            let meeting = Arc::new(Barrier::new(3));
+            let theirs = meeting.clone();
+            threads.of(lane).spawn_broadcast(move |_| {
+                theirs.wait();
+                theirs.wait();
+            });
+            meeting.wait();
+            assert_eq!(threads.verifying(lane).install(|| rayon::join(|| 1, || 2)), (1, 2));
+            meeting.wait();
+        }
     }
 }
