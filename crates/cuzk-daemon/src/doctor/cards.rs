@@ -59,7 +59,9 @@ fn card(report: &mut Report, config: &Config, ordinal: usize) -> Result<(), cuzk
         topic,
         format!("it computes correctly, and its link moves {:.1} GB/s", link_speed as f64 / 1e9),
     );
-    prover.time_methods()?;
+    if prover.manager().wants_timing() {
+        prover.time_methods()?;
+    }
     let methods = prover.manager().methods().ok_or(Error::ForeignHandle)?;
     report.ok(topic, format!("it takes {methods}"));
     report.figure(json!({

@@ -80,6 +80,13 @@ impl Site {
         self.room().map_or(u64::MAX, |room| room.capacity.saturating_sub(FOR_EXPRESS) as u64)
     }
 
+    /// The working memory that the card could have now, and still leave the headroom and WinningPoSt's part.
+    pub(super) fn spare_bytes(&self) -> usize {
+        let manager = self.prover.manager();
+        let left = FOR_EXPRESS + self.room().map_or(0, |room| room.headroom);
+        manager.room().unwrap_or(0).saturating_sub(left).max(manager.working_bytes())
+    }
+
     /// The room that has lasted, or that a load or a proof has last met. It never waits for the card.
     pub(super) fn room(&self) -> Option<CardRoom> {
         *self.room.lock()

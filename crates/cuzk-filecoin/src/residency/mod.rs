@@ -13,6 +13,7 @@ mod host_memory;
 mod moves;
 mod sizing;
 mod state;
+mod timing;
 mod upkeep;
 
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::Residency;
 use super::form::DerivedKey;
+use super::timing::Trials;
 use crate::keys::{DeadlineFlag, derived_version};
 use crate::{CircuitId, Error, Kind};
 
@@ -38,7 +39,8 @@ pub(super) fn start(residency: &Arc<Residency>) -> Result<Vec<mpsc::Sender<()>>,
         })?,
     ];
     for index in (0..residency.sites.len()).filter(|_| residency.has_cards()) {
-        threads.push(repeat(residency, move |this| this.look_after_card(index))?);
+        let mut trials = Trials::new();
+        threads.push(repeat(residency, move |this| this.look_after_card(index, &mut trials))?);
     }
     Ok(threads)
 }
@@ -70,7 +72,7 @@ impl Residency {
         }
     }
 
-    fn look_after_card(&self, index: usize) {
+    fn look_after_card(&self, index: usize, trials: &mut Trials) {
         let site = &self.sites[index];
         let manager = site.prover.manager();
         if site.is_lost.load(Ordering::Relaxed) {
@@ -81,6 +83,7 @@ impl Residency {
             }
             return;
         }
+        trials.run_if_due(site);
         site.activity.while_idle(|idle_for| {
             let (wanted, working) = (self.held_for_deadlines(index), manager.working_bytes());
             if working < wanted || (working > wanted && idle_for >= self.config.release_after) {

@@ -101,6 +101,23 @@ fn a_ticket_can_be_polled_timed_out_and_awaited() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU to itself"]
+fn alone_an_idle_service_times_its_card_for_the_next_start() {
+    let _turn = SERVICE_TURN.lock();
+    let (keys, state) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let mut config = config("0".parse().unwrap(), &keys, 0);
+    config.shipped_kernels = Some(config.kernel_dir());
+    config.state_dir = state.path().into();
+    let is_timed = || !config.open_prover().unwrap().manager().wants_timing();
+    assert!(!is_timed());
+    let _service = Service::start(config.clone()).unwrap();
+    assert!((0..30).any(|_| {
+        thread::sleep(Duration::from_secs(3));
+        is_timed()
+    }));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU to itself"]
 fn alone_dropped_services_return_their_vram_and_pinned_memory() {
     let devices: Devices = "0".parse().unwrap();
     // It keeps CUDA's context open, which would otherwise take everything with it.

@@ -33,6 +33,7 @@ type Sample<T> = (Duration, T);
 /// The sizes and the input of a trial on one card.
 struct Trial<'a> {
     card: &'a Card,
+    may_go_on: &'a dyn Fn() -> bool,
     scalars: usize,
     values: usize,
     points: Vec<G1Affine>,
@@ -47,14 +48,23 @@ struct MsmMemory<'a> {
 }
 
 impl Card {
+    /// Whether the card has not been timed lately, and reports the bandwidth that a trial is sized by.
+    pub(crate) fn wants_timing(&self) -> bool {
+        self.methods().is_trial_due() && self.planner.capacity.bandwidth() > 0
+    }
+
     /// Times the candidates in at most `room` bytes, if that is due, and takes the quicker ones from then on. It
     /// returns whether they are timed now. They cannot be timed beside a proof, on a card that others keep busy, or in
-    /// too little memory.
-    pub(crate) fn time_methods(&self, room: usize) -> Result<bool, Error> {
+    /// too little memory. It asks `may_go_on` before each sample.
+    pub(crate) fn time_methods(
+        &self,
+        room: usize,
+        may_go_on: &dyn Fn() -> bool,
+    ) -> Result<bool, Error> {
         if !self.methods().is_trial_due() {
             return Ok(true);
         }
-        let trial = Trial::new(self);
+        let trial = Trial::new(self, may_go_on);
         let (needed, held) = (trial.memory(), self.working_bytes());
         if needed.bytes() > room || self.interlock.compute.is_locked() {
             return Ok(false);
@@ -76,12 +86,13 @@ impl Card {
 }
 
 impl<'a> Trial<'a> {
-    fn new(card: &'a Card) -> Self {
+    fn new(card: &'a Card, may_go_on: &'a dyn Fn() -> bool) -> Self {
         let scalars = card.planner.capacity.bandwidth() / BANDWIDTH_PER_SCALAR;
         let scalars = 1 << scalars.clamp(SCALARS[0], SCALARS[1]).ilog2();
         let doubles = std::iter::successors(Some(G1Projective::generator()), |p| Some(p.double()));
         Self {
             card,
+            may_go_on,
             scalars,
             values: (scalars * VALUES_PER_SCALAR).min(FULL_SIZE),
             points: doubles.take(scalars.min(DISTINCT_POINTS)).map(|p| p.to_affine()).collect(),
@@ -129,7 +140,7 @@ impl<'a> Trial<'a> {
         let mut results = Vec::new();
         for is_second in [false, true].repeat(SAMPLES) {
             // Memory that is gone has been freed for a key, and must not be taken again.
-            let compute = self.card.interlock.compute.try_lock();
+            let compute = self.card.interlock.compute.try_lock().filter(|_| (self.may_go_on)());
             let Some(mut compute) = compute.filter(|own| own.memory.len() >= needed.shared_bytes)
             else {
                 return Ok(None);

@@ -95,9 +95,15 @@ impl<'a> Manager<'a> {
         self.0.on_card().map(Card::methods)
     }
 
-    /// [`Prover::time_methods`](crate::Prover::time_methods), with at most `room` bytes of working memory.
-    pub fn time_methods_within(self, room: usize) -> Result<bool, Error> {
-        self.0.on_card().map_or(Ok(true), |card| card.time_methods(room))
+    /// Whether [timing the methods](Self::time_methods) would tell anything new.
+    pub fn wants_timing(self) -> bool {
+        self.0.on_card().is_some_and(Card::wants_timing)
+    }
+
+    /// [`Prover::time_methods`](crate::Prover::time_methods), with at most `room` bytes of working memory. It gives up
+    /// within one sample once `may_go_on` is false.
+    pub fn time_methods(self, room: usize, may_go_on: &dyn Fn() -> bool) -> Result<bool, Error> {
+        self.0.on_card().map_or(Ok(true), |card| card.time_methods(room, may_go_on))
     }
 
     /// The listener that the prover was opened with.

@@ -121,7 +121,7 @@ impl Prover {
     /// It returns `false` if a proof, another program or a lack of memory was in the way. A proof that arrives
     /// meanwhile waits for about a tenth of a second.
     pub fn time_methods(&self) -> Result<bool, Error> {
-        self.on_card().map_or(Ok(true), |card| card.time_methods(card.room()?))
+        self.on_card().map_or(Ok(true), |card| card.time_methods(card.room()?, &|| true))
     }
 
     /// What cuzk's own service does with the device.

@@ -103,7 +103,8 @@ fn a_trial_is_kept_with_the_kernels_and_gives_its_memory_back() {
     };
     let card = open();
     assert_eq!(card.manager().methods().unwrap().times, None);
-    assert!(!card.manager().time_methods_within(1000).unwrap());
+    assert!(!card.manager().time_methods(1000, &|| true).unwrap());
+    assert!(!card.manager().time_methods(usize::MAX, &|| false).unwrap());
     // Other tests share the card, and spoil most trials.
     assert!((0..200).any(|_| card.time_methods().unwrap()));
     let methods = card.manager().methods();
