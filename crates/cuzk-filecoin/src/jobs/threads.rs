@@ -7,8 +7,6 @@ use crate::Error;
 
 /// The system gives a thread with this niceness a third of the time of an ordinary one.
 const BACKGROUND_NICENESS: i32 = 5;
-/// Verifying a partition takes milliseconds, so a few threads keep up with any number of cards.
-const VERIFYING_THREADS: usize = 4;
 
 pub(crate) struct Threads([LaneThreads; 3]);
 
@@ -20,9 +18,9 @@ struct LaneThreads {
 }
 
 impl Threads {
-    /// `count` in each lane, or one for each core if it is 0, and a few that verify.
+    /// `count` in each lane and as many that verify, or one of each for each core if it is 0.
     pub(crate) fn start(count: usize) -> Result<Self, Error> {
-        let pool = |lane: Lane, count: usize, niceness: i32| {
+        let pool = |lane: Lane, niceness: i32| {
             ThreadPoolBuilder::new()
                 .num_threads(count)
                 .thread_name(move |_| format!("cuzk-{lane:?}").to_lowercase())
@@ -35,11 +33,10 @@ impl Threads {
         };
         let of = |lane: Lane| {
             let niceness = if lane == Lane::Background { BACKGROUND_NICENESS } else { 0 };
-            let general = pool(lane, count, niceness)?;
-            // A WindowPoSt's 25,840 public inputs are worth every core.
-            let most = if lane == Lane::Deadline { usize::MAX } else { VERIFYING_THREADS };
-            let verifying = pool(lane, general.current_num_threads().min(most), 0)?;
-            Ok::<_, Error>(LaneThreads { general, verifying })
+            Ok::<_, Error>(LaneThreads {
+                general: pool(lane, niceness)?,
+                verifying: pool(lane, 0)?,
+            })
         };
         Ok(Self([of(Lane::Background)?, of(Lane::Deadline)?, of(Lane::Express)?]))
     }
