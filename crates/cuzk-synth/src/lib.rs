@@ -12,6 +12,7 @@ mod bits;
 mod compiled;
 mod error;
 mod powers;
+mod ranks;
 mod shape;
 mod slices;
 mod store;
@@ -31,5 +32,6 @@ pub use {bellperson, blstrs, ff};
 pub mod internal {
     pub use crate::compiled::{Entry, Instance, Layout, MINUS_ONE, ONE, Sparse, Template, Term};
     pub use crate::powers::Powers;
+    pub use crate::ranks::NotedRanks;
     pub use crate::store::StoredFile;
 }

@@ -214,8 +214,8 @@ impl Card {
         let _claim = self.is_express.then(|| self.gate.claim());
         let start = Instant::now();
         let resident = key.placement.resident(queries.iter().copied());
-        let cuts =
-            ColumnCuts::of_circuit(circuit).with_witnesses(&key.layout, &[&pending.outline.wide]);
+        let cuts = ColumnCuts::of_circuit(circuit)
+            .with_witnesses(&key.layout, &[(&pending.outline.wide, &Default::default())]);
         let largest = self.planner.largest(&key.layout, &resident, &[Rows::Evaluated], &cuts);
         let room = key.placement.room;
         let planned = self.planner.within(planner::pending(largest), room, &key.placement);

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use cuzk_synth::internal::NotedRanks;
 use cuzk_synth::{Bits, Densities};
 
-use crate::base::threads::map_in_parallel;
 use crate::kernels::column_words;
 use crate::key::{Columns, KeyLayout, Workload};
 use crate::proof::inputs::{LoadedCircuit, ProofInput};
@@ -42,29 +42,19 @@ impl ColumnCuts {
         Self { words, step, points: BTreeMap::new(), elements: vec![] }
     }
 
-    /// The ranks of the columns that have a bit in `inputs` or `aux`.
-    fn ranks(&self, inputs: &Bits, aux: &Bits) -> Ranks {
-        let mut words_left = [inputs.words(), aux.words()];
-        let mut ranks = vec![0];
-        for cut in 0..MOST_CHUNKS {
-            let (mut rank, mut to_next_cut) = (ranks[cut], self.step);
-            // The words up to a cut may be partly the inputs' and partly the aux variables'.
-            for words in &mut words_left {
-                let before_cut;
-                (before_cut, *words) = words.split_at(to_next_cut.min(words.len()));
-                to_next_cut -= before_cut.len();
-                rank += before_cut.iter().map(|word| word.count_ones() as usize).sum::<usize>();
-            }
-            ranks.push(rank);
-        }
-        ranks
+    /// The ranks of the columns that have a bit in `inputs` or `aux`. `noted` is for the latter.
+    fn ranks(&self, inputs: &Bits, aux: &Bits, noted: &NotedRanks) -> Ranks {
+        let cuts = (0..=MOST_CHUNKS).map(|cut| cut * self.step);
+        let of_inputs = NotedRanks::default().before(inputs, cuts.clone());
+        let of_aux = noted.before(aux, cuts.map(|word| word.saturating_sub(inputs.words().len())));
+        of_inputs.into_iter().zip(of_aux).map(|(inputs, aux)| inputs + aux).collect()
     }
 
     /// The ranks of every set of a circuit's columns. Counting them takes tens of milliseconds at full size.
     fn count_points(&self, densities: &Densities) -> BTreeMap<Columns, Ranks> {
         let count = |columns: Columns| {
             let bits = columns.bits(densities);
-            (columns, self.ranks(&bits.inputs, &bits.aux))
+            (columns, self.ranks(&bits.inputs, &bits.aux, &NotedRanks::default()))
         };
         Columns::ALL.map(count).into()
     }
@@ -83,16 +73,18 @@ impl ColumnCuts {
             let empty = Self::empty(layout);
             Self { points: empty.count_points(inputs[0].densities()), ..empty }
         });
+        let witnesses = inputs.iter().map(|input| input.witness());
         cuts.with_witnesses(
             layout,
-            &Vec::from_iter(inputs.iter().map(|input| input.witness().wide())),
+            &Vec::from_iter(witnesses.map(|own| (own.wide(), own.wide_ranks()))),
         )
     }
 
-    /// Adds witnesses that have these `wide` aux variables. They must fit `layout`.
-    pub(super) fn with_witnesses(self, layout: &KeyLayout, wide: &[&Bits]) -> Self {
+    /// Adds witnesses that have these `wide` aux variables, with their noted ranks. They must fit `layout`.
+    pub(super) fn with_witnesses(self, layout: &KeyLayout, wide: &[(&Bits, &NotedRanks)]) -> Self {
         let every_input = Bits::repeat(true, layout.inputs);
-        let elements = map_in_parallel(wide, |aux| self.ranks(&every_input, aux)).collect();
+        let elements =
+            Vec::from_iter(wide.iter().map(|(aux, noted)| self.ranks(&every_input, aux, noted)));
         Self { elements, ..self }
     }
 

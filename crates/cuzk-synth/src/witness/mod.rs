@@ -9,6 +9,7 @@ use ff::Field;
 use rayon::prelude::*;
 
 use crate::Bits;
+use crate::ranks::NotedRanks;
 use crate::slices::split;
 use side_list::SideList;
 
@@ -25,6 +26,8 @@ pub struct Witness {
     ones: Bits,
     wide: Bits,
     elements: SideList,
+    /// Of `wide`. They are noted as blocks are appended, so that planning a batch need not read its witnesses.
+    wide_ranks: NotedRanks,
 }
 
 impl Witness {
@@ -35,6 +38,7 @@ impl Witness {
             ones: Bits::default(),
             wide: Bits::default(),
             elements: SideList::default(),
+            wide_ranks: NotedRanks::default(),
         }
     }
 
@@ -50,6 +54,7 @@ impl Witness {
         self.ones.clear();
         self.wide.clear();
         self.elements.clear();
+        self.wide_ranks = NotedRanks::default();
     }
 
     /// The public inputs, starting with the constant one.
@@ -70,6 +75,12 @@ impl Witness {
     /// The aux variables whose value is in [`elements`](Self::elements).
     pub fn wide(&self) -> &Bits {
         &self.wide
+    }
+
+    /// What is known of the ranks of [`wide`](Self::wide).
+    #[doc(hidden)]
+    pub fn wide_ranks(&self) -> &NotedRanks {
+        &self.wide_ranks
     }
 
     /// The values of the wide variables. They may include zeros and ones.
@@ -163,6 +174,7 @@ impl Witness {
                 self.inputs.extend_from_slice(&part.inputs[1..]);
                 self.ones.append(&part.ones);
                 self.wide.append(&part.wide);
+                self.wide_ranks.extend(&self.wide);
             }
         });
     }
