@@ -91,8 +91,8 @@ fn each_switch_gives_the_same_proofs() {
 }
 
 #[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn a_trial_is_kept_with_the_kernels_and_gives_its_memory_back() {
+#[ignore = "needs an NVIDIA GPU to itself"]
+fn alone_a_trial_is_kept_with_the_kernels_and_gives_its_memory_back() {
     let (cache, shared) = (tempfile::tempdir().unwrap(), crate::kernel_cache());
     drop(open(Backend::Gpu(0)));
     let open = || {
@@ -105,7 +105,7 @@ fn a_trial_is_kept_with_the_kernels_and_gives_its_memory_back() {
     assert_eq!(card.manager().methods().unwrap().times, None);
     assert!(!card.manager().time_methods(1000, &|| true).unwrap());
     assert!(!card.manager().time_methods(usize::MAX, &|| false).unwrap());
-    // Other tests share the card, and spoil most trials.
+    // On an emulated card, a busy host spoils most trials.
     assert!((0..200).any(|_| card.time_methods().unwrap()));
     let methods = card.manager().methods();
     assert!(methods.unwrap().times.is_some());
