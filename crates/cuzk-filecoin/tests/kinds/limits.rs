@@ -4,9 +4,11 @@
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
+use cuzk_core::{Span, Stage};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit, key_path};
 use cuzk_filecoin::{CircuitId, Config, Kind, Service};
@@ -158,14 +160,21 @@ fn dry_two_cards_that_stream_from_a_file_pin_no_more_than_the_budget() {
     let ticket = service
         .submit(Fixture { sealed: false, ..fixture("porep-32g") }.request().unwrap())
         .unwrap();
-    // No proof of a dry card verifies, so each batch that ends is a fault.
-    while service.status().engine.devices.iter().any(|device| device.faults == 0) {
+    let watch_until = |is_reached: &dyn Fn(&[Span<CircuitId>]) -> bool| loop {
         let pinned = service.status().pinned_bytes;
         assert!(pinned <= 4 << 30, "{pinned}");
-        assert!(
-            !ticket.ends_within(std::time::Duration::from_millis(10)),
-            "{:?}",
-            ticket.wait().err()
-        );
-    }
+        let mut batches = service.timeline();
+        batches.retain(|span| span.stage == Stage::Prove);
+        if is_reached(&batches) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    };
+    watch_until(&|batches| {
+        assert!(!ticket.has_ended(), "the job has ended before both cards had a batch");
+        (0..2).all(|card| batches.iter().any(|span| span.device == Some(card)))
+    });
+    // A dry card's proofs are invalid, and each would have the CPU check a whole witness. The batches run on.
+    service.cancel(ticket.id());
+    watch_until(&|batches| batches.iter().all(|span| span.end.is_some()));
 }
