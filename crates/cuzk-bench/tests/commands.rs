@@ -129,7 +129,7 @@ fn ab_tells_arms_apart_and_takes_bellperson_as_one() {
         "ab -t wpost --dev-keys --unsealed -c 1 --rounds 2 --a overlap=off --b prover=bellperson";
     let ab = report(dir.path(), &format!("{line} --sweep route=assignment"));
     let [a, stock, slow] = [0, 1, 2].map(|index| &ab["arms"][index]);
-    assert_eq!([&a["name"], &slow["name"]], ["A overlap=off", "route=assignment"]);
+    assert_eq!([&a["name"], &slow["name"]], ["A overlap=off vectors=growing", "route=assignment"]);
     assert!(stock["device"].as_str().unwrap().starts_with("bellperson") && a["ratio"].is_null());
     let bounds = ["low", "mean", "high"].map(|bound| slow["ratio"][bound].as_f64().unwrap());
     assert!(bounds.is_sorted() && slow["peak_ram_bytes"].as_u64().unwrap() > 1 << 20);
@@ -147,7 +147,7 @@ fn gpu_every_switch_gives_the_same_proofs() {
     let (dir, state) =
         (tempfile::tempdir().unwrap(), concat!(env!("CARGO_TARGET_TMPDIR"), "/state"));
     let sweeps = [
-        "overlap=off dispatch=proof route=assignment uploads=inside",
+        "overlap=off dispatch=proof route=assignment uploads=inside repeats=summed ntt_passes=long",
         "memory=pageable,registered gpu_workers_per_device=1 msm_sync=each witness_msms=plain buckets=affine,xyzz",
         "max_batch_size=1,3 max_batch_wait_ms=100 keys=pinned,file vram_limit=2GiB total_budget=8GiB",
         "b_g2=cpu --b b_g2=cpu throttle=on memory=pageable",
