@@ -316,6 +316,10 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
                 let lens = proofs.clone().map(|proof| chunk.elements(proof).len());
                 let row_len = lens.max().unwrap_or(0);
                 let lists = wide_points.first(proofs.len() * row_len);
+                if proofs.len() > 1 {
+                    // A sort reads whole rows, also past the end of a proof's elements.
+                    stream.fill(lists, 0xff)?;
+                }
                 let mut scalars = Vec::new();
                 for (row, proof) in proofs.clone().enumerate() {
                     let witness = &pass.witnesses[proof];
