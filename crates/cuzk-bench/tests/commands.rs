@@ -129,7 +129,7 @@ fn ab_tells_arms_apart_and_takes_bellperson_as_one() {
         "ab -t wpost --dev-keys --unsealed -c 1 --rounds 2 --a overlap=off --b prover=bellperson";
     let ab = report(dir.path(), &format!("{line} --sweep route=assignment"));
     let [a, stock, slow] = [0, 1, 2].map(|index| &ab["arms"][index]);
-    assert_eq!([&a["name"], &slow["name"]], ["A overlap=off vectors=growing", "route=assignment"]);
+    assert_eq!([&a["name"], &slow["name"]], ["A overlap=off", "route=assignment"]);
     assert!(stock["device"].as_str().unwrap().starts_with("bellperson") && a["ratio"].is_null());
     let bounds = ["low", "mean", "high"].map(|bound| slow["ratio"][bound].as_f64().unwrap());
     assert!(bounds.is_sorted() && slow["peak_ram_bytes"].as_u64().unwrap() > 1 << 20);
