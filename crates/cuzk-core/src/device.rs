@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Job;
 
-/// Something that proves partitions.
+/// Something that proves partitions. A panic in a load or a proof, or a wrong number of outputs, is a [`Fault::Device`].
 pub trait Device<J: Job>: Send + Sync + 'static {
     /// How many threads call [`prove`](Self::prove) at once, with other than express jobs. With two, one
     /// can stage its partition while the other computes.

@@ -227,7 +227,7 @@ pub enum Failure<E> {
         /// How many tries at the partition failed.
         attempts: usize,
     },
-    /// The job, its key or a device panicked, with this message.
+    /// The job or its key panicked with this message, or every device that tried the job did.
     #[error("internal error: {0}")]
     Panicked(String),
     /// No device that the job may use is in service.

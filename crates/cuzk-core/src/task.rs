@@ -279,31 +279,31 @@ fn prove<J: Job>(
     batch.into_iter().map(attempt).collect()
 }
 
-/// The results of a batch's leading partitions. It is proved in one call, and if a job makes that fail, one partition at
-/// a time. A fault of the device is the last result, and a job that has failed gets no further one.
+/// The results of a batch's leading partitions. It is proved in one call, and if a job may have made that fail, one
+/// partition at a time. A fault of the device is the last result, and a job that has failed gets no further one.
 fn results_of<J: Job>(
     device: &dyn Device<J>,
     batch: &[(&J, &J::Work)],
     stop: &AtomicBool,
 ) -> Vec<Option<DeviceResult<J, J::Output>>> {
-    let failure = match call_on_device(|| device.prove_batch(batch, stop)) {
+    let cause = match call_on_device(|| device.prove_batch(batch, stop)) {
         Ok(outputs) if outputs.len() == batch.len() => {
             return outputs.into_iter().map(|output| Some(Ok(output))).collect();
         }
         Ok(outputs) => {
-            Failure::Panicked(format!("{} outputs for {} partitions", outputs.len(), batch.len()))
+            let cause = format!("{} outputs for {} partitions", outputs.len(), batch.len());
+            return vec![Some(Err(Fault::Device(Failure::Panicked(cause))))];
         }
         Err(Fault::Job(_)) if stop.load(Ordering::Relaxed) => {
             tracing::info!(partitions = batch.len(), "a batch gives way to a deadline");
             return Vec::new();
         }
-        Err(Fault::Job(failure)) => failure,
+        Err(Fault::Job(cause) | Fault::Device(cause @ Failure::Panicked(_))) if batch.len() > 1 => {
+            cause
+        }
         Err(fault) => return vec![Some(Err(fault))],
     };
-    if batch.len() == 1 {
-        return vec![Some(Err(Fault::Job(failure)))];
-    }
-    tracing::warn!(cause = %failure, "a batch failed, so its partitions go singly");
+    tracing::warn!(%cause, "a batch failed, so its partitions go singly");
     let mut results = Vec::new();
     let mut failed_jobs = Vec::new();
     for &(job, work) in batch.iter().take_while(|_| !stop.load(Ordering::Relaxed)) {
@@ -332,11 +332,11 @@ fn call_on_host<T, E>(step: impl FnOnce() -> Result<T, E>) -> Result<T, Failure<
     catch_panic(step).map_err(Failure::Panicked)?.map_err(Failure::Job)
 }
 
-/// Calls a device. A panic fails the job, and does not count against the device.
+/// Calls a device. A panic is its fault, since the code that drives it acts on whatever it returns.
 fn call_on_device<T, E>(
     step: impl FnOnce() -> Result<T, Fault<E>>,
 ) -> Result<T, Fault<Failure<E>>> {
-    let result = catch_panic(step).map_err(|message| Fault::Job(Failure::Panicked(message)))?;
+    let result = catch_panic(step).map_err(|message| Fault::Device(Failure::Panicked(message)))?;
     result.map_err(|fault| fault.map(Failure::Job))
 }
 

@@ -111,19 +111,32 @@ fn no_third_batch_is_made_while_the_second_waits_for_its_turn() {
 
 #[test]
 fn a_bad_job_fails_alone() {
-    for panics in [false, true] {
-        let rig = patient(1, u64::MAX).start(move |step| match step.is(Stage::Prove, "x") {
-            true if panics => std::panic::resume_unwind(Box::new("a panic")),
-            true => Err(Fault::Job("bad".into())),
-            false => Ok(true),
-        });
-        let [good, bad, other] =
-            [("a", 2), ("x", 1), ("b", 1)].map(|(job, count)| rig.submit(job, count));
-        assert!(matches!(bad.wait(), Err(Failure::Job(_) | Failure::Panicked(_))));
-        assert_proved(good, 2);
-        assert_proved(other, 1);
-        assert_eq!((batches(&rig), rig.faults()), (vec!["aaxb".into()], vec![0]));
-    }
+    let rig = patient(1, u64::MAX).start(|step| match step.is(Stage::Prove, "x") {
+        true => Err(Fault::Job("bad".into())),
+        false => Ok(true),
+    });
+    let [good, bad, other] =
+        [("a", 2), ("x", 1), ("b", 1)].map(|(job, count)| rig.submit(job, count));
+    assert!(matches!(bad.wait(), Err(Failure::Job(_))));
+    assert_proved(good, 2);
+    assert_proved(other, 1);
+    assert_eq!((batches(&rig), rig.faults()), (vec!["aaxb".into()], vec![0]));
+}
+
+#[test]
+fn a_job_that_always_makes_its_device_panic_costs_the_rest_of_its_batch_nothing() {
+    let mut brief = patient(1, u64::MAX);
+    brief.config.max_batch_wait = Duration::from_millis(300);
+    let rig = brief.start(|step| {
+        assert!(!step.is(Stage::Prove, "x"));
+        Ok(true)
+    });
+    let [good, bad, other] =
+        [("a", 2), ("x", 1), ("b", 1)].map(|(job, count)| rig.submit(job, count));
+    assert!(matches!(bad.wait(), Err(Failure::Panicked(_))));
+    assert_proved(good, 2);
+    assert_proved(other, 1);
+    assert_eq!(rig.faults(), [3]);
 }
 
 #[test]

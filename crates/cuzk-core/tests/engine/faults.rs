@@ -1,6 +1,6 @@
 //! Devices and jobs that fail.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use cuzk_core::{Failure, Fault, Health, Priority, Stage};
@@ -42,15 +42,17 @@ fn a_device_that_always_corrupts_fails_the_job_alone_and_rests_beside_a_sound_on
 }
 
 #[test]
-fn an_error_or_a_panic_in_any_stage_ends_only_its_job_and_blames_no_device() {
+fn an_error_or_a_panic_in_any_stage_ends_only_its_job() {
     for stage in
         [Stage::Check, Stage::Open, Stage::Load, Stage::Synthesize, Stage::Prove, Stage::Verify]
     {
-        let calls = AtomicUsize::new(0);
+        // A device's step has three tries, and each panic there is its fault.
+        let faults = if matches!(stage, Stage::Load | Stage::Prove) { 3 } else { 0 };
+        let calls = AtomicU64::new(0);
         let rig = setup(1, BYTES).start(move |step| {
             match (step.stage == stage).then(|| calls.fetch_add(1, SeqCst)) {
                 Some(0) => Err(Fault::Job("bad input".into())),
-                Some(1) => panic!("boom"),
+                Some(call) if call <= faults.max(1) => panic!("boom"),
                 _ => Ok(true),
             }
         });
@@ -62,7 +64,19 @@ fn an_error_or_a_panic_in_any_stage_ends_only_its_job_and_blames_no_device() {
         );
         assert_proved(rig.submit("c", 3), 3);
         rig.await_no_reservations();
-        assert_eq!(rig.faults(), [0], "{stage}");
+        assert_eq!(rig.faults(), [faults], "{stage}");
+    }
+}
+
+#[test]
+fn a_device_that_panics_is_at_fault_and_the_job_goes_on_elsewhere() {
+    for stage in [Stage::Load, Stage::Prove] {
+        let rig = setup(2, u64::MAX).start(move |step| {
+            assert!(step.stage != stage || step.device == 1, "a count is out of bounds");
+            Ok(true)
+        });
+        assert_proved(rig.submit("job", 1), 1);
+        assert_eq!(rig.faults(), [1, 0], "{stage}");
     }
 }
 
