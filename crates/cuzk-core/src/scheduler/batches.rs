@@ -32,12 +32,11 @@ impl<J: Job> Scheduler<J> {
         position: usize,
         now: Instant,
     ) -> Option<(usize, Vec<InFlightId>)> {
-        for device in 0..self.devices.len() {
-            if let Some(batch) = self.batch_for_device(device, order, position, now) {
-                return Some((device, batch));
-            }
-        }
-        None
+        let job = self.jobs.get(&order[position])?;
+        self.ready_partitions(job).next()?;
+        let mut devices = self.devices_in_order(job).into_iter();
+        devices
+            .find_map(|device| Some((device, self.batch_for_device(device, order, position, now)?)))
     }
 
     /// The batch that a device should start now for the job at `position`, if any. The later jobs fill it up, if they
@@ -50,10 +49,7 @@ impl<J: Job> Scheduler<J> {
         now: Instant,
     ) -> Option<Vec<InFlightId>> {
         let first = self.jobs.get(&order[position])?;
-        let can_start = self.has_free_slot(device, first.lane())
-            && self.ready_partitions(first).next().is_some()
-            && self.may_run_on(first, device, now);
-        if !can_start {
+        if !self.has_free_slot(device, first.lane()) || !self.may_prove_on(first, device, now) {
             return None;
         }
         let is_compatible = |job: &&JobState<J>| {
@@ -144,11 +140,7 @@ impl<J: Job> Scheduler<J> {
         let state = &self.devices[device];
         let is_express = lane == Lane::Express;
         let slots = if is_express { state.express_workers } else { state.workers };
-        let calls = self.in_flight.values().filter(|partition| {
-            partition.is_proving_on(device)
-                && partition.leads_batch()
-                && (partition.lane == Lane::Express) == is_express
-        });
+        let calls = self.calls_on(device).filter(|call| (call.lane == Lane::Express) == is_express);
         calls.count() < slots
     }
 

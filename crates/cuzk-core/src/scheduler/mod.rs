@@ -19,6 +19,7 @@
 //! to these under random load and faults.
 
 mod batches;
+mod choice;
 mod copies;
 mod events;
 mod faults;

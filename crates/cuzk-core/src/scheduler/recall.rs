@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{InFlightPartition, Step};
+use super::state::{InFlightPartition, JobState, Step};
 use crate::task::InFlightId;
 use crate::{Job, Lane};
 
@@ -48,7 +48,6 @@ impl<J: Job> Scheduler<J> {
     /// Whether a partition with a deadline waits for the batch that went to `device` at `batch_start`: either its own
     /// call is queued behind the batch, or it is ready and has no slot.
     fn deadline_needs_turn(&self, device: usize, batch_start: Instant, now: Instant) -> bool {
-        let is_any_slot_coming = self.recallable.keys().any(|&other| self.is_recalled(other));
         let mut urgent =
             self.in_flight.values().filter(|partition| partition.lane == Lane::Deadline);
         urgent.any(|partition| {
@@ -57,12 +56,16 @@ impl<J: Job> Scheduler<J> {
                 return since > batch_start;
             }
             partition.is_ready()
-                && !is_any_slot_coming
-                && self.devices[device].has_loaded(partition.key)
-                && self
-                    .jobs
-                    .get(&partition.job)
-                    .is_some_and(|job| self.may_run_on(job, device, now))
+                && self.jobs.get(&partition.job).is_some_and(|job| {
+                    self.may_prove_on(job, device, now) && !self.is_slot_coming(job, now)
+                })
+        })
+    }
+
+    /// Whether a batch has been recalled from a device that may take a job's next partition.
+    fn is_slot_coming(&self, job: &JobState<J>, now: Instant) -> bool {
+        self.recallable.keys().filter(|&&leader| self.is_recalled(leader)).any(|leader| {
+            matches!(self.in_flight[leader].step, Step::Proving { device, .. } if self.may_prove_on(job, device, now))
         })
     }
 }

@@ -293,6 +293,15 @@ impl Rig {
         self.submit_with(label, 0, Priority::Normal, partitions)
     }
 
+    /// Puts a key on every device.
+    pub fn preload(&self, key: u8) {
+        for device in 0..self.engine.status().devices.len() {
+            let mut terms = terms("preload", key, Priority::Normal);
+            terms.device = Some(device);
+            assert_proved(self.try_submit(terms, 1).unwrap(), 1);
+        }
+    }
+
     /// The steps of one stage so far, in order.
     pub fn steps(&self, stage: Stage) -> Vec<Step> {
         self.shared.log.lock().iter().filter(|step| step.stage == stage).cloned().collect()

@@ -128,3 +128,17 @@ fn a_job_that_combines_its_outputs_keeps_its_place_and_its_bytes_and_holds_up_no
     [first, second].into_iter().for_each(|ticket| assert_proved(ticket, 2));
     rig.await_no_reservations();
 }
+
+#[test]
+fn two_jobs_with_deadlines_take_a_card_each() {
+    let ((gate, held), mut cards) = (Gate::pair(), setup(2, u64::MAX));
+    cards.takes_turns = true;
+    let rig = cards.start(move |step| held.hold_if(step.is(Stage::Prove, "window")));
+    rig.preload(1);
+    let tickets = [(); 2].map(|()| rig.submit_with("window", 1, High, 1));
+    let loads = || Vec::from_iter(rig.engine.status().devices.iter().map(|card| card.jobs.len()));
+    eventually(|| loads().iter().sum::<usize>() == 2);
+    assert_eq!(loads(), [1, 1]);
+    gate.open();
+    tickets.into_iter().for_each(|ticket| assert_proved(ticket, 1));
+}

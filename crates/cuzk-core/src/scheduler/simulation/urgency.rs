@@ -57,8 +57,7 @@ impl Scheduler<FakeJob> {
         job.lane() == Lane::Deadline
             && !is_held
             && own.any(|partition| partition.is_ready())
-            && self.devices[device].has_loaded(job.key())
-            && self.may_run_on(job, device, now)
+            && self.may_prove_on(job, device, now)
     }
 
     /// Whether a job's key is ready on the host and could go to `device`, and yet no device is to have it. A more
