@@ -38,6 +38,9 @@ pub trait Device<J: Job>: Send + Sync + 'static {
 
     /// How long a call to `prove` may take before the device counts as hung. Loading or unloading a key
     /// may take 15 times as long, and a batch as long as its partitions would. By default there is no limit.
+    ///
+    /// With a limit, an express partition that has been on the device for a second is also given to another, and the
+    /// first valid output wins.
     fn patience(&self) -> Option<Duration> {
         None
     }
@@ -47,6 +50,14 @@ pub trait Device<J: Job>: Send + Sync + 'static {
     #[doc(hidden)]
     fn progress(&self) -> u64 {
         0
+    }
+
+    /// How long the hardware itself has left its oldest request unanswered, if the device can tell. It is then hung once
+    /// that exceeds its [`patience`](Self::patience), and any call may go 15 times as long without progress, whatever its
+    /// size. It is asked often, and must not block.
+    #[doc(hidden)]
+    fn silence(&self) -> Option<Duration> {
+        None
     }
 
     /// Tells the device that it is out of service for good, before its work moves to the others. It must not block.

@@ -194,6 +194,9 @@ pub(crate) fn poll<J: Job>(
     Resources { store, devices }: &Resources<J>,
     now: Instant,
 ) -> Vec<Task<J>> {
+    for (index, device) in devices.iter().enumerate() {
+        scheduler.note_activity(index, device.progress(), device.silence(), now);
+    }
     scheduler.note_rooms(devices.iter().map(|device| device.room_now()));
     scheduler.note_reports(|key| store.report(key));
     let tasks = scheduler.poll(now);
@@ -209,11 +212,7 @@ impl<J: Job> Shared<J> {
 
     /// Polls the scheduler, queues the tasks that it starts, and spawns workers until there is one for each.
     fn dispatch(self: &Arc<Self>, state: &mut State<J>) {
-        let now = Instant::now();
-        for (index, device) in self.resources.devices.iter().enumerate() {
-            state.scheduler.note_progress(index, device.progress(), now);
-        }
-        for task in poll(&mut state.scheduler, &self.resources, now) {
+        for task in poll(&mut state.scheduler, &self.resources, Instant::now()) {
             state.tasks.push_back(task);
             self.has_tasks.notify_one();
         }

@@ -236,9 +236,13 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// Keeps a verified output. The last one finishes the job, unless its outputs are to be combined.
+    /// Keeps a partition's first verified output. The last one finishes the job, unless its outputs are to be combined.
     fn accept_output(&mut self, id: JobId, partition: usize, output: J::Output) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
+        if job.has_verified(partition) {
+            return;
+        }
+        job.waiting.remove(&partition);
         job.outputs.insert(partition, output);
         if let Some(plan) = job.plan()
             && job.verified_partitions() == plan.partitions

@@ -1,14 +1,14 @@
 //! Which devices a job may use, and what follows when one fails.
 //!
 //! Each test narrows the one before it. A device is *available* to a job if it is in service and the job has not ruled
-//! it out, *suitable* if it is also large enough, and *eligible* unless it has failed the job while a suitable one has
-//! not.
+//! it out, *suitable* if it is also large enough, *trusted* unless it has failed the job while a suitable one has not,
+//! and *eligible* unless it is stalled for the job's lane while a trusted one is not.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Scheduler;
 use super::state::{
-    Availability, DeviceState, DeviceStep, JobState, KeyState, MemoryShortage, Residency, Step,
+    Availability, DeviceState, DeviceStep, JobState, KeyState, MemoryShortage, Step,
 };
 use crate::task::JobFailure;
 use crate::{Failure, Fault, Job, JobId};
@@ -17,8 +17,6 @@ use crate::{Failure, Fault, Job, JobId};
 const ATTEMPTS_PER_STEP: usize = 3;
 /// How many faults in a row take a device out of service for a while.
 const FAULTS_BEFORE_REST: usize = 3;
-/// Loading or unloading a key may take this many times a device's hang timeout.
-const LOAD_TIMEOUT_FACTOR: u32 = 15;
 /// How many times within `memory_wait` a job tries a device that is short of memory.
 const SHORTAGE_RETRIES: u32 = 60;
 
@@ -56,8 +54,25 @@ impl<J: Job> Scheduler<J> {
         })
     }
 
-    /// Whether a job may use a device. It avoids the suitable devices that have failed it, while there are others.
+    /// Whether a job may use a device.
     pub(super) fn is_eligible(&self, job: &JobState<J>, device: usize) -> bool {
+        self.is_trusted(job, device) && !self.avoids_stall(job, device)
+    }
+
+    /// Whether a device is stalled for a job, which has another that is neither that nor short of memory.
+    pub(super) fn avoids_stall(&self, job: &JobState<J>, device: usize) -> bool {
+        let is_stalled =
+            |device: usize| self.devices[device].stalled_for.is_some_and(|lane| job.lane() >= lane);
+        let is_way_out = |other: usize| {
+            !is_stalled(other)
+                && self.is_trusted(job, other)
+                && !job.fault_history.shortages.contains_key(&other)
+        };
+        is_stalled(device) && (0..self.devices.len()).any(is_way_out)
+    }
+
+    /// Whether a device is suitable for a job. The job avoids those that have failed it, while there are others.
+    fn is_trusted(&self, job: &JobState<J>, device: usize) -> bool {
         self.is_suitable(job, device)
             && (!job.fault_history.failed_on.contains(&device) || self.has_failed_everywhere(job))
     }
@@ -90,21 +105,8 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// Records a device's [`progress`](crate::Device::progress). A change restarts its calls' hang timeouts.
-    pub(crate) fn note_progress(&mut self, device: usize, count: u64, now: Instant) {
-        let progress = &mut self.devices[device].progress;
-        if progress.is_none_or(|(earlier, _)| earlier != count) {
-            *progress = Some((count, now));
-        }
-    }
-
-    /// Gives up on hung devices. Puts resting ones back in service when their rest is over, or no other is left.
-    pub(super) fn update_availability(&mut self, now: Instant) {
-        for device in 0..self.devices.len() {
-            if let Some(timeout) = self.expired_timeout(device, now) {
-                self.mark_lost(device, format!("a call has made no progress in {timeout:?}"));
-            }
-        }
+    /// Puts resting devices back in service when their rest is over, or no other is left.
+    pub(super) fn end_rests(&mut self, now: Instant) {
         let none_left = !self.devices.iter().any(DeviceState::in_service);
         for (device, state) in self.devices.iter_mut().enumerate() {
             if let Availability::RestingUntil(end) = state.availability
@@ -117,42 +119,8 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    /// The time limit that one of a device's calls has exceeded without progress, if any has.
-    fn expired_timeout(&self, device: usize, now: Instant) -> Option<Duration> {
-        let state = &self.devices[device];
-        let hang_timeout = state.hang_timeout?;
-        let has_expired = |call_start: Instant, timeout: Duration| {
-            let last_progress = state.progress.map_or(call_start, |(_, at)| at.max(call_start));
-            now - last_progress > timeout
-        };
-
-        // Any call may have to wait for another worker's batch.
-        let batch_sizes = state.keys.values().filter_map(|residency| match *residency {
-            Residency::Loaded { batch_size } | Residency::Stale { batch_size } => Some(batch_size),
-            Residency::Loading { .. } | Residency::Unloading { .. } => None,
-        });
-        let largest_batch = batch_sizes.max().unwrap_or(1);
-        let prove_timeout =
-            hang_timeout.saturating_mul(largest_batch.try_into().unwrap_or(u32::MAX));
-        let mut proof_starts =
-            self.in_flight.values().filter_map(|partition| partition.proving_since(device));
-        if proof_starts.any(|start| has_expired(start, prove_timeout)) {
-            return Some(prove_timeout);
-        }
-
-        let load_timeout = hang_timeout.saturating_mul(LOAD_TIMEOUT_FACTOR);
-        for residency in state.keys.values() {
-            if let Residency::Loading { since, .. } | Residency::Unloading { since } = *residency
-                && has_expired(since, load_timeout)
-            {
-                return Some(load_timeout);
-            }
-        }
-        None
-    }
-
     /// Takes a device out of service for good. Its partitions are synthesised again for the others.
-    fn mark_lost(&mut self, device: usize, reason: String) {
+    pub(super) fn mark_lost(&mut self, device: usize, reason: String) {
         tracing::error!(device, reason, "the device is out of service");
         let state = &mut self.devices[device];
         state.availability = Availability::Lost(reason);
@@ -164,8 +132,10 @@ impl<J: Job> Scheduler<J> {
             self.in_flight.values_mut().filter(|partition| partition.is_proving_on(device))
         {
             partition.step = Step::Stranded;
-            if let Some(job) = self.jobs.get_mut(&partition.job) {
-                job.waiting.insert(partition.index);
+            if !partition.is_doubled
+                && let Some(job) = self.jobs.get_mut(&partition.job)
+            {
+                job.requeue(partition.index);
             }
         }
     }

@@ -225,6 +225,7 @@ impl<J: Job> Scheduler<J> {
             in_express_budget,
             step: Step::Synthesizing,
             synthesis_start: now,
+            is_doubled: false,
         };
         self.last_in_flight_id += 1;
         self.in_flight.insert(self.last_in_flight_id, partition);

@@ -182,7 +182,7 @@ impl<J: Job> Scheduler<J> {
         let Some(partition) = self.in_flight.get_mut(&id) else { return };
         let Some(work) = partition.take_work(Step::Freeing) else { return };
         if let Some(job) = self.jobs.get_mut(&partition.job) {
-            job.waiting.insert(partition.index);
+            job.requeue(partition.index);
         }
         self.start(Task::Free(id, work));
     }

@@ -6,17 +6,17 @@
 //! # Invariants
 //!
 //! Every accepted job gets exactly one reply, and a successful one has a verified output for each partition, in order.
-//! Until then each partition of a checked job is in one place: waiting, in flight or verified. A partition in flight
-//! holds its memory until its work is dropped, even if its job has ended or its device is lost. Requests stay within
-//! `request_budget`, but for exempt jobs, and keys and partitions within `budget` and `express_budget`. A key is open
-//! before it is copied, loaded or used for synthesis, is loaded on a device for as long as it proves there, and has
-//! left every device that is not lost before it is closed. The keys on a device fit its room together, except that a
-//! single one may stream. A batch has one key and one lane, and at most the device's batch size. No job stands before
-//! one of a more urgent lane, and background work is never given a device's next turn, a device's memory or host
-//! memory that a more urgent job is waiting for. Only background batches are recalled. Once the queue is empty, each
-//! key comes to lie as its store's last report says, as far as the budget allows. Once all jobs have ended, all
-//! tasks have returned and all keys are evicted, no memory is reserved. The tests in `simulation` hold the scheduler
-//! to these under random load and faults.
+//! Until then each partition of a checked job is in one place: waiting, in flight or verified. Only an overdue express
+//! one has a double. A partition in flight holds its memory until its work is dropped, even if its job has ended or its
+//! device is lost. Requests stay within `request_budget`, but for exempt jobs, and keys and partitions within `budget`
+//! and `express_budget`. A key is open before it is copied, loaded or used for synthesis, is loaded on a device for as
+//! long as it proves there, and has left every device that is not lost before it is closed. The keys on a device fit
+//! its room together, except that a single one may stream. A batch has one key and one lane, and at most the device's
+//! batch size. No job stands before one of a more urgent lane, and background work is never given a device's next turn,
+//! a device's memory or host memory that a more urgent job is waiting for. Only background batches are recalled. Once
+//! the queue is empty, each key comes to lie as its store's last report says, as far as the budget allows. Once all
+//! jobs have ended, all tasks have returned and all keys are evicted, no memory is reserved. The tests in `simulation`
+//! hold the scheduler to these under random load and faults.
 
 mod batches;
 mod choice;
@@ -33,6 +33,7 @@ mod report;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod watchdog;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -143,7 +144,9 @@ impl<J: Job> Scheduler<J> {
 
     /// Makes every decision that is due, and returns the tasks to start now.
     pub(crate) fn poll(&mut self, now: Instant) -> Vec<Task<J>> {
-        self.update_availability(now);
+        self.watch_devices(now);
+        self.end_rests(now);
+        self.double_overdue_partitions(now);
         self.needs_another_pass = true;
         while self.needs_another_pass {
             self.needs_another_pass = false;

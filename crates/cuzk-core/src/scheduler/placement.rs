@@ -126,7 +126,7 @@ impl<J: Job> Scheduler<J> {
         let key = job.key();
         let cost = self.load_cost(device, key);
         let is_better = |&other: &usize| {
-            self.devices[other].plans(key)
+            (self.devices[other].plans(key) && !self.avoids_stall(job, other))
                 || (self.is_eligible(job, other) && self.load_cost(other, key) < cost)
         };
         let others = (0..self.devices.len()).filter(|&other| other != device);

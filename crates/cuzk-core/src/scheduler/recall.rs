@@ -62,10 +62,11 @@ impl<J: Job> Scheduler<J> {
         })
     }
 
-    /// Whether a batch has been recalled from a device that may take a job's next partition.
+    /// Whether a batch has been recalled from a device that is answering, and may take a job's next partition.
     fn is_slot_coming(&self, job: &JobState<J>, now: Instant) -> bool {
         self.recallable.keys().filter(|&&leader| self.is_recalled(leader)).any(|leader| {
-            matches!(self.in_flight[leader].step, Step::Proving { device, .. } if self.may_prove_on(job, device, now))
+            let Step::Proving { device, .. } = self.in_flight[leader].step else { return false };
+            self.devices[device].stalled_for.is_none() && self.may_prove_on(job, device, now)
         })
     }
 }

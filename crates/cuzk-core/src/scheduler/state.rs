@@ -89,6 +89,17 @@ impl<J: Job> JobState<J> {
         }
     }
 
+    pub(super) fn has_verified(&self, partition: usize) -> bool {
+        self.is_combining || self.outputs.contains_key(&partition)
+    }
+
+    /// Has a partition synthesised again, unless its double has been verified.
+    pub(super) fn requeue(&mut self, partition: usize) {
+        if !self.has_verified(partition) {
+            self.waiting.insert(partition);
+        }
+    }
+
     /// Whether only the combining of its outputs is left, which needs no key and no device.
     pub(super) fn has_only_to_combine(&self, plan: Plan) -> bool {
         plan.combines && self.verified_partitions() == plan.partitions
@@ -141,6 +152,8 @@ pub(super) struct InFlightPartition<J: Job> {
     pub(super) in_express_budget: bool,
     pub(super) step: Step<J::Work>,
     pub(super) synthesis_start: Instant,
+    /// Whether it has been overdue, so that its job is proving the same partition a second time.
+    pub(super) is_doubled: bool,
 }
 
 /// Where a partition in flight is. In every step but `Ready`, a task has its work.
@@ -328,8 +341,12 @@ pub(super) struct DeviceState<K> {
     pub(super) room: u64,
     /// What other programs leave of `room`.
     pub(super) room_now: u64,
-    /// How long one partition may take without progress before the device counts as hung.
-    pub(super) hang_timeout: Option<Duration>,
+    /// Its [`Device::patience`].
+    pub(super) patience: Option<Duration>,
+    /// The latest [`Device::silence`].
+    pub(super) silence: Option<Duration>,
+    /// This lane and the more urgent ones keep away from it, if they can.
+    pub(super) stalled_for: Option<Lane>,
     /// The latest [`Device::progress`], and when that value was first seen.
     pub(super) progress: Option<(u64, Instant)>,
     pub(super) availability: Availability,
@@ -387,7 +404,9 @@ impl<K: Ord> DeviceState<K> {
             last_turn_ended: None,
             room: device.room(),
             room_now: u64::MAX,
-            hang_timeout: device.patience(),
+            patience: device.patience(),
+            silence: None,
+            stalled_for: None,
             progress: None,
             availability: Availability::InService,
             consecutive_faults: 0,
@@ -433,6 +452,15 @@ impl<K: Ord> DeviceState<K> {
         if let Some(&Residency::Loaded { batch_size }) = self.keys.get(&key) {
             self.keys.insert(key, Residency::Stale { batch_size });
         }
+    }
+
+    /// The most partitions that a call may have, or may have to wait for.
+    pub(super) fn largest_batch(&self) -> usize {
+        let sizes = self.keys.values().filter_map(|residency| match *residency {
+            Residency::Loaded { batch_size } | Residency::Stale { batch_size } => Some(batch_size),
+            Residency::Loading { .. } | Residency::Unloading { .. } => None,
+        });
+        sizes.max().unwrap_or(1)
     }
 
     /// The most partitions in a batch with this key, or `None` unless the key is loaded.

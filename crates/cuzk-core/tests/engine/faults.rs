@@ -181,3 +181,24 @@ fn a_stale_key_is_loaded_again_and_nobody_is_blamed() {
     assert_eq!(rig.jobs_at(Stage::Load).len(), 2);
     assert_eq!(rig.faults(), [0]);
 }
+
+#[test]
+fn an_overdue_express_job_is_proved_by_another_device_long_before_the_first_counts_as_hung() {
+    for (stage, is_preloaded) in [(Stage::Prove, true), (Stage::Prove, false), (Stage::Load, false)]
+    {
+        let ((gate, held), mut setup) = (Gate::pair(), setup(2, u64::MAX));
+        setup.patience = Some(Duration::from_secs(3600));
+        let rig = setup.start(move |step| {
+            held.hold_if(step.stage == stage && step.device == 0 && step.job != "preload")
+        });
+        if is_preloaded {
+            rig.preload(0);
+        }
+        assert_proved(rig.submit_with("winning", 0, Priority::Critical, 1), 1);
+        let proofs = rig.steps(Stage::Prove);
+        assert!(proofs.iter().any(|step| step.job == "winning" && step.device == 1));
+        gate.open();
+        rig.await_no_reservations();
+        assert_eq!(rig.faults(), [0, 0]);
+    }
+}

@@ -35,7 +35,7 @@ fn assert_blameless(daemon: &Daemon, device: &str) {
 
 #[test]
 fn a_stalled_disk_fails_the_job_with_the_files_name_and_the_next_job_is_proved() {
-    let (request, home) = (small(1), Home::new("gpus.hang_timeout = '4s'"));
+    let (request, home) = (small(1), Home::new("gpus.hang_timeout = '2s'"));
     delay_reads(&home, FOR_EVER);
     let daemon = home.run(&mut on_slow_disk(&home, ON_CPU));
     daemon
@@ -48,12 +48,12 @@ fn a_stalled_disk_fails_the_job_with_the_files_name_and_the_next_job_is_proved()
 
 #[test]
 fn a_derived_key_whose_disk_has_stalled_is_taken_back() {
-    let (home, _) = home_with_derived_key("gpus.hang_timeout = '2s'");
+    let (home, _) = home_with_derived_key("gpus.hang_timeout = '1s'");
     delay_reads(&home, FOR_EVER);
     let mut command = on_slow_disk(&home, &[ON_CPU, &["--http", "127.0.0.1:0"]].concat());
     let daemon = home.run(command.env("SLOW_FILES", ".derived"));
     assert_eq!(daemon.prove(&small(1)).len(), 192);
-    daemon.await_log("its disk has not answered for 1s. It is tried again in 10s");
+    daemon.await_log("its disk has not answered for 1s. It is tried again in 5s");
     delay_reads(&home, Duration::ZERO);
     daemon.await_log("derived=true");
     assert!(proves_with_derived_key(&daemon, 2) && !daemon.log().contains("Delete"));
@@ -117,6 +117,6 @@ fn long_an_emulated_card_that_streams_from_a_slow_disk_is_not_hung() {
     daemon.assert_ends_proved(&ids[1], &requests[2]);
 
     delay_reads(&home, FOR_EVER);
-    daemon.assert_fails(requests[3].clone(), "its disk has not answered for 15s");
+    daemon.assert_fails(requests[3].clone(), "its disk has not answered for 30s");
     assert_blameless(&daemon, "0");
 }

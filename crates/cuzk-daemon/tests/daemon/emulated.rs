@@ -158,8 +158,7 @@ fn memory_is_pinned_without_a_poisoned_card_0() {
 #[test]
 #[ignore = "needs cuda/emulator/run"]
 fn long_memory_is_pinned_without_a_hung_card_0() {
-    // It hangs in a proof, since a load would be given 15 times as long.
-    let config = "gpus.hang_timeout = '90s'\ngpus.gpu_workers_per_device = 1";
+    let config = "gpus.gpu_workers_per_device = 1";
     assert_outlives_card_0(&[("HUNG", "0"), ("FAULT_AFTER", "30")], config);
 }
 

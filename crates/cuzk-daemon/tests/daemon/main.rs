@@ -2,6 +2,7 @@
 
 mod access;
 mod bounds;
+mod cards;
 mod contention;
 mod curio;
 mod derived;

@@ -69,8 +69,8 @@ pub struct Config {
     pub threads: usize,
     /// The batches that a device works on at once; 2 by default.
     pub workers_per_device: usize,
-    /// How long a partition may be on a card, with no read of a key ending, before the card counts as hung; two
-    /// minutes by default. A read that takes half as long fails its job.
+    /// How long a card or a key's disk may leave one request unanswered; 50 seconds by default. The card then counts as
+    /// hung, and the read fails its job.
     pub hang_timeout: Duration,
     /// The most bytes that the service takes of each card, with CUDA's own. By default it is what is free.
     /// What a card has no room for of a key streams from the host.
@@ -150,7 +150,7 @@ impl Default for Config {
             safety_margin: None,
             threads: 0,
             workers_per_device: 2,
-            hang_timeout: Duration::from_secs(120),
+            hang_timeout: Duration::from_secs(50),
             vram_limit: None,
             headroom: 2 << 30,
             release_after: Duration::from_secs(10),
@@ -165,9 +165,9 @@ impl Default for Config {
 }
 
 impl Config {
-    /// How long one call to a key's disk may take. It is given up before the card that waits for it would be.
+    /// How long one call to a key's disk may take. A card is never blamed for waiting on it.
     pub(crate) fn disk_patience(&self) -> Duration {
-        self.hang_timeout / 2
+        self.hang_timeout
     }
 
     /// Where compiled kernels are cached.

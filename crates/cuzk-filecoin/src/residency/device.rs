@@ -151,8 +151,14 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
     }
 
     fn progress(&self) -> u64 {
-        self.site().prover.manager().traffic().disk_bytes
+        let manager = self.site().prover.manager();
+        manager.answers()
+            + manager.traffic().disk_bytes
             + self.site().witness_chunks.load(Ordering::Relaxed)
+    }
+
+    fn silence(&self) -> Option<Duration> {
+        self.site().prover.manager().silence()
     }
 
     fn lost(&self) {

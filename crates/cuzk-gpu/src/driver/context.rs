@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::calls::{self, Status};
 use super::cards::{self, CardInfo};
 use super::meter::Meter;
+use super::requests::Requests;
 use crate::Error;
 
 /// What CUDA itself takes of a card for a process, with a margin for the rounding of allocations.
@@ -42,6 +43,7 @@ pub(crate) struct Context {
     pub(super) uploads: Meter,
     /// Copies from the card to the host.
     pub(super) downloads: Meter,
+    pub(crate) requests: Requests,
 }
 
 // SAFETY: the driver's handles are not tied to a thread, and its calls are thread-safe.
@@ -79,6 +81,7 @@ impl Context {
             allowance: limit.into(),
             uploads: Meter::new(link_speed),
             downloads: Meter::new(link_speed),
+            requests: Requests::default(),
         })
     }
 

@@ -64,7 +64,7 @@ impl<T: Plain> HostBuffer<T> {
         for piece in pieces(&self.pages) {
             let len = piece.len();
             let start = self.pages[piece].as_mut_ptr().cast();
-            self.pinned.push(context.on_any_card(|| {
+            self.pinned.push(context.or_answering().on_any_card(|| {
                 // SAFETY: the piece is mapped until `drop` has unregistered it.
                 unsafe { calls::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
                     .doing("pin memory")

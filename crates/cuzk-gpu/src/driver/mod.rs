@@ -10,6 +10,7 @@ mod meter;
 mod nvrtc;
 mod peers;
 pub(crate) mod pool;
+mod requests;
 mod status;
 mod stream;
 mod transfer;

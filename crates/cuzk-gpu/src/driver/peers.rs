@@ -1,6 +1,7 @@
 //! The process's open cards, any of which can pin memory for all of them.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -9,6 +10,8 @@ use crate::Error;
 
 /// The contexts that have not been given up.
 static SOUND: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
+/// A card that has been silent for this long may be hung, and a call to pin with it might never return.
+const DOUBTFUL_SILENCE: Duration = Duration::from_millis(250);
 
 impl Context {
     /// Shares the context, and lets it stand in for others.
@@ -23,6 +26,19 @@ impl Context {
     /// Leaves this context's pinning to another card's from now on, as it has hung or is poisoned.
     pub(crate) fn give_up(&self) {
         SOUND.lock().retain(|other| !std::ptr::eq(other.as_ptr(), self));
+    }
+
+    /// This context, or if its card is silent, that of one which is not. Memory is then pinned for the other cards' work
+    /// long before this one is given up.
+    pub(super) fn or_answering(self: &Arc<Self>) -> Arc<Self> {
+        let answers = |context: &Arc<Self>| context.requests.silence() < DOUBTFUL_SILENCE;
+        if answers(self) {
+            return self.clone();
+        }
+        let sound = SOUND.lock().clone();
+        let mut others = sound.iter().filter_map(Weak::upgrade);
+        let other = others.find(|other| other.info.ordinal != self.info.ordinal && answers(other));
+        other.unwrap_or_else(|| self.clone())
     }
 
     /// Makes `call` with this context current, or with a stand-in if it has been given up or turns out to be poisoned.

@@ -125,7 +125,7 @@ impl Stream {
             arguments.iter().map(|&value| std::ptr::from_ref(value).cast_mut().cast()).collect();
         let pointers = pointers.as_mut_ptr();
         // SAFETY: the handles are live, the driver only reads the arguments, and the caller vouches for them.
-        unsafe {
+        let launch = || unsafe {
             calls::cuLaunchKernel(
                 function,
                 x,
@@ -139,8 +139,8 @@ impl Stream {
                 pointers,
                 null_mut(),
             )
-        }
-        .doing("launch a kernel")
+        };
+        self.context.requests.watch(launch).doing("launch a kernel")
     }
 
     pub(crate) fn fill<T>(&self, span: Span<'_, T>, byte: u8) -> Result<(), Error> {
@@ -225,8 +225,11 @@ impl Stream {
         match self.mark() {
             // Waiting for an event sleeps, where synchronising the stream spins on a core.
             Ok(event) => event.wait(),
-            // SAFETY: the stream is live.
-            Err(_) => unsafe { calls::cuStreamSynchronize(self.stream) }.doing("finish its work"),
+            Err(_) => {
+                // SAFETY: the stream is live.
+                let wait = || unsafe { calls::cuStreamSynchronize(self.stream) };
+                self.context.requests.watch(wait).doing("finish its work")
+            }
         }
     }
 }
@@ -251,7 +254,8 @@ unsafe impl Send for Event {}
 impl Event {
     pub(crate) fn wait(&self) -> Result<(), Error> {
         // SAFETY: the event is live.
-        unsafe { calls::cuEventSynchronize(self.event) }.doing("finish its work")
+        let wait = || unsafe { calls::cuEventSynchronize(self.event) };
+        self.context.requests.watch(wait).doing("finish its work")
     }
 
     /// Waits for this event, and returns the time from `earlier` to it.

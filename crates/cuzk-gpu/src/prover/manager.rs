@@ -1,5 +1,7 @@
 //! The card's memory, and what the card has done.
 
+use std::time::Duration;
+
 use super::{Device, Manager};
 use crate::Error;
 use crate::base::options::Progress;
@@ -83,6 +85,17 @@ impl<'a> Manager<'a> {
             link_bytes: card.context().link_bytes(),
             disk_bytes: card.keys.disk.bytes(),
         })
+    }
+
+    /// How many launches and waits the card has answered, or 0 on the CPU. It never waits for the card.
+    pub fn answers(self) -> u64 {
+        self.0.on_card().map_or(0, |card| card.context().requests.answered())
+    }
+
+    /// How long the card has left its oldest launch or wait unanswered, or `None` on the CPU. A proof waits after every
+    /// few kernels, so this stays short however long the proof is. It never waits for the card.
+    pub fn silence(self) -> Option<Duration> {
+        self.0.on_card().map(|card| card.context().requests.silence())
     }
 
     /// The bytes that the card's link moved in a second when it was opened, or `None` on the CPU.

@@ -1,5 +1,6 @@
 //! The scheduler under a random load, on one thread and a simulated clock. A seed decides everything.
 
+mod cards;
 mod keys;
 mod store;
 mod turns;
@@ -65,8 +66,6 @@ struct Simulation {
     /// The device whose proofs do not return for a quarter of an hour.
     hung: Option<usize>,
     scenario: Scenario,
-    /// Each device's count of progress.
-    progress: [u64; ROOMS.len()],
     /// If there is one, it decides how long each proof takes. Otherwise proofs are brief.
     card: Option<turns::TimedCard>,
     accepted: Vec<Accepted>,
@@ -98,7 +97,6 @@ impl Simulation {
             pending: BTreeMap::new(),
             hung: None,
             scenario: Scenario::Calm,
-            progress: Default::default(),
             card: None,
             accepted: Vec::new(),
         }
@@ -110,12 +108,11 @@ impl Simulation {
     }
 
     fn poll(&mut self) {
-        for (device, count) in self.progress.iter_mut().enumerate() {
+        for (device, count) in self.world.lock().progress.iter_mut().enumerate() {
             // A device that is only slow keeps reading its key.
             if self.hung != Some(device) {
                 *count += 1;
             }
-            self.scheduler.note_progress(device, *count, self.now);
         }
         for task in crate::engine::poll(&mut self.scheduler, &self.resources, self.now) {
             assert_eq!(self.scheduler.priority_inversion(&task, self.now), None);

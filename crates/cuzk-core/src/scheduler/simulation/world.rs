@@ -22,6 +22,8 @@ pub(super) struct World {
     pub(super) weather: Weather,
     /// The devices that the scheduler has given up on. Their late calls are not held to the rules.
     pub(super) lost: BTreeSet<usize>,
+    /// Each device's count of progress.
+    pub(super) progress: [u64; ROOMS.len()],
     /// The device whose next proof is a fatal fault.
     pub(super) fatal_device: Option<usize>,
     /// Whether nothing fails at random.
@@ -41,6 +43,7 @@ impl World {
             open: BTreeMap::new(),
             weather: Weather::default(),
             lost: BTreeSet::new(),
+            progress: Default::default(),
             fatal_device: None,
             is_fault_free: false,
             recalls: 0,
@@ -157,6 +160,10 @@ impl Device<FakeJob> for FakeDevice {
 
     fn patience(&self) -> Option<Duration> {
         Some(Duration::from_secs(60))
+    }
+
+    fn progress(&self) -> u64 {
+        self.world.lock().progress[self.index]
     }
 
     fn load(&self, key: usize, stop: &AtomicBool) -> Result<(), Fault<String>> {
