@@ -1,6 +1,7 @@
 //! A card that hangs or returns garbage, beside a sound one.
 
-use crate::emulated::start;
+use crate::derived::home_with_derived_key;
+use crate::emulated::{start, with_fault};
 use crate::harness::Home;
 use crate::keys::{keyed, small};
 
@@ -20,4 +21,19 @@ fn an_emulated_card_that_hangs_in_a_load_is_lost_once_it_has_been_silent() {
     let daemon = start(&home, &[("HUNG", "0")]);
     daemon.submit(&request).unwrap();
     daemon.await_log("no device is left in service: it has not answered for 3s");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn garbage_from_an_emulated_card_is_its_fault_and_neither_the_jobs_nor_the_keys() {
+    for (fault, step) in [("garbage", "check a key's points"), ("miscounts", "count the scalars")] {
+        let (home, _) = home_with_derived_key("");
+        let daemon = home.run(&mut with_fault(&home, fault, &["--allow-dev-keys"]));
+        assert_eq!(daemon.prove(&small(1)).len(), 192);
+        let faults =
+            |card| daemon.metric(&format!("cuzk_device_faults_total{{device=\"{card}\"}}"));
+        assert!(faults(0) >= 1.0 && faults(1) == 0.0, "{fault}");
+        daemon.await_log(&format!("CUDA failed to {step}"));
+        assert!(!daemon.log().contains("set aside"), "{fault}");
+    }
 }

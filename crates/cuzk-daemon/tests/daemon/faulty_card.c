@@ -1,5 +1,7 @@
 // A driver that passes its calls on to the emulator's, and spoils some. FAULT names how:
 //   zeros      card 0's results are all zero
+//   garbage    each of card 0's results begins with a random number
+//   miscounts  the same, once it has packed the scalars of a proof with a derived key
 //   full       other programs leave card 0 a megabyte
 //   no-events  no event can be made, and the process aborts if an upload returns before its stream has been waited for
 
@@ -10,6 +12,7 @@
 enum { OUT_OF_MEMORY = 2, MEGABYTE = 1 << 20 };
 
 static void* context_of_card_0;
+static _Atomic int has_packed;
 static __thread void* current;
 static __thread int is_uploading;
 
@@ -33,7 +36,13 @@ int cuCtxSetCurrent(void* context) {
 int cuMemcpyDtoHAsync_v2(void* to, size_t from, size_t size, void* stream) {
     int status = NEXT(cuMemcpyDtoHAsync_v2)(to, from, size, stream);
     if (size > 64 && card_0_has("zeros")) memset(to, 0, size);
+    if (size >= sizeof(int) && (card_0_has("garbage") || (has_packed && card_0_has("miscounts")))) *(int*)to = rand();
     return status;
+}
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+    if (!strcmp(name, "nonzero_pack")) has_packed = 1;
+    return NEXT(cuModuleGetFunction)(function, module, name);
 }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {

@@ -46,12 +46,12 @@ pub enum Error {
     /// NVRTC is missing, or failed.
     #[error("cannot compile the kernels: {0}")]
     Compile(String),
-    /// A call to the driver failed.
+    /// A call to the driver failed, or the card's answer cannot be right.
     #[error("CUDA failed to {action}: {code}")]
     Cuda {
         /// What was being done.
         action: &'static str,
-        /// The name of the driver's error.
+        /// The name of the driver's error, or what is wrong with the answer.
         code: String,
     },
     /// A call to the driver failed in a way that leaves the card unusable until the process ends.

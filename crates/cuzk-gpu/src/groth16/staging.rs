@@ -79,7 +79,7 @@ impl<'a> Staged<'a> {
     pub(super) fn check_points(&self, stream: &Stream, key: &Key) -> Result<(), Error> {
         for (query, index) in Query::ALL.into_iter().zip(stream.fetch(self.first_bad_points)?) {
             if let Some(section) = key.section(query).filter(|_| index != u32::MAX) {
-                return Err(section.bad_point(index as usize));
+                return Err(section.judge_report(index as usize));
             }
         }
         Ok(())

@@ -89,9 +89,14 @@ impl<'a> PackedScalars<'a> {
                 0 => vec![0],
                 _ => stream.fetch(self.mask.words.skip(index / 64).first(1))?,
             };
-            Ok::<_, Error>(ranks[0] + (words[0] & ((1 << (index % 64)) - 1)).count_ones())
+            let in_word = (words[0] & ((1 << (index % 64)) - 1)).count_ones();
+            Ok::<_, Error>(i64::from(ranks[0]) + i64::from(in_word))
         };
-        Ok((before(range.end)? - before(range.start)?) as usize)
+        let count = before(range.end)? - before(range.start)?;
+        usize::try_from(count).ok().filter(|&count| count <= range.len()).ok_or_else(|| {
+            let code = format!("the card has found {count} among {}", range.len());
+            Error::Cuda { action: "count the scalars that are not zero", code }
+        })
     }
 }
 

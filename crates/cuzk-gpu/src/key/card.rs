@@ -111,7 +111,7 @@ impl KeyCard {
         decode_points(&stream, points, first, section.allows_infinity, first_bad.span())?;
         match stream.fetch(first_bad.span())?[0] {
             u32::MAX => Ok(()),
-            index => Err(section.bad_point(index as usize)),
+            index => Err(section.judge_report(index as usize)),
         }
     }
 

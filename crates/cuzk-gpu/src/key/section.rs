@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use blstrs::{G1Affine, G2Affine};
 use rayon::prelude::*;
 
 use super::blocks::Blocks;
@@ -13,7 +14,7 @@ use super::query::Query;
 use crate::base::plain::bytes_of_mut;
 use crate::driver::HostBuffer;
 use crate::driver::pool::PooledBuffer;
-use crate::math::curve::Curve;
+use crate::math::curve::{Curve, GroupId};
 use crate::{Error, KeyProblem};
 
 /// Points that a CPU thread decodes or encodes at a time.
@@ -156,7 +157,20 @@ impl Section {
         Error::KeyFile { path: self.path.to_path_buf(), problem }
     }
 
-    pub(crate) fn bad_point(&self, index: usize) -> Error {
+    /// The error for a card's report that a point is bad. The key is blamed only if the CPU finds the same.
+    pub(crate) fn judge_report(&self, index: usize) -> Error {
+        let check = || match self.query.group() {
+            GroupId::G1 => self.decode::<G1Affine>(index..index + 1, &|_| Ok(())).err(),
+            GroupId::G2 => self.decode::<G2Affine>(index..index + 1, &|_| Ok(())).err(),
+        };
+        (index < self.count).then(check).flatten().unwrap_or_else(|| {
+            let code =
+                format!("the card has wrongly refused point {index} of {}", self.query.name());
+            Error::Cuda { action: "check a key's points", code }
+        })
+    }
+
+    fn bad_point(&self, index: usize) -> Error {
         let name = self.query.name();
         let cause = format!("point {index} of its {name} section is not on the curve");
         self.error(KeyProblem::Damaged(cause))
