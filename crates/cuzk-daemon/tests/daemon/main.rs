@@ -22,6 +22,7 @@ mod refusals;
 mod released;
 mod restarts;
 mod sharing;
+mod threads;
 
 use cuzk_filecoin::fixtures::{Fixture, stock_verify, stock_verify_window};
 

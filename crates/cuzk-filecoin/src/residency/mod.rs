@@ -88,6 +88,7 @@ impl Residency {
         config: Config,
         scheduler: cuzk_core::Config,
     ) -> Result<(Arc<Self>, Engine<J>), Error> {
+        start_global_threads()?;
         let provers = config.open_provers(usize::MAX)?;
         let cards = provers.iter().filter(|prover| prover.card().is_some()).count();
         let sites = provers.into_iter().map(|prover| Site::new(prover, &config));
@@ -227,5 +228,15 @@ impl Residency {
     /// What each device has done lately, by its card's own clock.
     pub(crate) fn card_steps(&self) -> Vec<Vec<CardStep>> {
         self.sites.iter().map(|site| site.prover.manager().recent_steps()).collect()
+    }
+}
+
+/// Starts rayon's global threads, unless they are running. Rayon tries that once only, so if it were left to a job and
+/// the system refused a thread just then, every later job would fail too.
+fn start_global_threads() -> Result<(), Error> {
+    match rayon::ThreadPoolBuilder::new().build_global() {
+        // The error for threads that are running has no source.
+        Err(error) if std::error::Error::source(&error).is_some() => Err(Error::internal(error)),
+        _ => Ok(()),
     }
 }
