@@ -16,7 +16,7 @@ use crate::keys::{keyed, small};
 const ROUNDS: usize = 20;
 
 /// Whether the server cannot have seen the call. Go's gRPC sends such a call again, without telling Curio.
-fn was_never_sent(status: &Status) -> bool {
+pub fn was_never_sent(status: &Status) -> bool {
     let causes = format!("{status:?}");
     ["GoAway", "REFUSED_STREAM", "hyper::Error(Canceled"].iter().any(|cause| causes.contains(cause))
 }

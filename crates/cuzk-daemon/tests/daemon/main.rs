@@ -8,6 +8,7 @@ mod curio;
 mod derived;
 mod disks;
 mod doctor;
+mod drain;
 mod drivers;
 mod emulated;
 mod endings;

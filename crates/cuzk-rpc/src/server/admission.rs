@@ -20,7 +20,9 @@ pub(crate) struct Admission {
     background: LaneRoom,
     deadline: LaneRoom,
     express: LaneRoom,
-    /// Set once no further connection is served, and no further job of the background lane begins.
+    /// Each call for a proof holds a clone, until its first bytes have said its lane.
+    unsorted: Arc<()>,
+    /// Set while the daemon is about to exit.
     closing: watch::Sender<bool>,
 }
 
@@ -55,6 +57,7 @@ impl Admission {
             background: LaneRoom::new(MESSAGE_LIMIT),
             deadline: LaneRoom::new(MESSAGE_LIMIT),
             express: LaneRoom::new(EXPRESS_ROOM),
+            unsorted: Arc::default(),
             closing: watch::Sender::new(false),
         }
     }
@@ -65,6 +68,15 @@ impl Admission {
             Lane::Deadline => &self.deadline,
             Lane::Express => &self.express,
         }
+    }
+
+    /// Counts a call that may turn out to be a PoSt's, until the result is dropped.
+    pub(super) fn count_unsorted(&self) -> Arc<()> {
+        self.unsorted.clone()
+    }
+
+    pub(super) fn has_unsorted_calls(&self) -> bool {
+        Arc::strong_count(&self.unsorted) > 1
     }
 
     /// Takes one of a lane's places, unless there is none. The result then waits for room for `len` bytes.
@@ -94,9 +106,14 @@ impl Admission {
         self.room(lane).calls()
     }
 
-    /// Notes that every connection has sent GOAWAY, which ends the waits of the background lane.
+    /// Notes that every connection has sent GOAWAY, which ends the waits and uploads of the background lane.
     pub(crate) fn close(&self) {
         self.closing.send_replace(true);
+    }
+
+    /// Notes that a caller's next attempt would come to this daemon after all, so that it has to wait here.
+    pub(super) fn reopen(&self) {
+        self.closing.send_replace(false);
     }
 
     /// Is ready once the calls of `lane` are to stop waiting. That never happens to a PoSt.

@@ -1,7 +1,9 @@
 //! A server's life: binding, getting ready, serving and draining.
 
+mod acceptor;
 mod admission;
 mod connection;
+mod drain;
 mod handler;
 mod http;
 pub(crate) mod listener;
@@ -9,15 +11,13 @@ mod peek;
 mod state;
 mod upload;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use cuzk_core::Lane;
 use cuzk_filecoin::internal::{Front, Proving};
 use cuzk_filecoin::{Config, Service};
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::SetOnce;
 use tokio::task::{JoinSet, spawn_blocking};
 use tonic::service::Routes;
 use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
@@ -32,6 +32,7 @@ use crate::report::readiness;
 use crate::wire::MESSAGE_LIMIT;
 use crate::wire::devices;
 use crate::{Address, Error, FleetConfig, ServerConfig};
+use acceptor::Acceptor;
 use admission::Admission;
 use handler::Handler;
 use listener::{InheritedSocket, Listener};
@@ -39,14 +40,6 @@ use state::ServerState;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const TICK: Duration = Duration::from_millis(200);
-/// How long the last replies have to leave. A client that watches the health would never hang up.
-const FAREWELL: Duration = Duration::from_secs(3);
-/// Once its sealing is done, a draining daemon waits this long for a moment with no WindowPoSt. A call that comes
-/// after it has stopped serving waits for the next daemon, and so for whatever this one still has to finish.
-const WAIT_FOR_LULL: Duration = Duration::from_secs(30);
-/// How long the connections have to send GOAWAY, before the calls that were held are failed. A caller that has
-/// seen GOAWAY sends its retry to the next daemon.
-const TIME_TO_GO_AWAY: Duration = Duration::from_millis(200);
 /// Go's gRPC clients answer pings, so this finds callers whose machine has gone.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// What a call may send ahead. A connection may send much more, so waiting uploads do not block its other calls.
@@ -170,7 +163,7 @@ impl Server {
         backend: impl Future<Output = Result<Backend, Error>>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { config, mut transport, grpc, http, dropped_log_lines } = self;
+        let Self { config, transport, grpc, http, dropped_log_lines } = self;
         let counters = Arc::new(Counters::new(dropped_log_lines).map_err(failed)?);
         let state =
             Arc::new(ServerState { admission: Admission::new(), counters, jobs: SetOnce::new() });
@@ -181,36 +174,32 @@ impl Server {
             let serving = axum::serve(listener, http::routes(state.clone()));
             tasks.spawn(async move { drop(serving.await) });
         }
-        // A connection is accepted only when tonic asks for one, so none is lost when it stops asking.
-        let incoming = futures_util::stream::unfold(grpc, |mut grpc| async move {
-            Some((Ok::<_, std::io::Error>(grpc.next().await), grpc))
-        });
-        let (stop, stopped) = oneshot::channel::<()>();
-        let serving = transport.add_routes(grpc_routes(&state, &health)?);
-        let mut serving = tokio::spawn(
-            serving.serve_with_incoming_shutdown(incoming, async { drop(stopped.await) }),
-        );
+        let routes = grpc_routes(&state, &health)?;
+        let mut acceptor = Acceptor::new(transport, routes, grpc, config.tls.is_some());
+        acceptor.start();
 
         let work = async {
             let jobs = start_jobs(&state, backend.await?, config).await?;
+            let serving = async {
+                tokio::select! {
+                    error = acceptor.failure() => return Err(error),
+                    () = shutdown => jobs.draining.store(true, Ordering::SeqCst),
+                }
+                tracing::info!("stopping once the accepted jobs are done");
+                drain::drain(&mut acceptor, &jobs, &state.admission).await;
+                Ok(())
+            };
             tokio::select! {
                 error = readiness::prepare(jobs.clone()) => Err(error),
-                outcome = supervise(&jobs, &health, shutdown) => outcome.map(|()| jobs.clone()),
+                error = supervise(&jobs, &health) => Err(error),
+                outcome = serving => outcome,
             }
         };
-        let drained = tokio::select! {
-            outcome = &mut serving => return outcome.map_err(failed)?.map_err(failed),
-            drained = work => drained,
-        };
-        drop(stop);
-        tokio::time::sleep(TIME_TO_GO_AWAY).await;
-        state.admission.close();
-        let outcome = match drained {
-            Ok(jobs) => finish_last_jobs(&jobs, &state.admission).await,
-            Err(error) => Err(error),
-        };
-        tokio::time::timeout(FAREWELL, &mut serving).await.ok();
-        serving.abort();
+        let outcome = work.await;
+        if outcome.is_err() {
+            drain::abort(&mut acceptor, &state.admission).await;
+        }
+        acceptor.close().await;
         tasks.shutdown().await;
         outcome
     }
@@ -266,18 +255,13 @@ async fn tend(jobs: &Arc<Jobs>) -> Result<(), Error> {
     spawn_blocking(tend).await.map_err(failed)?
 }
 
-/// Tends the jobs, until it is time to stop serving or no device is left.
-async fn supervise(
-    jobs: &Arc<Jobs>,
-    health: &HealthReporter,
-    shutdown: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let mut shutdown = pin!(shutdown);
-    let mut draining = false;
+/// Tends the jobs and keeps the health current, until no device is left.
+async fn supervise(jobs: &Arc<Jobs>, health: &HealthReporter) -> Error {
     let mut is_ready = false;
-    let mut sealing_ended = None;
     loop {
-        tend(jobs).await?;
+        if let Err(error) = tend(jobs).await {
+            return error;
+        }
         if is_ready != readiness::unreadiness(jobs).is_none() {
             is_ready = !is_ready;
             report(
@@ -289,30 +273,6 @@ async fn supervise(
                 tracing::info!("ready");
             }
         }
-        if draining && !jobs.is_running(Lane::Background) {
-            let ended: &Instant = sealing_ended.get_or_insert_with(Instant::now);
-            if !jobs.is_running(Lane::Deadline) || ended.elapsed() >= WAIT_FOR_LULL {
-                return Ok(());
-            }
-        }
-        tokio::select! {
-            () = &mut shutdown, if !draining => {
-                draining = true;
-                jobs.draining.store(true, Ordering::SeqCst);
-                tracing::info!("stopping once the accepted jobs are done");
-            }
-            () = tokio::time::sleep(TICK) => {}
-        }
+        tokio::time::sleep(TICK).await;
     }
-}
-
-/// Waits for the calls that came before their callers saw GOAWAY, and for their jobs.
-async fn finish_last_jobs(jobs: &Arc<Jobs>, admission: &Admission) -> Result<(), Error> {
-    // A call counts as a job before it stops counting as a call.
-    let is_busy = |lane| admission.calls(lane) > 0 || jobs.is_running(lane);
-    while [Lane::Background, Lane::Deadline, Lane::Express].into_iter().any(is_busy) {
-        tend(jobs).await?;
-        tokio::time::sleep(TICK / 10).await;
-    }
-    Ok(())
 }

@@ -66,8 +66,14 @@ impl Upload<'_> {
         self.state.refuse(self.kind, reason, message.into())
     }
 
+    fn refuse_as_stopping(&self) -> Status {
+        self.refuse(Reason::Stopping, "the daemon is stopping")
+    }
+
     /// Reads the first message and no more. Only a small one that asks for no proof needs no permit.
     async fn read_message(&mut self, method: Option<Method>) -> Result<Option<Permit>, Status> {
+        let admission = &self.state.admission;
+        let mut unsorted = method.map(|_| admission.count_unsorted());
         self.read_until(HEADER_LEN).await?;
         // tonic says what is wrong with a body that has no message.
         let [_, a, b, c, d, ..] = self.received[..] else { return Ok(None) };
@@ -86,12 +92,19 @@ impl Upload<'_> {
             Lane::Express if len as usize > LARGEST_EXPRESS => Lane::Deadline,
             lane => lane,
         };
+        // A PoSt's call stays counted until it has its place.
+        unsorted.take_if(|_| lane == Lane::Background);
         let permit = match method {
             None if end <= PEEKED => None,
             _ => Some(self.wait_for_room(lane, len, method == Some(Method::Prove)).await?),
         };
+        drop(unsorted);
         self.received.reserve_exact(end.saturating_sub(self.received.len()));
-        self.read_until(end).await?;
+        tokio::select! {
+            biased;
+            outcome = self.read_until(end) => outcome?,
+            () = admission.closed(lane) => return Err(self.refuse_as_stopping()),
+        }
         self.received.truncate(end);
         let count =
             method.map_or(0, |method| count_vanilla_proofs(method, &self.received[HEADER_LEN..]));
@@ -127,7 +140,7 @@ impl Upload<'_> {
         tokio::select! {
             biased;
             Some(permit) = permit => Ok(permit),
-            () = admission.closed(lane) => Err(self.refuse(Reason::Stopping, "the daemon is stopping")),
+            () = admission.closed(lane) => Err(self.refuse_as_stopping()),
             () = line_forms => Err(self.refuse(Reason::QueueFull, "the queue is full, and calls are waiting for it")),
         }
     }
