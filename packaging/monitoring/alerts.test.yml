@@ -141,3 +141,13 @@ tests:
       - expr: group by (alertname) (max_over_time(ALERTS{alertstate="firing"}[25m]))
         eval_time: 25m
         exp_samples: [{ labels: '{alertname="CuzkSealingLate"}', value: 1 }]
+  - name: A sealing key in srs.preload is missing
+    interval: 1m
+    input_series:
+      - { series: 'cuzk_key_unusable{circuit="wpost-32g"}', values: 0x40 }
+      - { series: 'cuzk_key_unusable{circuit="snap-32g"}', values: 1x40 }
+      - { series: 'up{job="cuzk"}', values: 1x40 }
+    promql_expr_test:
+      - expr: group by (alertname, circuit) (max_over_time(ALERTS{alertstate="firing"}[25m]))
+        eval_time: 25m
+        exp_samples: [{ labels: '{alertname="CuzkKeyUnusable", circuit="snap-32g"}', value: 1 }]

@@ -86,6 +86,14 @@ groups:
         annotations:
           summary: "PoSts are waiting to get into the queue of {{ $labels.instance }}."
 
+      # A front needs a moment to hear of its workers.
+      - alert: CuzkKeyUnusable
+        expr: cuzk_key_unusable == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the key of {{ $labels.circuit }}. Its log, or its workers', says why."
+
       - alert: CuzkSealingFailed
         expr: increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[15m]) > 0
         labels: { severity: warning }

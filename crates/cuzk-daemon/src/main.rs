@@ -16,7 +16,7 @@ use cuzk_filecoin::fixtures::{check_stock_settings, configure_stock_crates};
 use cuzk_filecoin::internal::Proving;
 use cuzk_filecoin::{CircuitId, Config, Service};
 use cuzk_gpu::internal::{CudaVersion, compile_kernels_for};
-use cuzk_rpc::internal::InheritedSocket;
+use cuzk_rpc::internal::{InheritedSocket, preload};
 use cuzk_rpc::{Address, FleetConfig, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -151,7 +151,7 @@ fn run(cli: Cli) -> Result<()> {
             block_on(async {
                 ignore_hangups()?;
                 let service = start_service(config)?;
-                service.preload(&server.preload).context("cannot preload")?;
+                preload(&service, &server.preload).context("cannot preload")?;
                 if let Err(error) = service.prepare() {
                     tracing::error!("no key can be used: {error}");
                 }

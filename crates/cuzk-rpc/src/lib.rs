@@ -41,5 +41,6 @@ pub use tonic;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fleet::{Dispatcher, Heartbeat, Prover, Worker};
+    pub use crate::jobs::preload::preload;
     pub use crate::server::listener::InheritedSocket;
 }

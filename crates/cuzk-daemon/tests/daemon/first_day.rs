@@ -133,8 +133,8 @@ fn fetch_follows_ipfs_gateway_and_waits_for_curios_lock() {
 
 #[test]
 fn the_alerts_and_the_dashboard_use_only_metrics_that_a_daemon_has() {
-    let daemon = Home::new("").start(ON_CPU);
-    daemon.prove(&small(1));
+    let (request, daemon) = (small(1), Home::new("srs.preload = ['wpost-2k']").start(ON_CPU));
+    daemon.prove(&request);
     let exported = daemon.metrics();
     // Only a card, or a front, has these.
     let others = ["cuzk_device_free_bytes", "cuzk_device_link_bytes_total", "cuzk_fleet_workers"];

@@ -1,5 +1,7 @@
 //! Readiness, status, metrics, and the methods for keys.
 
+use cuzk_filecoin::fixtures::stock_verify;
+use cuzk_filecoin::internal::key_path;
 use cuzk_rpc::proto::srs_status::Tier;
 use cuzk_rpc::proto::{EvictSrsRequest, PreloadSrsRequest};
 use serde_json::Value;
@@ -11,6 +13,7 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
+use crate::doctor::own_keys;
 use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::small;
 
@@ -26,6 +29,25 @@ fn health(daemon: &Daemon) -> (u16, u16, ServingStatus) {
 
 fn status(daemon: &Daemon) -> Value {
     serde_json::from_str(&daemon.get("/status").1).unwrap()
+}
+
+#[test]
+fn sealing_keys_that_cannot_be_preloaded_are_named_and_stop_no_post() {
+    let request = small(1);
+    let mut home = Home::new("srs.preload = ['snap-2k', 'wpost-2k', 'porep-2k']");
+    own_keys(&mut home);
+    // Snap's key is missing, and PoRep's is empty.
+    let damaged = key_path(&home.params, "porep-2k".parse().unwrap()).unwrap();
+    std::fs::write(&damaged, "").unwrap();
+    let daemon = home.start(WITH_HTTP);
+    eventually(|| (daemon.get("/readyz").0 == 200).then_some(()));
+    let unusable = ["snap-2k", "wpost-2k", "porep-2k"]
+        .map(|circuit| daemon.metric(&format!("cuzk_key_unusable{{circuit=\"{circuit}\"}}")));
+    assert_eq!(unusable, [1.0, 0.0, 1.0]);
+    daemon.await_log(damaged.to_str().unwrap());
+    let keys = daemon.status().loaded_srs;
+    assert!(keys.iter().any(|key| key.circuit_id == "wpost-2k" && key.tier() == Tier::Hot));
+    assert!(stock_verify(&request, &daemon.prove(&request)).unwrap());
 }
 
 #[test]

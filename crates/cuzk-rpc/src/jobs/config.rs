@@ -35,7 +35,7 @@ pub struct ServerConfig {
     pub socket_mode: u32,
     /// Where the jobs that `SubmitProof` accepted are kept, with their results.
     pub journal_dir: PathBuf,
-    /// Keys to load before the server is ready.
+    /// Keys to load before the server is ready. It goes on without a sealing key that cannot be used.
     pub preload: Vec<CircuitId>,
     /// How long a job from `Prove` goes on after its last caller has gone; a minute by default.
     pub grace_period: Duration,

@@ -5,17 +5,18 @@
 pub(crate) mod config;
 mod failures;
 mod journal;
+pub(crate) mod preload;
 mod submission;
 mod upkeep;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
 use cuzk_core::Lane;
 use cuzk_filecoin::internal::{Proving, Refused};
-use cuzk_filecoin::{Error, Proved};
+use cuzk_filecoin::{CircuitId, Error, Proved};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
@@ -45,6 +46,8 @@ pub(crate) struct Jobs {
     pub(crate) counters: Arc<Counters>,
     /// What keeps the keys from being used, if anything does.
     pub(crate) key_problem: Mutex<Option<String>>,
+    /// The sealing circuits whose keys could not be preloaded, and have made no proof since.
+    pub(crate) failed_preloads: Mutex<BTreeSet<CircuitId>>,
     /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
     pub(crate) config: ServerConfig,
@@ -90,6 +93,7 @@ impl Jobs {
             fleet,
             counters,
             key_problem: Some("loading keys".into()).into(),
+            failed_preloads: Mutex::default(),
             failures: RecentFailures::default(),
             draining: AtomicBool::new(false),
             journal: Journal(config.journal_dir.clone()),
@@ -163,7 +167,7 @@ impl Jobs {
     ) -> Result<(), Refusal> {
         let name = submission.name();
         let Submission { id, request, caller, .. } = submission;
-        let lane = request.lane();
+        let (lane, circuit) = (request.lane(), request.circuit().ok());
         let again =
             |request| Submission { id, request, caller: caller.clone(), encoded: None }.into();
         if lane == Lane::Background && self.draining.load(Ordering::SeqCst) {
@@ -205,6 +209,9 @@ impl Jobs {
         tokio::spawn(async move {
             // The service replies to every job, even when it stops.
             let outcome = outcome.await.unwrap_or(Err(Error::Cancelled));
+            if let (Ok(_), Some(circuit)) = (&outcome, circuit) {
+                this.failed_preloads.lock().remove(&circuit);
+            }
             tokio::task::spawn_blocking(move || {
                 span.in_scope(|| this.record(&job, run, name, outcome));
                 this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);

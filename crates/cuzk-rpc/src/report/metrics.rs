@@ -5,7 +5,7 @@ use cuzk_filecoin::Status;
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
 
-use super::readiness::unreadiness;
+use super::readiness::{lacks_key, unreadiness};
 use super::status::{all_devices, held_bytes, queue};
 use crate::counters::kind_label;
 use crate::jobs::Jobs;
@@ -58,6 +58,13 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
         "Of the unfinished jobs, or 0.",
         ["proof_kind"],
         oldest,
+    )?);
+    let preloaded = jobs.config.preload.iter();
+    families.extend(family(
+        "cuzk_key_unusable",
+        "1 if a key of srs.preload could not be loaded, or no worker takes its circuit.",
+        ["circuit"],
+        preloaded.map(|&circuit| ([circuit.to_string()], lacks_key(jobs, circuit).into())),
     )?);
     families.extend(memory_families(status)?);
     families.extend(device_families(&all_devices(jobs, status))?);

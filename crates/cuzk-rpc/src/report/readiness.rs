@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 
 use crate::Error;
 use crate::jobs::Jobs;
+use crate::jobs::preload::{is_post, preload};
 
 /// How often a daemon looks whether its keys are there.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -25,19 +26,23 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<String> {
     if let Some(problem) = fleet.unreadiness() {
         return Some(problem.into());
     }
-    let workers = fleet.workers();
-    let mut preloaded = jobs.config.preload.iter().map(CircuitId::to_string);
-    let orphan =
-        preloaded.find(|circuit| workers.iter().all(|one| !one.circuits.contains(circuit)));
+    let orphan = jobs.config.preload.iter().find(|one| is_post(one) && lacks_key(jobs, **one));
     orphan.map(|circuit| format!("no worker takes {circuit}"))
 }
 
+/// Whether a circuit's key could not be preloaded, or this is a front and no worker takes the circuit.
+pub(crate) fn lacks_key(jobs: &Jobs, circuit: CircuitId) -> bool {
+    let name = circuit.to_string();
+    jobs.workers().is_some_and(|workers| workers.iter().all(|one| !one.circuits.contains(&name)))
+        || jobs.failed_preloads.lock().contains(&circuit)
+}
+
 /// Preloads the keys, and from then on watches their directory, which may be mounted late or go away. It returns only
-/// if a key cannot be preloaded.
+/// if a PoSt's key cannot be preloaded.
 pub(crate) async fn prepare(jobs: Arc<Jobs>) -> Error {
     let own = jobs.clone();
-    match spawn_blocking(move || own.service.preload(&own.config.preload)).await {
-        Ok(Ok(())) => {}
+    match spawn_blocking(move || preload(&*own.service, &own.config.preload)).await {
+        Ok(Ok(failed)) => *jobs.failed_preloads.lock() = failed,
         Ok(Err(error)) => return Error::Preload(error),
         Err(panic) => return Error::Serve(panic.into()),
     }

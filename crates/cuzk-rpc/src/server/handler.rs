@@ -231,6 +231,7 @@ impl ProvingEngine for Handler {
             self.call(move |jobs| jobs.service.preload(&[circuit]))
                 .await?
                 .map_err(error_status::of_error)?;
+            self.jobs().await.failed_preloads.lock().remove(&circuit);
         }
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms }))

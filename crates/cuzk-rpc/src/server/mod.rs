@@ -118,8 +118,8 @@ impl Server {
     }
 
     /// Resumes the journal's jobs and serves, also while keys preload. Once `shutdown` is ready it takes
-    /// only `HIGH` and `CRITICAL` jobs, and returns when all jobs have ended. It fails if a key cannot be preloaded or
-    /// no device is left.
+    /// only `HIGH` and `CRITICAL` jobs, and returns when all jobs have ended. It fails if a PoSt's key cannot be
+    /// preloaded or no device is left.
     pub async fn run(
         self,
         service: Service,

@@ -29,7 +29,7 @@ pub enum Error {
     /// The certificates or the key cannot be used.
     #[error("cannot use the TLS certificates and key")]
     Tls(#[source] tonic::transport::Error),
-    /// A key in [`ServerConfig::preload`](crate::ServerConfig::preload) cannot be used.
+    /// A PoSt's key in [`ServerConfig::preload`](crate::ServerConfig::preload) cannot be used.
     #[cfg(feature = "server")]
     #[error("cannot preload")]
     Preload(#[source] cuzk_filecoin::Error),

@@ -33,6 +33,17 @@ fn a_front_is_ready_and_proves_only_once_a_worker_takes_its_circuits() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_sealing_key_that_no_worker_has_is_named_and_stops_no_post() {
+    let (request, nats) = (small(1), Nats::start(&[]));
+    let config = "srs.preload = ['snap-64g', 'wpost-2k']";
+    let _worker = nats.worker_in(Home::new(config));
+    let front = nats.front(config);
+    assert_eq!(front.metric("cuzk_key_unusable{circuit=\"snap-64g\"}"), 1.0);
+    assert_eq!(front.prove(&request).len(), 192);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn doctor_fails_a_worker_whose_password_is_wrong() {
     let nats = Nats::start(&["--user", "u", "--pass", "p"]);
     let mut home =
