@@ -1,5 +1,5 @@
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -39,6 +39,14 @@ impl StoredFile {
         }
         bytes.drain(..HEADER_LEN);
         Some(bytes)
+    }
+
+    /// The first `len` bytes of the payload at most. Nothing is checked, so they are only a hint of what it holds.
+    pub fn peek(&self, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let file = fs::File::open(&self.path).ok()?;
+        file.take((HEADER_LEN + len) as u64).read_to_end(&mut bytes).ok()?;
+        bytes.get(HEADER_LEN..).map(Vec::from)
     }
 
     /// Whether the file can be read, and is neither valid nor of a later version.
@@ -130,6 +138,7 @@ mod tests {
         assert_eq!(file.read(), None);
         file.write(b"payload").unwrap();
         assert_eq!(file.read().unwrap(), b"payload");
+        assert_eq!(file.peek(3).unwrap(), b"pay");
 
         let newer = StoredFile { version: 2, ..file.clone() };
         let foreign = StoredFile { identity: "other".into(), ..file.clone() };

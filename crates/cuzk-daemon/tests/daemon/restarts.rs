@@ -39,6 +39,25 @@ fn submitted_jobs_and_their_results_survive_kill_9() {
 }
 
 #[test]
+fn a_resumed_post_does_not_wait_for_resumed_sealing() {
+    let (mut requests, home) = ([1, 2, 3].map(small), Home::new("").hold());
+    requests[..2].iter_mut().for_each(|sealing| sealing.priority = Priority::Normal);
+    let first = home.start(ON_CPU);
+    let ids = requests.each_ref().map(|request| first.submit(request).unwrap());
+    drop(first);
+
+    fs::write(home.path("cuzk.toml"), "scheduler.max_jobs = 1").unwrap();
+    let second = home.start(ON_CPU);
+    // No job can end yet, and each lane takes one.
+    second.await_jobs(2);
+    second.await_log("accepted");
+    let log = second.log();
+    assert!(log.lines().find(|line| line.contains("accepted")).unwrap().contains(&ids[2]));
+    home.release();
+    second.assert_ends_proved(&ids[2], &requests[2]);
+}
+
+#[test]
 fn a_disk_that_takes_no_more_refuses_a_submission_and_still_proves_a_call() {
     let (request, home) = (small(1), Home::new(""));
     let daemon = home.run(&mut home.command_after(r#"trap "" XFSZ; ulimit -f 1"#, ON_CPU));

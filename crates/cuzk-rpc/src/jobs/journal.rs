@@ -6,11 +6,13 @@ use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use cuzk_filecoin::Request;
 use cuzk_synth::internal::StoredFile;
 use prost::Message;
 
 use crate::proto::{AwaitProofResponse, SubmitProofRequest};
 use crate::wire::job_id::JobId;
+use crate::wire::peek::{Method, PEEKED, leading_fields};
 
 const FORMAT_VERSION: u32 = 1;
 const REQUEST: &str = "request";
@@ -99,6 +101,11 @@ impl Journal {
             Some((id, Claim { _file: file }))
         };
         self.ids(REQUEST).into_iter().filter_map(claim).collect()
+    }
+
+    /// A request's kind and priority, with none of its payload. It reads only the start of the file.
+    pub(crate) fn leading_fields(&self, id: JobId) -> Option<Request> {
+        leading_fields(Method::SubmitProof, &self.file(id, REQUEST).peek(PEEKED)?)
     }
 
     /// `None` if its file is damaged.

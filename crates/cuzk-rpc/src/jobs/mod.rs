@@ -9,7 +9,7 @@ pub(crate) mod preload;
 mod submission;
 mod upkeep;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
@@ -54,7 +54,7 @@ pub(crate) struct Jobs {
     failures: RecentFailures,
     journal: Journal,
     table: Mutex<HashMap<JobId, Arc<Job>>>,
-    resuming: Mutex<upkeep::Resuming>,
+    resuming: Mutex<BTreeMap<Lane, upkeep::Resuming>>,
     /// For each lane, the jobs whose ending is not yet recorded.
     running: [AtomicUsize; 3],
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use cuzk_core::Lane;
 use cuzk_filecoin::Error;
 
 use super::{Job, Jobs, Refusal, State, Submission};
@@ -11,7 +12,7 @@ use crate::wire::job_id::JobId;
 /// Each try reads a whole request from the disk.
 const RESUME_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Jobs from the journal that the service does not have yet, oldest first.
+/// One lane's jobs from the journal that the service does not have yet, oldest first.
 #[derive(Default)]
 pub(super) struct Resuming {
     jobs: Vec<Arc<Job>>,
@@ -36,7 +37,9 @@ impl Jobs {
             state.ended = None;
             drop(state);
             job.ending.send_replace(None);
-            self.resuming.lock().jobs.push(job);
+            let lane =
+                self.journal.leading_fields(id).map_or(Lane::Background, |start| start.lane());
+            self.resuming.lock().entry(lane).or_default().jobs.push(job);
         }
     }
 
@@ -62,13 +65,14 @@ impl Jobs {
         }
     }
 
-    /// Once the service refuses one, the rest wait on disk.
+    /// The most urgent lane goes first. Once the service refuses a job, the rest of that lane wait on disk.
     fn resume_some(self: &Arc<Self>) {
-        let Resuming { jobs, refused } = &mut *self.resuming.lock();
-        if refused.is_none_or(|at| at.elapsed() >= RESUME_INTERVAL) {
-            let taken = jobs.iter().take_while(|job| self.resume(job)).count();
-            jobs.drain(..taken);
-            *refused = (!jobs.is_empty()).then(Instant::now);
+        for Resuming { jobs, refused } in self.resuming.lock().values_mut().rev() {
+            if refused.is_none_or(|at| at.elapsed() >= RESUME_INTERVAL) {
+                let taken = jobs.iter().take_while(|job| self.resume(job)).count();
+                jobs.drain(..taken);
+                *refused = (!jobs.is_empty()).then(Instant::now);
+            }
         }
     }
 

@@ -7,7 +7,6 @@ mod drain;
 mod handler;
 mod http;
 pub(crate) mod listener;
-mod peek;
 mod state;
 mod upload;
 

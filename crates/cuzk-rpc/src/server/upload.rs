@@ -14,15 +14,13 @@ use tokio_stream::StreamExt;
 use tonic::Status;
 
 use super::admission::{LARGEST_EXPRESS, PLACES, Permit};
-use super::peek::{Method, count_vanilla_proofs, leading_fields};
 use crate::server::state::ServerState;
 use crate::wire::MESSAGE_LIMIT;
+use crate::wire::peek::{Method, PEEKED, count_vanilla_proofs, leading_fields};
 use crate::wire::refusal::Reason;
 
 /// A flag, and the message's length as a big-endian u32.
 const HEADER_LEN: usize = 5;
-/// This much of a message is read before it has room, to learn its lane.
-const PEEKED: usize = 1 << 10;
 /// An upload is ended unless this many bytes, or its last ones, arrive in each [`STALL`].
 const LEAST_PROGRESS: usize = 64 << 10;
 const STALL: Duration = Duration::from_secs(10);

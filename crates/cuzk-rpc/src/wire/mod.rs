@@ -11,6 +11,8 @@ pub(crate) mod error_status;
 #[cfg(feature = "server")]
 pub(crate) mod job_id;
 #[cfg(feature = "server")]
+pub(crate) mod peek;
+#[cfg(feature = "server")]
 pub(crate) mod refusal;
 
 /// The messages of package `cuzk.v1`.

@@ -6,6 +6,8 @@ use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
 use crate::proto::SubmitProofRequest;
 
+/// This much of a message is read to learn its lane.
+pub(crate) const PEEKED: usize = 1 << 10;
 /// The field of a `ProveRequest` that holds its `SubmitProofRequest`.
 const SUBMIT: u32 = 1;
 /// The field of a `SubmitProofRequest` that is a list.
@@ -13,14 +15,14 @@ const VANILLA_PROOFS: u32 = 11;
 
 /// The two messages that ask for a proof.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Prove,
     SubmitProof,
 }
 
 /// A request with the fields that are whole in the `start` of its message. Encoders write fields by number, so
 /// the kind and the priority come before the vanilla proofs.
-pub(super) fn leading_fields(method: Method, mut start: &[u8]) -> Option<Request> {
+pub(crate) fn leading_fields(method: Method, mut start: &[u8]) -> Option<Request> {
     if method == Method::Prove {
         decode_key(&mut start).ok().filter(|&key| key == (SUBMIT, WireType::LengthDelimited))?;
         prost::decode_length_delimiter(&mut start).ok()?;
@@ -33,7 +35,7 @@ pub(super) fn leading_fields(method: Method, mut start: &[u8]) -> Option<Request
 
 /// The number of vanilla proofs in a whole message, as far as it is well formed. An empty one takes two bytes
 /// there, and twelve times that once it is decoded.
-pub(super) fn count_vanilla_proofs(method: Method, message: &[u8]) -> usize {
+pub(crate) fn count_vanilla_proofs(method: Method, message: &[u8]) -> usize {
     match method {
         Method::SubmitProof => fields(message, VANILLA_PROOFS).count(),
         Method::Prove => {
