@@ -160,6 +160,26 @@ fn results_are_bounded_in_number_and_in_age() {
 }
 
 #[test]
+fn failures_never_displace_a_proof() {
+    let (request, home) = (small(1), Home::new("daemon.max_results = 2"));
+    let daemon = home.start(ON_CPU);
+    let id = daemon.submit(&request).unwrap();
+    let proof = daemon.assert_ends_proved(&id, &request);
+    let failed = [1, 2, 3].map(|number| {
+        let mut bad = Request::new(Kind::PoRep, 5);
+        bad.sector_number = number;
+        let result = daemon.try_prove(bad).unwrap();
+        assert_eq!(result.status(), Outcome::Failed);
+        result.job_id
+    });
+    eventually(|| (daemon.result(&failed[0], 0).status() == Outcome::Unknown).then_some(()));
+    assert_eq!(daemon.result(&failed[2], 0).status(), Outcome::Failed);
+    assert_eq!(daemon.result(&id, 0).proof, proof);
+    drop(daemon);
+    assert_eq!(home.start(ON_CPU).result(&id, 0).proof, proof);
+}
+
+#[test]
 fn more_large_requests_than_may_arrive_at_once_are_all_answered_on_one_connection() {
     let daemon = Daemon::with("");
     let messages = daemon.runtime.block_on(async {

@@ -41,7 +41,7 @@ pub struct ServerConfig {
     pub grace_period: Duration,
     /// How long a result is kept; a day by default.
     pub result_lifetime: Duration,
-    /// The most results that are kept; 4,096 by default.
+    /// The most proofs that are kept, and apart from those the most other results; 4,096 by default.
     pub max_results: usize,
 }
 

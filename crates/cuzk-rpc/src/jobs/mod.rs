@@ -315,6 +315,12 @@ impl Jobs {
     }
 }
 
+impl Job {
+    fn has_proof(&self) -> bool {
+        matches!(&*self.ending.borrow(), Some(Ok(result)) if result.status() == Outcome::Completed)
+    }
+}
+
 impl State {
     /// Whether there has been a job with this id. A refused request leaves an entry without one.
     fn is_known(&self) -> bool {

@@ -46,15 +46,24 @@ impl Jobs {
     /// Is called several times a second.
     pub(crate) fn tend(self: &Arc<Self>) {
         self.resume_some();
-        let (jobs, mut ended) = (Vec::from_iter(self.table.lock().values().cloned()), Vec::new());
+        let jobs = Vec::from_iter(self.table.lock().values().cloned());
+        // Proofs and other endings are bounded apart, so that no failure displaces a proof.
+        let (mut proved, mut others) = (Vec::new(), Vec::new());
         for job in jobs {
             let Some(mut state) = job.state.try_lock() else { continue };
             if state.run.is_some() {
                 self.stop_if_abandoned(&job, &mut state);
             } else if state.claim.is_none() {
+                let ended = if job.has_proof() { &mut proved } else { &mut others };
                 ended.push((state.ended, job.id));
             }
         }
+        self.expire_oldest(proved);
+        self.expire_oldest(others);
+    }
+
+    /// Forgets those of the jobs that `ended` too long ago, or are too many.
+    fn expire_oldest(&self, mut ended: Vec<(Option<SystemTime>, JobId)>) {
         ended.sort();
         let surplus = ended.len().saturating_sub(self.config.max_results);
         for (rank, (at, id)) in ended.into_iter().enumerate() {
@@ -111,12 +120,19 @@ impl Jobs {
 
     /// Forgets a job, unless it is in use or has run again since it `ended`.
     fn expire(&self, id: JobId, ended: Option<SystemTime>) {
+        let is_idle =
+            |state: &State| state.run.is_none() && state.claim.is_none() && state.ended == ended;
+        // Every call needs the table, so its lock is not held while the disk works.
+        if let Some(job) = self.find(id) {
+            let mut state = job.state.lock();
+            if is_idle(&state) && state.kept.take().is_some() {
+                self.journal.forget(id);
+            }
+        }
         let mut table = self.table.lock();
-        let Some(Job { state, .. }) = table.get_mut(&id).and_then(Arc::get_mut) else { return };
-        if matches!(state.get_mut(), State { run: None, claim: None, ended: at, .. } if *at == ended)
-        {
+        let unused = table.get_mut(&id).and_then(Arc::get_mut).map(|job| job.state.get_mut());
+        if unused.is_some_and(|state| is_idle(state) && state.kept.is_none()) {
             table.remove(&id);
-            self.journal.forget(id);
         }
     }
 }
