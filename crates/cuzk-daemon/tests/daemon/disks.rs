@@ -9,10 +9,10 @@ use crate::emulated::FREE_FOR_STREAMING;
 use crate::harness::{Daemon, Home, ON_CPU, eventually};
 use crate::keys::small;
 
-const FOR_EVER: Duration = Duration::from_secs(3600);
+pub const FOR_EVER: Duration = Duration::from_secs(3600);
 
 /// A daemon's command, with `slow_disk.c` between it and its keys.
-fn on_slow_disk(home: &Home, arguments: &[&str]) -> Command {
+pub fn on_slow_disk(home: &Home, arguments: &[&str]) -> Command {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/daemon/slow_disk.c");
     let library = home.path("slow_disk.so");
     let mut compiler = Command::new("cc");
@@ -23,7 +23,7 @@ fn on_slow_disk(home: &Home, arguments: &[&str]) -> Command {
     command
 }
 
-fn delay_reads(home: &Home, delay: Duration) {
+pub fn delay_reads(home: &Home, delay: Duration) {
     fs::write(home.path("delay"), delay.as_millis().to_string()).unwrap();
 }
 

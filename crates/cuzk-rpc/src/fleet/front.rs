@@ -177,11 +177,19 @@ impl FrontState {
         workers
     }
 
-    /// Whether any worker takes this circuit or has this task.
+    /// Whether any worker can prove this circuit or has this task.
     pub(super) fn has_worker(&self, circuit: CircuitId, task: &String) -> bool {
         let circuit = circuit.to_string();
         self.live_workers().values().any(|KnownWorker { heartbeat, .. }| {
-            heartbeat.circuits.contains(&circuit) || heartbeat.tasks.contains(task)
+            heartbeat.can_prove(&circuit) || heartbeat.tasks.contains(task)
+        })
+    }
+
+    /// A worker whose key for this circuit does not open, and why not.
+    pub(super) fn key_failure(&self, circuit: CircuitId) -> Option<String> {
+        let circuit = circuit.to_string();
+        self.live_workers().iter().find_map(|(name, worker)| {
+            Some(format!("on worker {name}, {}", worker.heartbeat.key_failures.get(&circuit)?))
         })
     }
 
@@ -190,9 +198,9 @@ impl FrontState {
         let circuit = circuit.to_string();
         let has_others = {
             let mut workers = self.live_workers();
-            let has_others = workers.iter().any(|(name, other)| {
-                *name != worker && other.heartbeat.circuits.contains(&circuit)
-            });
+            let has_others = workers
+                .iter()
+                .any(|(name, other)| *name != worker && other.heartbeat.can_prove(&circuit));
             if has_others && let Some(resting) = workers.get_mut(&worker) {
                 // Until its next heartbeat says so, it must not count as another worker's substitute.
                 resting.heartbeat.circuits.retain(|other| *other != circuit);

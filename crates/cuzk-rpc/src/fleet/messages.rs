@@ -1,5 +1,6 @@
 //! What fronts and workers say to each other. Each message is JSON with a `format` beside its own fields.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cuzk_filecoin::Request;
@@ -140,6 +141,9 @@ pub struct Heartbeat {
     pub worker: String,
     /// The circuits whose partitions the worker takes.
     pub circuits: Vec<String>,
+    /// For each circuit whose key did not open at the last try, why not. The worker may be trying again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub key_failures: BTreeMap<String, String>,
     /// The circuits whose key is on a device.
     pub resident: Vec<String>,
     /// The circuits whose key is open and derived.
@@ -151,6 +155,13 @@ pub struct Heartbeat {
     pub tasks: Vec<String>,
     /// The state of each of the worker's devices.
     pub devices: Vec<DeviceReport>,
+}
+
+impl Heartbeat {
+    /// Whether the worker takes a circuit, and not only to try again at a key that has failed.
+    pub(super) fn can_prove(&self, circuit: &String) -> bool {
+        self.circuits.contains(circuit) && !self.key_failures.contains_key(circuit)
+    }
 }
 
 /// A task's input. The protocol has no field for a job's id, so that stands before the `request_id`, with a space.

@@ -211,8 +211,10 @@ impl RemoteTask {
                 wait.last_worker_seen = Instant::now();
             } else if wait.last_worker_seen.elapsed() > worker_wait {
                 let circuit = self.circuit;
+                let cause = self.front.key_failure(circuit).map(|cause| format!(": {cause}"));
+                let cause = cause.unwrap_or_default();
                 return Error::Engine(format!(
-                    "no worker has been able to prove {circuit} for {worker_wait:?}"
+                    "no worker has been able to prove {circuit} for {worker_wait:?}{cause}"
                 ));
             }
             tokio::time::sleep(CANCEL_CHECK_INTERVAL).await;

@@ -52,6 +52,8 @@ pub struct Worker<P> {
     broker: Broker,
     prover: P,
     key_states: Mutex<BTreeMap<CircuitId, KeyState>>,
+    /// What goes into [`Heartbeat::key_failures`](super::Heartbeat::key_failures).
+    key_failures: Mutex<BTreeMap<String, String>>,
     /// The tasks under way, by name. Notifying one withdraws it.
     tasks: Mutex<HashMap<String, Arc<Notify>>>,
     /// Changes when a queue may have a task for this worker. It is `true` once the worker is stopping.
@@ -79,6 +81,7 @@ impl<P: Prover> Worker<P> {
             broker,
             prover,
             key_states: Mutex::default(),
+            key_failures: Mutex::default(),
             tasks: Mutex::default(),
             wake: watch::Sender::new(false),
         }))
@@ -150,6 +153,7 @@ impl<P: Prover> Worker<P> {
         };
         let circuits = self.prover.circuits().into_iter().filter(takes);
         heartbeat.circuits = circuits.map(|circuit| circuit.to_string()).collect();
+        heartbeat.key_failures = self.key_failures.lock().clone();
         heartbeat.worker = self.name.text.clone();
         heartbeat.tasks = self.tasks.lock().keys().cloned().collect();
         self.broker.broadcast(HEARTBEATS, &heartbeat).await;
@@ -249,9 +253,13 @@ impl<P: Prover> Worker<P> {
     /// Opens a circuit's key, and leaves the circuit alone for a while if that fails.
     async fn open_key(&self, circuit: CircuitId) {
         let state = match self.prover.open(circuit).await {
-            Ok(()) => KeyState::Open,
+            Ok(()) => {
+                self.key_failures.lock().remove(&circuit.to_string());
+                KeyState::Open
+            }
             Err(error) => {
                 tracing::error!(%circuit, %error, "cannot prove this circuit");
+                self.key_failures.lock().insert(circuit.to_string(), error.to_string());
                 KeyState::RestingSince(Instant::now())
             }
         };

@@ -15,6 +15,7 @@ use cuzk_filecoin::internal::write_development_keys;
 use cuzk_filecoin::{Config, Devices};
 use tonic::Code;
 
+use crate::disks::{FOR_EVER, delay_reads, on_slow_disk};
 use crate::harness::{Daemon, Home, eventually};
 use crate::keys::{STATE_DIR, keyed, small};
 use nats::{Nats, start_front};
@@ -150,6 +151,35 @@ fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
     front.assert_fails(request, "no worker has been able to prove wpost-2k");
     worker.await_log("is empty");
     eventually(|| (nats.stored().0 == 0).then_some(()));
+}
+
+/// The only worker's disk stalls while it checks its key's digest.
+fn a_stalled_worker_fails_the_job(hang_timeout: &str, worker_wait: &str) {
+    let (request, nats) = (small(1), Nats::start(&[]));
+    let home = Home::new(&format!("gpus.hang_timeout = '{hang_timeout}'"));
+    delay_reads(&home, FOR_EVER);
+    let flags = ["--device", "cpu", "worker", "--nats", &nats.url()];
+    let front = nats.front(&format!("fleet.worker_wait = '{worker_wait}'"));
+    let worker = home.run(&mut on_slow_disk(&home, &flags));
+    eventually(|| (front.metric("cuzk_fleet_workers") == 1.0).then_some(()));
+    let id = front.submit(&request).unwrap();
+    let cause = front.result(&id, 170_000).error_message;
+    let start = format!("no worker has been able to prove wpost-2k for {worker_wait}: on worker ");
+    assert!(cause.starts_with(&(start + &name_of(&worker))), "{cause}");
+    assert!(cause.contains(".params") && cause.contains("its disk has not answered"), "{cause}");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_job_fails_with_the_cause_when_the_only_workers_disk_stalls() {
+    a_stalled_worker_fails_the_job("2s", "5s");
+}
+
+/// The worker tries its key again after a minute.
+#[test]
+#[ignore = "needs nats-server, and takes over a minute"]
+fn long_a_workers_tries_at_a_stalled_disk_do_not_keep_a_job_waiting() {
+    a_stalled_worker_fails_the_job("10s", "70s");
 }
 
 #[test]
