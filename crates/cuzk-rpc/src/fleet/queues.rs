@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
-use cuzk_filecoin::{CircuitId, Priority};
+use cuzk_core::Lane;
+use cuzk_filecoin::{CircuitId, Priority, Request};
 use tokio_stream::StreamExt;
 
 use super::Result;
@@ -40,8 +41,16 @@ impl KeyState {
     }
 }
 
-/// The queues of some priorities, highest first.
+/// The lane of the tasks in one queue.
+fn lane_of(priority: Priority, circuit: CircuitId) -> Lane {
+    let mut request = Request::new(circuit.kind, 0);
+    request.priority = priority;
+    request.lane()
+}
+
+/// A lane's queues of some priorities, highest first.
 pub(super) struct Queues {
+    lane: Lane,
     priorities: &'static [Priority],
     consumers: BTreeMap<(Priority, CircuitId), PullConsumer>,
     /// How many pulls have returned a task.
@@ -49,8 +58,8 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(priorities: &'static [Priority]) -> Self {
-        Self { priorities, consumers: BTreeMap::new(), pulls: 0 }
+    pub(super) fn new(lane: Lane, priorities: &'static [Priority]) -> Self {
+        Self { lane, priorities, consumers: BTreeMap::new(), pulls: 0 }
     }
 
     /// The most urgent task for any of `circuits`, of which the first are preferred.
@@ -61,6 +70,7 @@ impl Queues {
     ) -> Result<Option<(CircuitId, Message)>> {
         let of_priority = |&priority| circuits.iter().map(move |&circuit| (priority, circuit));
         let mut order = Vec::from_iter(self.priorities.iter().flat_map(of_priority));
+        order.retain(|&(priority, circuit)| lane_of(priority, circuit) == self.lane);
         if self.pulls % BACKWARDS_EVERY == BACKWARDS_EVERY - 1 {
             order.reverse();
         }

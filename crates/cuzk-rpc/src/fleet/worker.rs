@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
+use cuzk_core::Lane;
 use cuzk_filecoin::{CircuitId, Priority, Service};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -20,10 +21,14 @@ use super::{FleetConfig, Prover, Result, ServiceProver};
 use crate::Error;
 use crate::wire::job_id::JobId;
 
-/// The priorities that each of a worker's pull loops serves. Each loop has its own slots for tasks, so a backlog never
-/// keeps out an urgent task.
-const LANES: [&[Priority]; 3] =
-    [&[Priority::Critical], &[Priority::High], &[Priority::Normal, Priority::Low]];
+/// The queues that each of a worker's pull loops serves: those of these priorities whose tasks are in this lane. Each
+/// loop has its own slots for tasks, so a backlog never keeps out a more urgent task.
+const PULL_LOOPS: [(Lane, &[Priority]); 4] = [
+    (Lane::Express, &[Priority::Critical]),
+    (Lane::Deadline, &[Priority::Critical]),
+    (Lane::Deadline, &[Priority::High]),
+    (Lane::Background, &[Priority::Normal, Priority::Low]),
+];
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// How often empty queues are tried without a notice, as a redelivered task has none. It is also the pause before a
 /// retry.
@@ -92,7 +97,8 @@ impl<P: Prover> Worker<P> {
     pub async fn run(self: Arc<Self>, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let mut notices = self.broker.subscribe(NOTICES).await?;
         let lanes = JoinSet::from_iter(
-            LANES.map(|priorities| self.clone().pull_tasks(Queues::new(priorities))),
+            PULL_LOOPS
+                .map(|(lane, priorities)| self.clone().pull_tasks(Queues::new(lane, priorities))),
         );
         tracing::info!("working as {}", self.name.text);
         let draining = async {
@@ -178,7 +184,7 @@ impl<P: Prover> Worker<P> {
         self.wake_pull_loops();
     }
 
-    /// Pulls and runs one lane's tasks, until the worker stops. It holds one task more than the devices work on, to be
+    /// Pulls and runs the tasks of `queues`, until the worker stops. It holds one task more than the devices work on, to be
     /// prepared meanwhile.
     async fn pull_tasks(self: Arc<Self>, mut queues: Queues) {
         let mut running = JoinSet::new();

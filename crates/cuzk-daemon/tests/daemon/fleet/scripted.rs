@@ -4,6 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::{CircuitId, Error, Priority, Request};
 use cuzk_gpu::Timings;
 use cuzk_rpc::FleetConfig;
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use super::nats::Nats;
 use crate::harness::{Daemon, eventually};
 use crate::jobs::cancel;
-use crate::keys::small;
+use crate::keys::{keyed, small};
 
 /// More than the starts that end a job.
 const HAND_BACKS: usize = 5;
@@ -32,7 +33,7 @@ impl Drop for UnderWay<'_> {
 
 impl Prover for Scripted {
     fn circuits(&self) -> Vec<CircuitId> {
-        vec!["wpost-2k".parse().unwrap()]
+        ["wpost-2k", "winning-2k"].map(|name| name.parse().unwrap()).into()
     }
 
     async fn open(&self, _: CircuitId) -> Result<(), Error> {
@@ -90,6 +91,20 @@ fn priorities_and_cancels_reach_the_workers() {
     [low, critical].iter().for_each(|id| assert!(cancel(&front, id).unwrap()));
     await_under_way(&[]);
     eventually(|| (nats.stored() == (0, 0)).then_some(()));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_winning_post_does_not_wait_for_a_slot_that_another_critical_job_has() {
+    let winning = Fixture { sealed: false, ..keyed("winning-2k", "cpu") }.request().unwrap();
+    let (mut window, nats) = (small(1), Nats::start(&[]));
+    window.priority = Priority::Critical;
+    let front = nats.front("");
+    let prover = start_worker(&front, nats.url());
+    for (request, under_way) in [(window, 1), (winning, 2)] {
+        front.submit(&request).unwrap();
+        eventually(|| (prover.0.lock().len() == under_way).then_some(()));
+    }
 }
 
 #[test]
