@@ -109,7 +109,14 @@ fn code_of(error: &CreateStreamError) -> Option<ErrorCode> {
 
 /// Whether smaller streams are worth a try after `error`.
 fn may_shrink(error: &CreateStreamError, input_bytes: i64) -> bool {
-    input_bytes > MIN_INPUT_BYTES && code_of(error).is_some_and(|code| TOO_LARGE.contains(&code))
+    // A cluster has one code for every reason not to place a stream. Smaller streams do not make up for a peer that is
+    // offline, and would stay small if it came back between two tries.
+    let reasons = error.to_string();
+    let lacks_only_a_peer =
+        reasons.contains("peer offline") && !reasons.contains("insufficient storage");
+    input_bytes > MIN_INPUT_BYTES
+        && code_of(error).is_some_and(|code| TOO_LARGE.contains(&code))
+        && !lacks_only_a_peer
 }
 
 async fn get_or_create(jetstream: &Context, config: Config) -> Result<Stream, CreateStreamError> {

@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use async_nats::jetstream::{self, Context, stream};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::runtime;
 use tokio_stream::StreamExt;
@@ -17,9 +18,10 @@ pub struct Nats {
     process: Child,
     dir: TempDir,
     port: String,
+    arguments: Vec<String>,
 }
 
-fn launch(dir: &TempDir, port: &str, arguments: &[&str]) -> (Child, String) {
+fn launch(dir: &TempDir, port: &str, arguments: &[String]) -> (Child, String) {
     // Debian puts it outside an ordinary user's path.
     let mut process = ["nats-server", "/usr/sbin/nats-server"]
         .into_iter()
@@ -42,8 +44,9 @@ fn launch(dir: &TempDir, port: &str, arguments: &[&str]) -> (Child, String) {
 impl Nats {
     pub fn start(arguments: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
-        let (process, port) = launch(&dir, "-1", arguments);
-        Self { process, dir, port }
+        let arguments = Vec::from_iter(arguments.iter().map(|&argument| argument.into()));
+        let (process, port) = launch(&dir, "-1", &arguments);
+        Self { process, dir, port, arguments }
     }
 
     /// A server with `config` as its configuration file.
@@ -100,6 +103,12 @@ impl Nats {
         format!("nats://localhost:{}", self.port)
     }
 
+    /// A server that is interrupted tells its peers that it goes.
+    pub fn interrupt(&mut self) {
+        kill_process(Pid::from_child(&self.process), Signal::INT).unwrap();
+        self.process.wait().unwrap();
+    }
+
     pub fn kill(&mut self) {
         self.process.kill().ok();
         self.process.wait().ok();
@@ -110,7 +119,7 @@ impl Nats {
         if !keep_data {
             self.dir = TempDir::new().unwrap();
         }
-        self.process = launch(&self.dir, &self.port, &[]).0;
+        self.process = launch(&self.dir, &self.port, &self.arguments).0;
     }
 
     /// A home for a front. It has only the `.vk` files that exist by now.

@@ -2,6 +2,8 @@
 
 use async_nats::jetstream::object_store;
 use cuzk_filecoin::{Priority, Request};
+use cuzk_rpc::FleetConfig;
+use cuzk_rpc::internal::Dispatcher;
 
 use super::nats::Nats;
 use crate::harness::{Home, eventually};
@@ -43,6 +45,33 @@ fn the_configured_limit_bounds_all_three_streams() {
     let _front = nats.front("fleet.store_limit = '16MiB'");
     let limits = ["OBJ_cuzk-inputs", "cuzk-work", "KV_cuzk-records"]
         .map(|name| nats.stream(name).config.max_bytes);
+    assert_eq!(limits, [14 << 20, 1 << 20, 1 << 20]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn streams_have_their_size_once_a_peer_that_was_offline_is_back() {
+    let mut servers = Nats::cluster();
+    let mut config = FleetConfig::new(servers[0].url());
+    (config.replicas, config.store_limit) = (3, 16 << 20);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let join = || runtime.block_on(Dispatcher::connect(config.clone())).map(drop);
+    let limit_of = |nats: &Nats, name: &str| {
+        let stream =
+            eventually(|| nats.call(async |jetstream| jetstream.get_stream(name).await.ok()));
+        stream.cached_info().config.max_bytes
+    };
+    // This is as if the peer went between the making of two streams.
+    eventually(|| join().ok());
+    let deletion = servers[0].call(async |jetstream| jetstream.delete_stream("cuzk-work").await);
+    assert!(deletion.unwrap().success);
+    servers[2].interrupt();
+    eventually(|| join().err().filter(|error| format!("{error:?}").contains("peer offline")));
+
+    servers[2].restart(true);
+    eventually(|| join().ok());
+    let limits =
+        ["OBJ_cuzk-inputs", "cuzk-work", "KV_cuzk-records"].map(|name| limit_of(&servers[0], name));
     assert_eq!(limits, [14 << 20, 1 << 20, 1 << 20]);
 }
 
