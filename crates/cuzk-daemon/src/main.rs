@@ -16,7 +16,7 @@ use cuzk_filecoin::fixtures::{check_stock_settings, configure_stock_crates};
 use cuzk_filecoin::internal::Proving;
 use cuzk_filecoin::{CircuitId, Config, Service};
 use cuzk_gpu::internal::{CudaVersion, compile_kernels_for};
-use cuzk_rpc::internal::{InheritedSocket, preload};
+use cuzk_rpc::internal::{InheritedSocket, preload, run_preloading_worker};
 use cuzk_rpc::{Address, FleetConfig, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -151,11 +151,14 @@ fn run(cli: Cli) -> Result<()> {
             block_on(async {
                 ignore_hangups()?;
                 let service = start_service(config)?;
-                preload(&service, &server.preload).context("cannot preload")?;
-                if let Err(error) = service.prepare() {
-                    tracing::error!("no key can be used: {error}");
-                }
-                Ok(cuzk_rpc::run_worker(service, fleet, first_signal()?).await?)
+                let prepare = move |service: &Service| {
+                    preload(service, &server.preload)?;
+                    if let Err(error) = service.prepare() {
+                        tracing::error!("no key can be used: {error}");
+                    }
+                    Ok(())
+                };
+                Ok(run_preloading_worker(service, prepare, fleet, first_signal()?).await?)
             })
         }
         None => block_on(async {

@@ -15,6 +15,7 @@ mod order;
 mod prover;
 mod queues;
 mod quota;
+mod run;
 mod streams;
 mod worker;
 
@@ -23,8 +24,9 @@ use std::time::Duration;
 pub use config::FleetConfig;
 pub use front::Dispatcher;
 pub use messages::Heartbeat;
-pub use prover::{Prover, ServiceProver};
-pub use worker::{Worker, run_worker};
+pub use prover::Prover;
+pub use run::{run_preloading_worker, run_worker};
+pub use worker::Worker;
 
 type Result<T, E = async_nats::Error> = std::result::Result<T, E>;
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cuzk_core::JobId;
 use cuzk_filecoin::internal::{Proving, key_path};
@@ -10,6 +11,7 @@ use cuzk_gpu::Timings;
 use tokio::task::spawn_blocking;
 
 use super::Heartbeat;
+use crate::wire::convert::is_post;
 use crate::wire::devices;
 
 /// A service, or in tests and simulations a stand-in for one.
@@ -38,17 +40,19 @@ pub trait Prover: Send + Sync + 'static {
 }
 
 /// A service as a worker's prover.
-pub struct ServiceProver {
+pub(super) struct ServiceProver {
     service: Arc<Service>,
     key_files: Vec<(CircuitId, PathBuf)>,
+    /// Until this is set, it offers only the PoSts' circuits.
+    is_prepared: Arc<AtomicBool>,
 }
 
 impl ServiceProver {
-    pub(super) fn new(service: Service) -> Self {
+    pub(super) fn new(service: Arc<Service>, is_prepared: Arc<AtomicBool>) -> Self {
         let dir = &service.config().params_dir;
         let key_files =
             CircuitId::all().filter_map(|circuit| Some((circuit, key_path(dir, circuit).ok()?)));
-        Self { key_files: key_files.collect(), service: Arc::new(service) }
+        Self { key_files: key_files.collect(), service, is_prepared }
     }
 }
 
@@ -65,8 +69,10 @@ impl Drop for CancelOnDrop<'_> {
 
 impl Prover for ServiceProver {
     fn circuits(&self) -> Vec<CircuitId> {
+        let is_prepared = self.is_prepared.load(Ordering::SeqCst);
         self.key_files
             .iter()
+            .filter(|(circuit, _)| is_prepared || is_post(circuit))
             .filter(|(_, path)| path.exists())
             .map(|(circuit, _)| *circuit)
             .collect()

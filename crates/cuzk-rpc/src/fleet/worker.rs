@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
 use cuzk_core::Lane;
-use cuzk_filecoin::{CircuitId, Priority, Service};
+use cuzk_filecoin::{CircuitId, Priority};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -17,7 +17,7 @@ use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Notice, Record, State, Task};
 use super::name::WorkerName;
 use super::queues::{ACK_WAIT, KeyState, Queues};
-use super::{FleetConfig, Prover, Result, ServiceProver};
+use super::{FleetConfig, Prover, Result};
 use crate::Error;
 use crate::wire::job_id::JobId;
 
@@ -63,16 +63,6 @@ pub struct Worker<P> {
     tasks: Mutex<HashMap<String, Arc<Notify>>>,
     /// Changes when a queue may have a task for this worker. It is `true` once the worker is stopping.
     wake: watch::Sender<bool>,
-}
-
-/// Proves a fleet's partitions with `service`. Once `shutdown` is ready it finishes those that it has, and
-/// returns. It fails if NATS cannot be reached at the start, or no device is left.
-pub async fn run_worker(
-    service: Service,
-    config: FleetConfig,
-    shutdown: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    Worker::connect(ServiceProver::new(service), config).await?.run(shutdown).await
 }
 
 impl<P: Prover> Worker<P> {

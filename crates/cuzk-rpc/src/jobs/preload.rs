@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 
 use cuzk_filecoin::internal::Proving;
-use cuzk_filecoin::{CircuitId, Error, Kind};
+use cuzk_filecoin::{CircuitId, Error};
 
-/// Whether a circuit is a PoSt's. Trouble with any other must not keep a daemon from serving.
-pub(crate) fn is_post(circuit: &CircuitId) -> bool {
-    matches!(circuit.kind, Kind::WindowPost | Kind::WinningPost)
-}
+use crate::wire::convert::is_post;
 
 /// Preloads `circuits`, and returns the sealing circuits among them whose keys cannot be used. It fails only if a PoSt's
 /// cannot.

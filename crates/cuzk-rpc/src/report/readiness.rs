@@ -9,7 +9,8 @@ use tokio::task::spawn_blocking;
 
 use crate::Error;
 use crate::jobs::Jobs;
-use crate::jobs::preload::{is_post, preload};
+use crate::jobs::preload::preload;
+use crate::wire::convert::is_post;
 
 /// How often a daemon looks whether its keys are there.
 const INTERVAL: Duration = Duration::from_secs(2);

@@ -1,5 +1,8 @@
 //! `doctor` and readiness, for fronts and workers.
 
+use cuzk_filecoin::internal::key_path;
+use rustix::fs::{CWD, Mode, mkfifoat};
+
 use super::nats::Nats;
 use crate::doctor::own_keys;
 use crate::harness::{Home, eventually, outcome};
@@ -36,10 +39,36 @@ fn a_front_is_ready_and_proves_only_once_a_worker_takes_its_circuits() {
 fn a_sealing_key_that_no_worker_has_is_named_and_stops_no_post() {
     let (request, nats) = (small(1), Nats::start(&[]));
     let config = "srs.preload = ['snap-64g', 'wpost-2k']";
-    let _worker = nats.worker_in(Home::new(config));
+    let worker = nats.worker_in(Home::new(config));
+    worker.await_log("ready");
     let front = nats.front(config);
     assert_eq!(front.metric("cuzk_key_unusable{circuit=\"snap-64g\"}"), 1.0);
     assert_eq!(front.prove(&request).len(), 192);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_worker_proves_posts_while_it_preloads_a_sealing_key() {
+    let (request, nats) = (small(1), Nats::start(&[]));
+    let mut home = Home::new("srs.preload = ['snap-2k']");
+    // Any key will do, since the preload never gets past the circuit: a pipe that nobody writes to.
+    let any_key = own_keys(&mut home);
+    std::fs::copy(any_key, key_path(&home.params, "snap-2k".parse().unwrap()).unwrap()).unwrap();
+    mkfifoat(CWD, home.path("circuits/snap-2k.r1cs"), Mode::RWXU).unwrap();
+    let (front, worker) = (nats.front(""), nats.worker_in(home));
+    assert_eq!(front.prove(&request).len(), 192);
+    assert!(!worker.log().contains("ready"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_worker_whose_post_key_cannot_be_preloaded_exits_with_the_cause() {
+    let nats = Nats::start(&[]);
+    let (code, log) = nats.worker_in(Home::new("srs.preload = ['winning-64g']")).end();
+    assert!(
+        code == Some(1) && log.contains("cannot preload") && log.contains("is missing"),
+        "{log}"
+    );
 }
 
 #[test]

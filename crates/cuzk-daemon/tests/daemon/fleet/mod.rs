@@ -113,6 +113,7 @@ fn gpu_two_workers_share_the_partitions_of_one_proof() {
     let (front, workers) =
         (nats.front(""), [(); 2].map(|()| Home::new("srs.preload = ['snap-8m']").start(&flags)));
     eventually(|| (front.metric("cuzk_fleet_workers") == 2.0).then_some(()));
+    workers.iter().for_each(|worker| worker.await_log("ready"));
     front.assert_proves(snap, 768);
     let begun = workers.map(|worker| worker.log().matches(BEGINS).count());
     assert!(begun[0] + begun[1] == 4 && !begun.contains(&0), "{begun:?}");
