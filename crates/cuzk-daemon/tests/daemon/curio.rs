@@ -22,7 +22,7 @@ pub fn was_never_sent(status: &Status) -> bool {
 }
 
 /// Calls `Prove` with no pause until there is a valid proof, and returns how many attempts failed.
-async fn failed_attempts(client: &mut Client, request: &Request) -> usize {
+pub async fn failed_attempts(client: &mut Client, request: &Request) -> usize {
     let mut failures = 0;
     loop {
         match client.prove(ProveRequest { submit: Some(request.clone().into()) }).await {

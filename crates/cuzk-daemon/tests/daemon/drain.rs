@@ -1,7 +1,7 @@
 //! A daemon that is told to stop answers connections and proves PoSts until it exits, whatever is under way.
 
 use std::io::{Read, copy};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
@@ -41,6 +41,35 @@ fn assert_proved(daemon: &Daemon, call: Call, request: &Request) {
     assert!(stock_verify(request, &result.proof).unwrap(), "{}", result.error_message);
 }
 
+/// An address that leads to `server`. While `is_slow` is set, each client can send 64 KiB a second.
+pub fn slow_relay(server: &Address, is_slow: Arc<AtomicBool>) -> Address {
+    let (relay, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.to_string());
+    let address = relay.local_addr().unwrap().to_string().parse().unwrap();
+    std::thread::spawn(move || {
+        for client in relay.incoming() {
+            let (client, server) = (client.unwrap(), TcpStream::connect(&server).unwrap());
+            let is_slow = is_slow.clone();
+            std::thread::spawn(move || pass_on(&client, &server, &is_slow));
+        }
+    });
+    address
+}
+
+fn pass_on(mut client: &TcpStream, mut server: &TcpStream, is_slow: &AtomicBool) {
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            copy(&mut server, &mut client).ok();
+            client.shutdown(Shutdown::Write).ok();
+        });
+        while copy(&mut client.take(16 << 10), &mut server).is_ok_and(|len| len > 0) {
+            if is_slow.load(SeqCst) {
+                sleep(Duration::from_millis(250));
+            }
+        }
+        server.shutdown(Shutdown::Write).ok();
+    });
+}
+
 /// A call whose message takes more than five minutes to arrive, until `is_slow` is cleared.
 struct SlowUpload {
     request: Request,
@@ -54,23 +83,8 @@ impl SlowUpload {
         let mut request = small(1);
         // A WindowPoSt does not read this field, but it travels.
         (request.comm_d_new, request.priority) = (vec![7; 24 << 20], priority);
-        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = relay.local_addr().unwrap().to_string().parse().unwrap();
-        let server = TcpStream::connect(daemon.address.to_string()).unwrap();
         let is_slow = Arc::new(AtomicBool::new(true));
-        let throttles = is_slow.clone();
-        std::thread::spawn(move || {
-            let (client, _) = relay.accept().unwrap();
-            let pass_a_piece = || copy(&mut (&client).take(16 << 10), &mut &server);
-            std::thread::scope(|scope| {
-                scope.spawn(|| copy(&mut &server, &mut &client));
-                while pass_a_piece().is_ok_and(|len| len > 0) {
-                    if throttles.load(SeqCst) {
-                        sleep(Duration::from_millis(250));
-                    }
-                }
-            });
-        });
+        let address = slow_relay(&daemon.address, is_slow.clone());
         let call = start_call(daemon, address, &request);
         let waiting = format!("cuzk_waiting_calls{{lane=\"{lane}\"}}");
         eventually(|| (daemon.metric(&waiting) == 1.0).then_some(()));

@@ -23,6 +23,7 @@ mod refusals;
 mod released;
 mod restarts;
 mod sharing;
+mod soak;
 mod threads;
 
 use cuzk_filecoin::fixtures::{Fixture, stock_verify, stock_verify_window};
