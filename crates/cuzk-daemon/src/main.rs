@@ -5,6 +5,7 @@ mod derive;
 mod doctor;
 mod fetch;
 mod logging;
+mod signals;
 
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
@@ -19,10 +20,9 @@ use cuzk_gpu::internal::{CudaVersion, compile_kernels_for};
 use cuzk_rpc::internal::{InheritedSocket, preload, run_preloading_worker};
 use cuzk_rpc::{Address, FleetConfig, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 
 use config::ConfigFile;
+use signals::BlockedSignals;
 
 /// The stock gadgets make many small allocations.
 #[global_allocator]
@@ -107,6 +107,13 @@ fn exit(code: i32) -> ! {
 fn run(cli: Cli) -> Result<()> {
     // This changes the environment, so it comes before any other thread.
     let inherited = inherited_socket()?;
+    let serves = matches!(cli.command, None | Some(Command::Worker));
+    let stop = serves.then(|| BlockedSignals::block().first_stop(|| exit(1))).transpose()?;
+    let shutdown = async {
+        if let Some(stop) = stop {
+            stop.await;
+        }
+    };
     let path = cli.config.as_deref().or(usual_config());
     let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
     let (level, format) = file.logging();
@@ -114,7 +121,7 @@ fn run(cli: Cli) -> Result<()> {
     let mut config = cli.prover.apply(file.service());
     config.progress = logging::progress();
     let warnings = file.warnings(&config);
-    if matches!(cli.command, None | Some(Command::Worker)) {
+    if serves {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
@@ -149,7 +156,6 @@ fn run(cli: Cli) -> Result<()> {
         Some(Command::Worker) => {
             let fleet = fleet.context("a worker needs --nats URL, or fleet.url")?;
             block_on(async {
-                ignore_hangups()?;
                 let service = start_service(config)?;
                 let prepare = move |service: &Service| {
                     preload(service, &server.preload)?;
@@ -158,15 +164,14 @@ fn run(cli: Cli) -> Result<()> {
                     }
                     Ok(())
                 };
-                Ok(run_preloading_worker(service, prepare, fleet, first_signal()?).await?)
+                Ok(run_preloading_worker(service, prepare, fleet, shutdown).await?)
             })
         }
         None => block_on(async {
-            ignore_hangups()?;
             raise_descriptor_limit();
             let mut server = Server::bind_or_inherit(server, inherited).await?;
             server.count_dropped_log_lines(move || dropped_lines.dropped_lines() as u64);
-            serve(server, config, fleet).await
+            serve(server, config, fleet, shutdown).await
         }),
     }
 }
@@ -219,8 +224,12 @@ fn start_service(config: Config) -> Result<Service, cuzk_filecoin::Error> {
     Ok(service)
 }
 
-async fn serve(server: Server, config: Config, fleet: Option<FleetConfig>) -> Result<()> {
-    let shutdown = first_signal()?;
+async fn serve(
+    server: Server,
+    config: Config,
+    fleet: Option<FleetConfig>,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     if let Some(address) = server.http_address() {
         tracing::info!("serving HTTP on {address}");
     }
@@ -229,32 +238,4 @@ async fn serve(server: Server, config: Config, fleet: Option<FleetConfig>) -> Re
         Some(fleet) => server.run_front(config, fleet, shutdown).await,
         None => server.run_starting(|| start_service(config), shutdown).await,
     }?)
-}
-
-/// By default SIGHUP ends a process in silence, and systemd takes that for a clean exit.
-fn ignore_hangups() -> Result<()> {
-    let mut hangups = signal(SignalKind::hangup())?;
-    tokio::spawn(async move {
-        while hangups.recv().await.is_some() {
-            tracing::info!("SIGHUP is ignored; the configuration is read at a restart");
-        }
-    });
-    Ok(())
-}
-
-/// Is ready at the first SIGTERM or SIGINT. A second ends the process at once.
-fn first_signal() -> Result<impl Future<Output = ()> + use<>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (sender, receiver) = oneshot::channel();
-    tokio::spawn(async move {
-        let mut next =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        next().await;
-        sender.send(()).ok();
-        next().await;
-        tracing::warn!("stopping at once");
-        exit(1);
-    });
-    Ok(async { drop(receiver.await) })
 }

@@ -7,6 +7,7 @@ use cuzk_filecoin::fixtures::stock_verify;
 use cuzk_filecoin::{Priority, Request};
 use cuzk_rpc::proto::ProveRequest;
 use cuzk_rpc::proto::await_proof_response::Status as Outcome;
+use rustix::process::{Pid, Signal, kill_process};
 use tonic::Code;
 
 use crate::harness::{Home, ON_CPU};
@@ -101,6 +102,23 @@ fn a_second_signal_stops_at_once() {
     daemon.await_log("stopping once");
     daemon.terminate();
     assert_eq!(daemon.exit_code(), Some(1));
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn signals_reach_the_daemon_while_it_compiles_an_emulated_cards_kernels() {
+    let home = Home::new("");
+    fs::remove_file(home.path("kernels")).unwrap();
+    // NVRTC has handlers of its own in place early in a compile, with which the first signal would end the process.
+    for delay_ms in [50, 100, 200, 400] {
+        let daemon = home.start(&["--allow-dev-keys"]);
+        daemon.await_log("compiling the kernels");
+        std::thread::sleep(std::time::Duration::from_millis(delay_ms));
+        daemon.terminate();
+        kill_process(Pid::from_child(&daemon.process), Signal::INT).unwrap();
+        let (code, log) = daemon.end();
+        assert!(code == Some(1) && log.contains("stopping at once"), "{code:?}: {log}");
+    }
 }
 
 #[test]
