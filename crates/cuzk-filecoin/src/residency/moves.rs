@@ -90,8 +90,7 @@ impl Residency {
         let Ok(key) = self.key(circuit) else { return };
         self.open.lock().retain(|other| other.circuit != circuit);
         // The upkeep may hold the key a moment longer, and the budget does not.
-        let copy = key.state.lock().pinned.take();
-        drop(copy);
+        self.unpin(&key);
     }
 
     /// Makes a new forecast if a key's form has changed, or a card's room by enough, and returns whether it did.
@@ -385,12 +384,9 @@ impl Residency {
         let Error::Prover(cuzk_gpu::Error::KeyFile { path, problem }) = error else { return false };
         let is_about_it =
             form != Form::Original && *path == derived_path(&self.config, key.circuit);
-        match problem {
-            _ if !is_about_it => {}
-            KeyProblem::Unreadable(_) => {
-                self.set_aside(key, form, format_args!("it {problem}"), None)
-            }
-            _ => self.set_aside(key, form, format_args!("it {problem}"), Some("Run")),
+        if is_about_it {
+            let is_lasting = !matches!(problem, KeyProblem::Unreadable(_));
+            self.set_aside(key, form, format_args!("it {problem}"), is_lasting.then_some("Run"));
         }
         is_about_it
     }
