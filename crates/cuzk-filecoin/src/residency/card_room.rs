@@ -75,7 +75,7 @@ impl Site {
         })
     }
 
-    /// The same, beside what other programs have taken.
+    /// The bytes that the scheduler can give to keys, beside what other programs have taken.
     pub(super) fn room_now(&self) -> u64 {
         self.room().map_or(u64::MAX, |room| room.capacity.saturating_sub(FOR_EXPRESS) as u64)
     }

@@ -24,7 +24,7 @@ pub(crate) struct PartitionSize {
 
 /// Where a key should lie, in the form and the rooms that it was made for.
 pub(super) struct Forecast {
-    /// That of the copy.
+    /// The form that the key's pinned copy should have.
     pub(super) form: Form,
     pub(super) key_bytes: u64,
     pub(super) sizes: KeySizes,

@@ -178,7 +178,7 @@ impl Planner {
         })
     }
 
-    /// Those of `plans` that a placement allows, each with its seconds for a proof. The quickest is first.
+    /// The `plans` that a placement allows, each with its seconds for a proof. The quickest is first.
     fn judge<'a>(
         &self,
         mut plans: Vec<Plan<'a>>,

@@ -43,7 +43,7 @@ struct Extras {
 }
 
 impl Extras {
-    /// Those that a plan has room for. Any others are taken where the memory of other steps happens to suffice.
+    /// The extras that a plan has room for. Any others are taken where the memory of other steps happens to suffice.
     fn of(plan: Plan<'_>) -> Self {
         let sums_repeats = plan.sums_repeats.or(Some(false));
         Self { group_entries: plan.msm.group_entries, sums_repeats }

@@ -40,7 +40,7 @@ pub struct CandidateTimes {
 }
 
 impl Methods {
-    /// Those of the `record`, or by a rule of thumb if there is none.
+    /// The quickest methods by the `record` of a card's times, or by a rule of thumb if there is none.
     pub(crate) fn of(capacity: &Capacity, record: Option<&StoredFile>) -> Self {
         let has_fast_memory = capacity.bytes_per_cycle() >= FAST_MEMORY;
         let untimed =

@@ -22,8 +22,9 @@ pub async fn run_worker(
     run_preloading_worker(service, |_| Ok(()), config, shutdown).await
 }
 
-/// Like [`run_worker`], but it takes only PoSts until `preload` has returned, which for sealing keys can take minutes. If
-/// that fails, it finishes its partitions and fails too.
+/// Proves a fleet's partitions with `service`, but only PoSts until `preload` has returned, which for sealing keys can
+/// take minutes. Once `shutdown` is ready or `preload` has failed, it finishes the partitions that it has, and returns.
+/// It fails if `preload` does, NATS cannot be reached at the start, or no device is left.
 pub async fn run_preloading_worker(
     service: Service,
     preload: impl FnOnce(&Service) -> Result<(), cuzk_filecoin::Error> + Send + 'static,
