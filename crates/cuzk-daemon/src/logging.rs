@@ -1,17 +1,20 @@
 //! The log, on standard error. A thread of its own writes it, so a reader that stalls holds up no job.
 
 use std::collections::HashMap;
-use std::io::{IsTerminal, stderr};
+use std::io::{self, IsTerminal, Write, stderr};
 use std::str::FromStr;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use cuzk_gpu::Progress;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::EnvFilter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Directive;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, Registry, reload};
 
 /// A step is logged once it has taken this long, and again at this interval.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -21,6 +24,7 @@ const QUEUED_LINES: usize = 4096;
 
 /// Dropping it writes the last lines, or gives up after a second.
 static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
+static LOG: OnceLock<Log> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,27 +62,91 @@ impl FromStr for Level {
     }
 }
 
-/// Starts the log, and returns the count of the lines that it drops.
-pub(crate) fn start(level: Option<Level>, format: Format) -> ErrorCounter {
-    let queue =
-        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).thread_name("cuzk-log");
-    let (writer, guard) = queue.finish(stderr());
-    *WRITER.lock() = Some(guard);
-    let dropped = writer.error_counter();
+/// What a running log offers.
+struct Log {
+    dropped: ErrorCounter,
+    filter: reload::Handle<EnvFilter, Registry>,
+}
+
+fn filter(level: Option<Level>) -> EnvFilter {
     let ours = level.map_or("warn,cuzk=info".into(), |level| level.0);
     let directives = [ours, std::env::var("RUST_LOG").unwrap_or_default()].join(",");
-    let builder = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(directives.trim_end_matches(',')))
-        .with_writer(writer)
+    EnvFilter::new(directives.trim_end_matches(','))
+}
+
+pub(crate) fn start(level: Option<Level>, format: Format) {
+    let queue =
+        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).thread_name("cuzk-log");
+    let (queue, guard) = queue.finish(stderr());
+    *WRITER.lock() = Some(guard);
+    let (filter, handle) = reload::Layer::new(filter(level));
+    LOG.set(Log { dropped: queue.error_counter(), filter: handle }).ok();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(Output { queue, is_journal: is_journal(), prefix: "" })
         // It would report a closed or full standard error on standard error, and panic.
         .log_internal_errors(false)
         .with_ansi(format == Format::Text && stderr().is_terminal())
         .with_target(false);
+    let registry = Registry::default().with(filter);
     match format {
-        Format::Text => builder.init(),
-        Format::Json => builder.json().init(),
+        Format::Text => registry.with(lines).init(),
+        Format::Json => registry.with(lines.json()).init(),
     }
-    dropped
+}
+
+pub(crate) fn set_level(level: Option<Level>) {
+    LOG.get().map(|log| log.filter.reload(filter(level)));
+}
+
+pub(crate) fn dropped_lines() -> u64 {
+    LOG.get().map_or(0, |log| log.dropped.dropped_lines() as u64)
+}
+
+/// Whether standard error is systemd's journal, by the test that systemd.exec(5) gives.
+fn is_journal() -> bool {
+    let own = rustix::fs::fstat(stderr()).map(|own| format!("{}:{}", own.st_dev, own.st_ino));
+    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own))
+}
+
+/// The log's queue. For the journal, each line starts with its priority, as sd-daemon(3) describes.
+#[derive(Clone)]
+struct Output {
+    queue: NonBlocking,
+    is_journal: bool,
+    prefix: &'static str,
+}
+
+impl MakeWriter<'_> for Output {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        self.clone()
+    }
+
+    fn make_writer_for(&self, event: &tracing::Metadata<'_>) -> Self {
+        let prefix = match *event.level() {
+            _ if !self.is_journal => "",
+            tracing::Level::ERROR => "<3>",
+            tracing::Level::WARN => "<4>",
+            tracing::Level::INFO => "<6>",
+            _ => "<7>",
+        };
+        Self { prefix, ..self.clone() }
+    }
+}
+
+impl Write for Output {
+    /// Each call has one whole event.
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let lines = event.split_inclusive(|&byte| byte == b'\n');
+        let parts = Vec::from_iter(lines.flat_map(|line| [self.prefix.as_bytes(), line]));
+        self.queue.write_all(&parts.concat())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.queue.flush()
+    }
 }
 
 /// Writes the lines that are still queued.

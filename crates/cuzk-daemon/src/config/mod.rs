@@ -4,6 +4,7 @@
 mod tests;
 mod values;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::logging::{Format, Level};
-use values::{CardName, Mode, Network, Size, SizeOrAuto, Text, Time};
+use values::{CardName, Mode, Network, Secret, Size, SizeOrAuto, Text, Time};
 
 /// Declares a table whose keys are all optional, and the only ones allowed. Those after `unneeded` are
 /// from the files of Curio's own daemon, and have no use here.
@@ -51,8 +52,8 @@ table!(Fleet {
     url: String,
     name: String,
     user: String,
-    password: String,
-    token: String,
+    password: Secret,
+    token: Secret,
     credentials: PathBuf,
     ca: PathBuf,
     certificate: PathBuf,
@@ -128,6 +129,9 @@ pub(crate) struct ConfigFile {
     synthesis: Synthesis,
     pipeline: Pipeline,
     logging: Logging,
+    /// Each setting as it is written, by its name in the manual.
+    #[serde(skip)]
+    written: BTreeMap<String, toml::Value>,
 }
 
 fn set<T>(field: &mut T, value: Option<impl Into<T>>) {
@@ -154,10 +158,23 @@ impl ConfigFile {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| match nearest_key(error.message()) {
-            Some(key) => anyhow!("{error}did you mean `{key}`?"),
-            None => anyhow!("{}", error.to_string().trim_end()),
-        })
+        let mut file: Self = toml::from_str(text).map_err(|error| describe(&error, text))?;
+        for (name, table) in toml::from_str::<BTreeMap<String, toml::Table>>(text)? {
+            file.written
+                .extend(table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
+        }
+        Ok(file)
+    }
+
+    /// The names of the settings that `other` has otherwise.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
+        let names = BTreeSet::from_iter(self.written.keys().chain(other.written.keys()));
+        let differs = |name: &&String| self.written.get(*name) != other.written.get(*name);
+        names.into_iter().filter(differs).cloned().collect()
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     /// What an operator may not have meant, in this file, the environment and the resulting `config`.
@@ -247,8 +264,9 @@ impl ConfigFile {
             "fleet.certificate and fleet.key go together"
         );
         set(&mut config.name, fleet.name.clone());
-        (config.user, config.token) =
-            (fleet.user.clone().zip(fleet.password.clone()), fleet.token.clone());
+        let [password, token] =
+            [&fleet.password, &fleet.token].map(|one| Some(one.as_ref()?.0.clone()));
+        (config.user, config.token) = (fleet.user.clone().zip(password), token);
         (config.credentials, config.ca) = (fleet.credentials.clone(), fleet.ca.clone());
         config.identity = fleet.certificate.clone().zip(fleet.key.clone());
         set(&mut config.replicas, fleet.replicas);
@@ -283,6 +301,16 @@ impl ConfigFile {
         }
         Ok(config)
     }
+}
+
+/// One line that names the place in `text`. It does not quote the value there, which may be a password.
+fn describe(error: &toml::de::Error, text: &str) -> anyhow::Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let index = before.matches('\n').count();
+    let key = text.lines().nth(index).and_then(|line| line.split_once('='));
+    let key = key.map(|(key, _)| format!(", at `{}`", key.trim())).unwrap_or_default();
+    let hint = nearest_key(error.message()).map(|key| format!("; did you mean `{key}`?"));
+    anyhow!("line {}{key}: {}{}", index + 1, error.message().trim_end(), hint.unwrap_or_default())
 }
 
 /// serde's message for an unknown key quotes that key, and then the known ones.

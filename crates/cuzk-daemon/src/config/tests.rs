@@ -124,3 +124,17 @@ fn a_mistake_is_an_error_with_its_line_and_what_would_do() {
         assert!(message.contains("line 2") && message.contains(hint), "{message}");
     }
 }
+
+#[test]
+fn no_error_quotes_a_secret() {
+    for text in [
+        "[fleet]\npasword = 'w0rd'",
+        "[fleet]\npassword = w0rd",
+        "[fleet]\ntoken = 4711",
+        "[fleet]\nurl = 'nats://me:w0rd@host",
+    ] {
+        let message = ConfigFile::parse(text).unwrap_err().to_string();
+        assert!(message.starts_with("line 2, at `"), "{message}");
+        assert!(!message.contains("w0rd") && !message.contains("4711"), "{message}");
+    }
+}

@@ -105,6 +105,19 @@ impl FromStr for Mode {
     }
 }
 
+/// A string that no error quotes.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(crate) struct Secret(pub(crate) String);
+
+impl TryFrom<toml::Value> for Secret {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.as_str().map(|text| Self(text.into())).ok_or("it has to be a string in quotes")
+    }
+}
+
 /// A card's ordinal or UUID.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]

@@ -12,9 +12,9 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use cuzk_filecoin::internal::{Front, KeyPart, present_circuits};
 use cuzk_filecoin::{Budget, Config, Service};
-use cuzk_rpc::{FleetConfig, ServerConfig};
 use tokio::runtime::Runtime;
 
+use crate::settings::Settings;
 use report::Report;
 
 #[derive(clap::Args)]
@@ -38,17 +38,9 @@ enum Role {
     Worker,
 }
 
-/// What the daemon would be started with.
-pub(crate) struct Settings {
-    pub(crate) config: Config,
-    pub(crate) server: ServerConfig,
-    pub(crate) fleet: Option<FleetConfig>,
-    /// What is wrong with the settings, or has no effect.
-    pub(crate) warnings: Vec<String>,
-}
-
 pub(crate) fn run(settings: Settings, arguments: &Arguments) -> Result<()> {
-    let Settings { config, server, fleet, warnings } = settings;
+    let warnings = settings.warnings();
+    let Settings { config, server, fleet, .. } = settings;
     let mut findings = Report::new(arguments.json);
     let report = &mut findings;
     let has_no_proving_key =

@@ -80,7 +80,7 @@ impl Report {
         let failed = self.checks.iter().filter(|check| check.verdict == Verdict::Fail).count();
         if self.as_json {
             let report = json!({
-                "version": env!("CARGO_PKG_VERSION"),
+                "version": crate::settings::BUILD,
                 "role": role,
                 "cores": std::thread::available_parallelism().map_or(0, usize::from),
                 "passed": failed == 0,

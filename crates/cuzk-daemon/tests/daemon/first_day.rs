@@ -52,7 +52,7 @@ fn a_job_leaves_its_caller_its_age_its_wait_and_its_failure_and_a_hangup_is_surv
     eventually(|| (daemon.metric(oldest) >= 1.0).then_some(()));
     assert!(status()["jobs"][0]["age_seconds"].as_f64().unwrap() >= 1.0);
     kill_process(Pid::from_child(&daemon.process), Signal::HUP).unwrap();
-    daemon.await_log("SIGHUP is ignored");
+    daemon.await_log("reloaded the configuration");
 
     daemon.home.release();
     // One of the two waits for the other's whole turn on the device.

@@ -21,6 +21,7 @@ mod monitoring;
 mod moves;
 mod refusals;
 mod released;
+mod reloads;
 mod restarts;
 mod sharing;
 mod soak;

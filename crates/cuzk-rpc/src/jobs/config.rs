@@ -43,6 +43,8 @@ pub struct ServerConfig {
     pub result_lifetime: Duration,
     /// The most proofs that are kept, and apart from those the most other results; 4,096 by default.
     pub max_results: usize,
+    /// The name of the program's build, for the status and the metrics; this crate's version by default.
+    pub build: String,
 }
 
 impl ServerConfig {
@@ -59,12 +61,13 @@ impl ServerConfig {
             grace_period: Duration::from_secs(60),
             result_lifetime: Duration::from_secs(24 * 3600),
             max_results: 4096,
+            build: env!("CARGO_PKG_VERSION").into(),
         }
     }
 }
 
 /// What mutual TLS needs, each as the content of a PEM file.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Tls {
     /// The server's certificate chain.
     pub certificate: Vec<u8>,

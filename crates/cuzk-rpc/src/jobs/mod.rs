@@ -33,6 +33,9 @@ use failures::RecentFailures;
 use journal::{Claim, Journal};
 pub(crate) use submission::{JobName, Refusal, Submission};
 
+/// A server's first [`Jobs::key_problem`].
+pub(crate) const LOADING_KEYS: &str = "loading keys";
+
 /// How a job ends for its callers. An error means that a later daemon may still prove it.
 pub(crate) type Ending = Result<AwaitProofResponse, Status>;
 
@@ -46,7 +49,9 @@ pub(crate) struct Jobs {
     pub(crate) counters: Arc<Counters>,
     /// What keeps the keys from being used, if anything does.
     pub(crate) key_problem: Mutex<Option<String>>,
-    /// The sealing circuits whose keys could not be preloaded, and have made no proof since.
+    /// The circuits to have ready: those of `config`, or of the last reload.
+    pub(crate) preload: watch::Sender<Vec<CircuitId>>,
+    /// The circuits whose keys could not be preloaded, and have made no proof since.
     pub(crate) failed_preloads: Mutex<BTreeSet<CircuitId>>,
     /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
@@ -92,7 +97,8 @@ impl Jobs {
             service,
             fleet,
             counters,
-            key_problem: Some("loading keys".into()).into(),
+            key_problem: Some(LOADING_KEYS.into()).into(),
+            preload: watch::Sender::new(config.preload.clone()),
             failed_preloads: Mutex::default(),
             failures: RecentFailures::default(),
             draining: AtomicBool::new(false),

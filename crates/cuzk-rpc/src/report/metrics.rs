@@ -59,12 +59,12 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
         ["proof_kind"],
         oldest,
     )?);
-    let preloaded = jobs.config.preload.iter();
+    let preloaded = jobs.preload.borrow().clone().into_iter();
     families.extend(family(
         "cuzk_key_unusable",
         "1 if a key of srs.preload could not be loaded, or no worker takes its circuit.",
         ["circuit"],
-        preloaded.map(|&circuit| ([circuit.to_string()], lacks_key(jobs, circuit).into())),
+        preloaded.map(|circuit| ([circuit.to_string()], lacks_key(jobs, circuit).into())),
     )?);
     families.extend(memory_families(status)?);
     families.extend(device_families(&all_devices(jobs, status))?);

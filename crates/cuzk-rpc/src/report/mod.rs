@@ -3,3 +3,4 @@
 pub(crate) mod metrics;
 pub(crate) mod readiness;
 pub(crate) mod status;
+pub(crate) mod summary;

@@ -1,11 +1,13 @@
 //! Whether a daemon can prove.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cuzk_filecoin::CircuitId;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use crate::Error;
 use crate::jobs::Jobs;
@@ -27,7 +29,8 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<String> {
     if let Some(problem) = fleet.unreadiness() {
         return Some(problem.into());
     }
-    let orphan = jobs.config.preload.iter().find(|one| is_post(one) && lacks_key(jobs, **one));
+    let preloaded = jobs.preload.borrow().clone();
+    let orphan = preloaded.into_iter().find(|one| is_post(one) && lacks_key(jobs, *one));
     orphan.map(|circuit| format!("no worker takes {circuit}"))
 }
 
@@ -39,9 +42,10 @@ pub(crate) fn lacks_key(jobs: &Jobs, circuit: CircuitId) -> bool {
 }
 
 /// Preloads the keys, and from then on watches their directory, which may be mounted late or go away. It returns only
-/// if a PoSt's key cannot be preloaded.
+/// if a PoSt's key cannot be preloaded at the start.
 pub(crate) async fn prepare(jobs: Arc<Jobs>) -> Error {
-    let own = jobs.clone();
+    let (own, mut reloads) = (jobs.clone(), jobs.preload.subscribe());
+    let mut held = BTreeSet::from_iter(jobs.config.preload.iter().copied());
     match spawn_blocking(move || preload(&*own.service, &own.config.preload)).await {
         Ok(Ok(failed)) => *jobs.failed_preloads.lock() = failed,
         Ok(Err(error)) => return Error::Preload(error),
@@ -57,6 +61,39 @@ pub(crate) async fn prepare(jobs: Arc<Jobs>) -> Error {
         if let Some(problem) = problem.filter(|problem| Some(problem) != earlier.as_ref()) {
             tracing::error!("{problem}");
         }
-        tokio::time::sleep(INTERVAL).await;
+        let is_reloaded = timeout(INTERVAL, reloads.changed()).await.is_ok();
+        let own = jobs.clone();
+        held = match spawn_blocking(move || follow_reloads(&own, held, is_reloaded)).await {
+            Ok(held) => held,
+            Err(panic) => return Error::Serve(panic.into()),
+        };
     }
+}
+
+/// Frees the `held` keys that are no longer to be preloaded, as soon as no job needs them, and loads the new ones. A
+/// key that has failed is tried again if `is_reloaded`. Returns the keys that are held now.
+fn follow_reloads(
+    jobs: &Jobs,
+    mut held: BTreeSet<CircuitId>,
+    is_reloaded: bool,
+) -> BTreeSet<CircuitId> {
+    let wanted = jobs.preload.borrow().clone();
+    held.retain(|&circuit| wanted.contains(&circuit) || jobs.service.evict(circuit).is_err());
+    for circuit in wanted {
+        let is_retried = is_reloaded && jobs.failed_preloads.lock().contains(&circuit);
+        if !held.insert(circuit) && !is_retried {
+            continue;
+        }
+        match jobs.service.preload(&[circuit]) {
+            Ok(()) => {
+                jobs.failed_preloads.lock().remove(&circuit);
+                tracing::info!(%circuit, "preloaded");
+            }
+            Err(error) => {
+                jobs.failed_preloads.lock().insert(circuit);
+                tracing::error!(%circuit, %error, "going on without a key");
+            }
+        }
+    }
+    held
 }

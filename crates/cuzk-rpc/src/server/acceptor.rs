@@ -72,6 +72,12 @@ impl Acceptor {
         self.servers.spawn(router.serve_with_incoming_shutdown(incoming, pending()));
     }
 
+    /// Goes on with other settings. The open connections finish their calls, and close.
+    pub(super) fn restart_with(&mut self, transport: transport::Server) {
+        self.transport = transport;
+        self.start();
+    }
+
     /// Stops accepting, and returns once the open connections have had the time to send GOAWAY.
     pub(super) async fn stop(&mut self) {
         if self.accepting.take().is_some() {

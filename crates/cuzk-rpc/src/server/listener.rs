@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use tokio::net::{TcpListener, UnixListener, UnixSocket, UnixStream};
+use tokio::sync::watch;
 
 use crate::server::connection::{Connection, Connections, Duplex, Peer};
-use crate::{Address, Error, ServerConfig};
+use crate::server::reload::CheckedConfig;
+use crate::{Address, Error};
 
 /// A listening socket that a supervisor holds too, so that it outlives the process.
 #[derive(Debug)]
@@ -22,6 +24,9 @@ pub enum InheritedSocket {
     /// A Unix socket with a path.
     Unix(std::os::unix::net::UnixListener),
 }
+
+/// A server's settings, as they are after each reload.
+type Settings = watch::Receiver<CheckedConfig>;
 
 /// A bound address.
 pub(crate) struct Listener {
@@ -35,7 +40,7 @@ pub(crate) struct Listener {
 enum Socket {
     Tcp {
         listener: TcpListener,
-        allow: Vec<IpNet>,
+        settings: Settings,
         last_refused: Option<IpAddr>,
     },
     /// An inherited socket's file is its supervisor's.
@@ -59,25 +64,26 @@ impl Drop for SocketFile {
 
 impl Listener {
     /// A socket file that a dead daemon left is replaced; a live one's is not.
-    pub(crate) async fn bind(address: &Address, config: &ServerConfig) -> Result<Self, Error> {
+    pub(crate) async fn bind(address: &Address, settings: Settings) -> Result<Self, Error> {
         let bind = async {
             match address {
                 Address::Tcp(authority) => {
-                    Self::over_tcp(TcpListener::bind(authority).await?, config)
+                    Self::over_tcp(TcpListener::bind(authority).await?, settings)
                 }
                 Address::Unix(path) => {
-                    Ok(Self::new(bind_unix(path, config.socket_mode).await?, address.clone()))
+                    let mode = settings.borrow().config.socket_mode;
+                    Ok(Self::new(bind_unix(path, mode).await?, address.clone()))
                 }
             }
         };
         bind.await.map_err(|cause| Error::Listen { address: address.clone(), cause })
     }
 
-    pub(crate) fn inherit(socket: InheritedSocket, config: &ServerConfig) -> io::Result<Self> {
+    pub(crate) fn inherit(socket: InheritedSocket, settings: Settings) -> io::Result<Self> {
         match socket {
             InheritedSocket::Tcp(listener) => {
                 listener.set_nonblocking(true)?;
-                Self::over_tcp(TcpListener::from_std(listener)?, config)
+                Self::over_tcp(TcpListener::from_std(listener)?, settings)
             }
             InheritedSocket::Unix(listener) => {
                 listener.set_nonblocking(true)?;
@@ -89,12 +95,9 @@ impl Listener {
         }
     }
 
-    fn over_tcp(listener: TcpListener, config: &ServerConfig) -> io::Result<Self> {
+    fn over_tcp(listener: TcpListener, settings: Settings) -> io::Result<Self> {
         let address = Address::Tcp(listener.local_addr()?.to_string());
-        Ok(Self::new(
-            Socket::Tcp { listener, allow: config.allow.clone(), last_refused: None },
-            address,
-        ))
+        Ok(Self::new(Socket::Tcp { listener, settings, last_refused: None }, address))
     }
 
     fn new(socket: Socket, address: Address) -> Self {
@@ -140,9 +143,9 @@ impl Socket {
                 let peer = process.map_or("a local process".into(), |id| format!("process {id}"));
                 Ok(Some((Box::pin(stream), Peer(peer))))
             }
-            Self::Tcp { listener, allow, last_refused } => {
+            Self::Tcp { listener, settings, last_refused } => {
                 let (stream, peer) = listener.accept().await?;
-                if is_allowed(allow, peer.ip()) {
+                if is_allowed(&settings.borrow().config.allow, peer.ip()) {
                     stream.set_nodelay(true)?;
                     return Ok(Some((Box::pin(stream), Peer(peer.to_string()))));
                 }
@@ -206,7 +209,7 @@ mod tests {
 
     #[test]
     fn only_private_addresses_are_allowed_by_default() {
-        let allow = ServerConfig::new("".into()).allow;
+        let allow = crate::ServerConfig::new("".into()).allow;
         let allowed = |peer: &str| is_allowed(&allow, peer.parse().unwrap());
         for peer in [
             "127.0.0.1",

@@ -7,6 +7,7 @@ mod drain;
 mod handler;
 mod http;
 pub(crate) mod listener;
+pub(crate) mod reload;
 mod state;
 mod upload;
 
@@ -16,10 +17,9 @@ use std::time::Duration;
 
 use cuzk_filecoin::internal::{Front, Proving};
 use cuzk_filecoin::{Config, Service};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tonic::service::Routes;
-use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
@@ -28,6 +28,7 @@ use crate::fleet::Dispatcher;
 use crate::jobs::Jobs;
 use crate::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
 use crate::report::readiness;
+use crate::report::summary::Summary;
 use crate::wire::MESSAGE_LIMIT;
 use crate::wire::devices;
 use crate::{Address, Error, FleetConfig, ServerConfig};
@@ -35,22 +36,19 @@ use acceptor::Acceptor;
 use admission::Admission;
 use handler::Handler;
 use listener::{InheritedSocket, Listener};
+use reload::{CheckedConfig, Reloader};
 use state::ServerState;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const TICK: Duration = Duration::from_millis(200);
-/// Go's gRPC clients answer pings, so this finds callers whose machine has gone.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// What a call may send ahead. A connection may send much more, so waiting uploads do not block its other calls.
-const CALL_WINDOW: u32 = 1 << 20;
 
 /// A daemon's sockets, bound and not yet served.
 pub struct Server {
-    config: ServerConfig,
-    transport: transport::Server,
+    reloader: Reloader,
     grpc: Listener,
     http: Option<Listener>,
     dropped_log_lines: Option<DroppedLines>,
+    supervisor: Box<dyn Fn(Summary) + Send + Sync>,
 }
 
 impl std::fmt::Debug for Server {
@@ -78,26 +76,29 @@ impl Server {
         config: ServerConfig,
         inherited: Option<InheritedSocket>,
     ) -> Result<Self, Error> {
-        let mut transport = transport::Server::builder()
-            .initial_stream_window_size(CALL_WINDOW)
-            .initial_connection_window_size(1024 * CALL_WINDOW)
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(2 * PING_INTERVAL));
-        if let Some(tls) = &config.tls {
-            let tls = ServerTlsConfig::new()
-                .identity(Identity::from_pem(&tls.certificate, &tls.key))
-                .client_ca_root(Certificate::from_pem(&tls.client_ca));
-            transport = transport.tls_config(tls).map_err(Error::Tls)?;
-        }
+        let (reloader, settings) = watch::channel(CheckedConfig::new(config.clone())?);
         let grpc = match inherited {
-            Some(socket) => Listener::inherit(socket, &config).map_err(failed)?,
-            None => Listener::bind(&config.listen, &config).await?,
+            Some(socket) => Listener::inherit(socket, settings.clone()).map_err(failed)?,
+            None => Listener::bind(&config.listen, settings.clone()).await?,
         };
         let http = match &config.http {
-            Some(address) => Some(Listener::bind(address, &config).await?),
+            Some(address) => Some(Listener::bind(address, settings).await?),
             None => None,
         };
-        Ok(Self { config, transport, grpc, http, dropped_log_lines: None })
+        let (reloader, supervisor) = (Reloader(reloader), Box::new(drop));
+        Ok(Self { reloader, grpc, http, dropped_log_lines: None, supervisor })
+    }
+
+    /// What changes its settings while it runs.
+    #[doc(hidden)]
+    pub fn reloader(&self) -> Reloader {
+        self.reloader.clone()
+    }
+
+    /// Has `supervisor` told how the server is doing, several times a second.
+    #[doc(hidden)]
+    pub fn report_to(&mut self, supervisor: impl Fn(Summary) + Send + Sync + 'static) {
+        self.supervisor = Box::new(supervisor);
     }
 
     /// Adds to the metrics how many lines the log has dropped.
@@ -162,7 +163,9 @@ impl Server {
         backend: impl Future<Output = Result<Backend, Error>>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let Self { config, transport, grpc, http, dropped_log_lines } = self;
+        let Self { reloader, grpc, http, dropped_log_lines, supervisor } = self;
+        let mut settings = reloader.0.subscribe();
+        let CheckedConfig { config, transport } = settings.borrow_and_update().clone();
         let counters = Arc::new(Counters::new(dropped_log_lines).map_err(failed)?);
         let state =
             Arc::new(ServerState { admission: Admission::new(), counters, jobs: SetOnce::new() });
@@ -181,7 +184,7 @@ impl Server {
             let jobs = start_jobs(&state, backend.await?, config).await?;
             let serving = async {
                 tokio::select! {
-                    error = acceptor.failure() => return Err(error),
+                    error = accept(&mut acceptor, settings, &jobs) => return Err(error),
                     () = shutdown => jobs.draining.store(true, Ordering::SeqCst),
                 }
                 tracing::info!("stopping once the accepted jobs are done");
@@ -190,7 +193,7 @@ impl Server {
             };
             tokio::select! {
                 error = readiness::prepare(jobs.clone()) => Err(error),
-                error = supervise(&jobs, &health) => Err(error),
+                error = supervise(&jobs, &health, supervisor) => Err(error),
                 outcome = serving => outcome,
             }
         };
@@ -201,6 +204,28 @@ impl Server {
         acceptor.close().await;
         tasks.shutdown().await;
         outcome
+    }
+}
+
+/// Accepts calls, and follows each reload of the `settings`. It returns only if serving fails.
+async fn accept(
+    acceptor: &mut Acceptor,
+    mut settings: watch::Receiver<CheckedConfig>,
+    jobs: &Jobs,
+) -> Error {
+    let mut current = jobs.config.clone();
+    loop {
+        tokio::select! {
+            error = acceptor.failure() => return error,
+            Ok(()) = settings.changed() => {}
+        }
+        let CheckedConfig { config, transport } = settings.borrow_and_update().clone();
+        // A client that is no longer welcome must not keep its connection.
+        if (&config.allow, &config.tls) != (&current.allow, &current.tls) {
+            acceptor.restart_with(transport);
+        }
+        jobs.preload.send_replace(config.preload.clone());
+        current = config;
     }
 }
 
@@ -242,11 +267,12 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
 }
 
 /// Tends the jobs once, and fails if no device is left.
-async fn tend(jobs: &Arc<Jobs>) -> Result<(), Error> {
+async fn tend(jobs: &Arc<Jobs>) -> Result<Summary, Error> {
     let tending = jobs.clone();
     let tend = move || {
         tending.tend();
-        let outcome = devices::check(&tending.service.status());
+        let status = tending.service.status();
+        let outcome = devices::check(&status).map(|()| Summary::of(&tending, &status));
         // After the check, so that the record has any fault that ends the daemon.
         tending.service.record_faults();
         outcome
@@ -255,11 +281,16 @@ async fn tend(jobs: &Arc<Jobs>) -> Result<(), Error> {
 }
 
 /// Tends the jobs and keeps the health current, until no device is left.
-async fn supervise(jobs: &Arc<Jobs>, health: &HealthReporter) -> Error {
+async fn supervise(
+    jobs: &Arc<Jobs>,
+    health: &HealthReporter,
+    supervisor: impl Fn(Summary),
+) -> Error {
     let mut is_ready = false;
     loop {
-        if let Err(error) = tend(jobs).await {
-            return error;
+        match tend(jobs).await {
+            Ok(summary) => supervisor(summary),
+            Err(error) => return error,
         }
         if is_ready != readiness::unreadiness(jobs).is_none() {
             is_ready = !is_ready;
