@@ -8,6 +8,8 @@
 //   EMULATED_POISONED    this card fails a launch, as with an illegal address, and then all pinning too
 //   EMULATED_HUNG        this card never returns from a launch, nor from any pinning after that
 //   EMULATED_FAULT_AFTER how many launches such a card makes before that one
+//   EMULATED_MIG         this card is a MIG instance, whose own UUID starts with 1
+//   EMULATED_LOAD        what loading the kernels returns
 //   EMULATED_FORBIDDEN   opening this card aborts the process
 //   EMULATED_BUSY        opening this card fails, as if another program had it to itself
 //   EMULATED_OLD         this card is an sm_61
@@ -176,6 +178,11 @@ Status cuDeviceGetUuid(char* uuid, int device) {
     uuid[15] += device;
     return SUCCESS;
 }
+Status cuDeviceGetUuid_v2(char* uuid, int device) {
+    cuDeviceGetUuid(uuid, device);
+    if (device == setting("EMULATED_MIG", -1)) uuid[0] = 0x10;
+    return SUCCESS;
+}
 Status cuDeviceGetName(char* name, int size, int) {
     strncpy(name, "emulated card", size);
     return SUCCESS;
@@ -202,7 +209,10 @@ Status cuDevicePrimaryCtxRetain(char** context, int device) {
 Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 Status cuCtxSetCurrent(char* context) { return is_shut_down ? DEINITIALIZED : give(&current, context); }
 
-Status cuModuleLoadData(void** module, const void*) { return give<void*>(module, &handle); }
+Status cuModuleLoadData(void** module, const void*) {
+    *module = &handle;
+    return Status(setting("EMULATED_LOAD", SUCCESS));
+}
 Status cuModuleUnload(void*) { return SUCCESS; }
 Status cuModuleGetFunction(const Kernel** kernel, void*, const char* name) {
     auto found = KERNELS.find(name);

@@ -15,6 +15,12 @@ fn bare_home() -> Home {
     home
 }
 
+fn emulator_dir() -> PathBuf {
+    env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap())
+        .find(|dir| dir.join("libcuda.so.1").exists())
+        .expect("this needs cuda/emulator/run")
+}
+
 /// Runs the daemon with only these NVRTCs, each a file's name and a version, and with any emulated `driver`.
 fn with_nvrtc(
     home: &Home,
@@ -34,9 +40,7 @@ fn with_nvrtc(
         compiler.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/daemon/old_nvrtc.c"));
         assert!(compiler.arg("-o").arg(dir.path().join(name)).status().unwrap().success());
     }
-    let emulator = env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap())
-        .find(|dir: &PathBuf| dir.join("libcuda.so").exists())
-        .expect("this needs cuda/emulator/run");
+    let emulator = emulator_dir();
     assert!(!Path::new("/usr/local/cuda").exists(), "this needs a machine without CUDA");
     let mut command = home.command(arguments);
     command.env("LD_LIBRARY_PATH", env::join_paths([dir.path(), &emulator]).unwrap());
@@ -126,4 +130,39 @@ fn a_busy_or_old_emulated_card_is_named_and_left_out_unless_it_was_asked_for() {
     drop(daemon);
     let (started, text) = outcome(&mut command);
     assert!(!started && text.contains("card 2: "), "{text}");
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_emulated_driver_wins_over_the_toolkits_stub() {
+    let home = Home::new("");
+    fs::write(home.path("stub.c"), "int cuInit(unsigned flags) { return 34; }").unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "stub.c", "-o", "libcuda.so"]).current_dir(home.path(""));
+    assert!(compiler.status().unwrap().success());
+    let paths = format!("{}:{}", home.path("").display(), env::var("LD_LIBRARY_PATH").unwrap());
+    let daemon = home.run(home.command(&[]).env("LD_LIBRARY_PATH", paths));
+    assert_eq!(daemon.status().gpus.len(), 1);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn an_emulated_mig_instance_is_found_by_its_own_uuid_and_by_its_cards() {
+    for start_of_uuid in ["MIG-10", "mig-10", "GPU-e0"] {
+        let config =
+            format!("gpus.devices = ['{start_of_uuid}e0e0e0-e0e0-e0e0-e0e0-e0e0e0e0e0e1']");
+        let daemon = start(&Home::new(&config), &[("CARDS", "2"), ("MIG", "1")]);
+        assert_eq!(Vec::from_iter(daemon.status().gpus.iter().map(|card| card.ordinal)), [1]);
+    }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run"]
+fn kernels_that_an_emulated_driver_refuses_give_its_error_where_there_is_no_nvrtc() {
+    let home = Home::new("");
+    drop(start(&home, &[]));
+    let mut command = home.command(&[]);
+    let (started, text) =
+        outcome(command.env("LD_LIBRARY_PATH", emulator_dir()).env("EMULATED_LOAD", "209"));
+    assert!(!started && text.contains("load the kernels: CUDA error 209"), "{text}");
 }

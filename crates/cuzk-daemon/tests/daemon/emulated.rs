@@ -34,7 +34,7 @@ pub fn with_fault(home: &Home, fault: &str, arguments: &[&str]) -> Command {
     let paths =
         Vec::from_iter(std::env::split_paths(&std::env::var_os("LD_LIBRARY_PATH").unwrap()));
     let emulator =
-        paths.iter().map(|dir| dir.join("libcuda.so")).find(|path| path.exists()).unwrap();
+        paths.iter().map(|dir| dir.join("libcuda.so.1")).find(|path| path.exists()).unwrap();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/daemon/faulty_card.c");
     let mut compiler = Command::new("cc");
     compiler.args([
@@ -46,7 +46,7 @@ pub fn with_fault(home: &Home, fault: &str, arguments: &[&str]) -> Command {
         "-Wl,--no-as-needed",
     ]);
     assert!(
-        compiler.arg(emulator).arg("-o").arg(home.path("libcuda.so")).status().unwrap().success()
+        compiler.arg(emulator).arg("-o").arg(home.path("libcuda.so.1")).status().unwrap().success()
     );
     let mut command = home.command(arguments);
     command.env(

@@ -3,11 +3,13 @@
 //   garbage    each of card 0's results begins with a random number
 //   miscounts  the same, once it has packed the scalars of a proof with a derived key
 //   full       other programs leave card 0 a megabyte
+//   stuck-CALL once the file that STUCK names is there, card 0's alloc, free or pin returns only when it is gone
 //   no-events  no event can be made, and the process aborts if an upload returns before its stream has been waited for
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { OUT_OF_MEMORY = 2, MEGABYTE = 1 << 20 };
 
@@ -18,6 +20,10 @@ static __thread int is_uploading;
 
 static int has(const char* fault) { return !strcmp(getenv("FAULT"), fault); }
 static int card_0_has(const char* fault) { return current == context_of_card_0 && has(fault); }
+
+static void stick(const char* fault) {
+    while (card_0_has(fault) && !access(getenv("STUCK"), F_OK)) usleep(10000);
+}
 
 // The emulator's function of this name.
 #define NEXT(name) ((__typeof__(name)*)dlsym(dlopen(EMULATOR, RTLD_NOW), #name))
@@ -51,7 +57,18 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
     return status;
 }
 
+int cuMemHostRegister_v2(void* start, size_t size, unsigned flags) {
+    stick("stuck-pin");
+    return NEXT(cuMemHostRegister_v2)(start, size, flags);
+}
+
+int cuMemFree_v2(size_t address) {
+    stick("stuck-free");
+    return NEXT(cuMemFree_v2)(address);
+}
+
 int cuMemAlloc_v2(size_t* address, size_t size) {
+    stick("stuck-alloc");
     return size > MEGABYTE && card_0_has("full") ? OUT_OF_MEMORY : NEXT(cuMemAlloc_v2)(address, size);
 }
 

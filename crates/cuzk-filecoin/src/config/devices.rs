@@ -38,7 +38,8 @@ impl FromStr for Devices {
 
 /// Fails unless `name` has the form of a card's ordinal or UUID.
 fn parse_card_name(name: &str) -> Result<String, Error> {
-    if name.parse::<usize>().is_err() && !name.starts_with("GPU-") {
+    let is_uuid = |prefix: &str| name.get(..4).is_some_and(|own| own.eq_ignore_ascii_case(prefix));
+    if name.parse::<usize>().is_err() && !is_uuid("GPU-") && !is_uuid("MIG-") {
         return Err(Error::UnknownName {
             name: name.into(),
             expected: "auto, cpu, a card's ordinal, or its UUID from `nvidia-smi -L`".into(),
@@ -70,10 +71,12 @@ fn ordinal_of(name: &str) -> Result<usize, Error> {
         return Ok(ordinal);
     }
     let cards = Vec::from_iter((0..count).filter_map(|ordinal| describe_card(ordinal).ok()));
-    if let Some(card) = cards.iter().find(|card| name.eq_ignore_ascii_case(&card.uuid)) {
+    if let Some(card) = cards.iter().find(|card| card.is_named(name)) {
         return Ok(card.ordinal);
     }
     let seen = cards.iter().map(|card| format!("{} ({})", card.ordinal, card.uuid));
     let seen = seen.reduce(|a, b| format!("{a}, {b}")).unwrap_or("none".into());
-    Err(cuzk_gpu::Error::Unusable(format!("there is no card {name}; CUDA sees {seen}")).into())
+    let hint = if name.starts_with("MIG-") { "; name it in CUDA_VISIBLE_DEVICES too" } else { "" };
+    Err(cuzk_gpu::Error::Unusable(format!("there is no card {name}; CUDA sees {seen}{hint}"))
+        .into())
 }

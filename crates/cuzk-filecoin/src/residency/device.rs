@@ -162,7 +162,7 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
     }
 
     fn lost(&self) {
-        self.site().prover.manager().give_up_card();
+        self.site().prover.manager().set_given_up(true);
         self.site().is_lost.store(true, Ordering::Relaxed);
     }
 

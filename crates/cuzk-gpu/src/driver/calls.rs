@@ -27,8 +27,10 @@ impl Status {
 }
 
 static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
+    // The driver always has the first name. The toolkit's stub, which is only for linking, has the second.
+    let names = ["libcuda.so.1", "libcuda.so"];
     // SAFETY: loading the driver runs no initialiser that needs anything of the caller.
-    ["libcuda.so", "libcuda.so.1"].into_iter().find_map(|name| unsafe { Library::new(name) }.ok())
+    names.into_iter().find_map(|name| unsafe { Library::new(name) }.ok())
 });
 
 pub(super) fn is_installed() -> bool {
@@ -67,6 +69,7 @@ functions! {
     cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
     cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice);
+    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
 
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);

@@ -34,12 +34,22 @@ pub struct CardInfo {
     pub ordinal: usize,
     /// The product name.
     pub name: String,
-    /// As `nvidia-smi -L` prints it, starting with `GPU-`.
+    /// As `nvidia-smi -L` prints it, starting with `GPU-`, or for a MIG instance with `MIG-`.
     pub uuid: String,
     /// Its architecture, such as `sm_90`.
     pub arch: String,
     /// All of its memory.
     pub total_bytes: usize,
+    /// The UUID of the whole card, of which this may be a MIG instance.
+    whole: String,
+}
+
+impl CardInfo {
+    /// Whether `name` is this card's ordinal or UUID, or the UUID of the card that it is an instance of.
+    pub fn is_named(&self, name: &str) -> bool {
+        name.parse() == Ok(self.ordinal)
+            || [&self.uuid, &self.whole].iter().any(|uuid| name.eq_ignore_ascii_case(uuid))
+    }
 }
 
 /// The cards, without opening any. There are none on a machine without NVIDIA hardware. A card that is
@@ -138,21 +148,27 @@ pub fn describe_card(ordinal: usize) -> Result<CardInfo, Error> {
     let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let mut name = [0u8; 256];
-    let mut id = CUuuid { bytes: [0; 16] };
+    let [mut whole, mut own] = [CUuuid { bytes: [0; 16] }; 2];
     let mut total_bytes = 0;
     // SAFETY: the driver checks `device`, and each call writes within the one value that it is given.
     unsafe {
         calls::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device).doing("name the card")?;
-        calls::cuDeviceGetUuid(&mut id, device).doing("name the card")?;
+        calls::cuDeviceGetUuid(&mut whole, device).doing("name the card")?;
+        calls::cuDeviceGetUuid_v2(&mut own, device).doing("name the card")?;
         calls::cuDeviceTotalMem_v2(&mut total_bytes, device).doing("describe the card")?;
     }
-    let mut uuid = String::from("GPU");
-    for (index, byte) in id.bytes.iter().enumerate() {
-        let dash = if [0, 4, 6, 8, 10].contains(&index) { "-" } else { "" };
-        uuid += &format!("{dash}{byte:02x}");
-    }
+    let uuid = uuid_text(if own.bytes == whole.bytes { "GPU" } else { "MIG" }, own);
+    let whole = uuid_text("GPU", whole);
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-    Ok(CardInfo { ordinal, name, uuid, arch: format!("sm_{major}{minor}"), total_bytes })
+    Ok(CardInfo { ordinal, name, uuid, arch: format!("sm_{major}{minor}"), total_bytes, whole })
+}
+
+fn uuid_text(prefix: &str, id: CUuuid) -> String {
+    let digits = id.bytes.iter().enumerate().map(|(index, byte)| {
+        let dash = if [0, 4, 6, 8, 10].contains(&index) { "-" } else { "" };
+        format!("{dash}{byte:02x}")
+    });
+    prefix.to_owned() + &String::from_iter(digits)
 }
 
 #[cfg(test)]

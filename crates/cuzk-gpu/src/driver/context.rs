@@ -35,6 +35,8 @@ pub(crate) struct Context {
     functions: Mutex<HashMap<String, sys::CUfunction>>,
     pub(crate) info: CardInfo,
     pub(super) pinning_refused: AtomicBool,
+    /// Whether it has hung or is poisoned.
+    pub(super) is_given_up: AtomicBool,
     /// The most that its buffers may take together.
     limit: usize,
     /// What the limit leaves for further buffers.
@@ -77,6 +79,7 @@ impl Context {
             functions: Mutex::default(),
             info,
             pinning_refused: AtomicBool::new(false),
+            is_given_up: AtomicBool::new(false),
             limit,
             allowance: limit.into(),
             uploads: Meter::new(link_speed),
@@ -106,9 +109,18 @@ impl Context {
         unsafe { calls::cuCtxSetCurrent(self.context) }.doing("select the card")
     }
 
+    /// Makes a call with this context current. The card counts as silent until it returns.
+    pub(super) fn ask(
+        &self,
+        action: &'static str,
+        call: impl FnOnce() -> Status,
+    ) -> Result<(), Error> {
+        self.requests.watch(|| self.bind().and_then(|()| call().doing(action)))
+    }
+
     /// Frees a driver object in a destructor, where failure can only be reported.
     pub(super) fn release(&self, free: impl FnOnce() -> Status) {
-        match self.bind().and_then(|()| free().doing("free a resource")) {
+        match self.ask("free a resource", free) {
             // The call that first met the poison has reported it.
             Ok(()) | Err(Error::Poisoned { .. }) => {}
             Err(error) => tracing::warn!(%error),
@@ -124,8 +136,9 @@ impl Context {
         let symbol = CString::new(name).unwrap_or_default();
         let mut function = null_mut();
         // SAFETY: the module is loaded for as long as `self` lives, and the driver writes one handle.
-        unsafe { calls::cuModuleGetFunction(&mut function, self.module, symbol.as_ptr()) }
-            .doing("find a kernel")?;
+        let find =
+            || unsafe { calls::cuModuleGetFunction(&mut function, self.module, symbol.as_ptr()) };
+        self.requests.watch(find).doing("find a kernel")?;
         functions.insert(name.into(), function);
         Ok(function)
     }
@@ -202,10 +215,9 @@ impl Context {
     }
 
     pub(crate) fn free_bytes(&self) -> Result<usize, Error> {
-        self.bind()?;
         let mut free = 0;
         // SAFETY: the driver writes two integers.
-        unsafe { calls::cuMemGetInfo_v2(&mut free, &mut 0) }.doing("report its memory")?;
+        self.ask("report its memory", || unsafe { calls::cuMemGetInfo_v2(&mut free, &mut 0) })?;
         Ok(free)
     }
 }

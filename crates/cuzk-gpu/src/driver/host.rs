@@ -1,5 +1,6 @@
 //! Host memory that a card can copy from at full speed.
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut, Range};
@@ -11,12 +12,14 @@ use memmap2::{Advice, MmapMut};
 
 use super::calls;
 use super::context::Context;
+use super::peers::PinFailure;
 use crate::Error;
 use crate::base::plain::Plain;
 use crate::base::threads::in_parallel;
 
 /// Memory is pinned and copied in pieces that end at multiples of this. While the driver pins, or a
-/// copy engine copies, every other thread's call waits: a piece takes about a millisecond.
+/// copy engine copies, every other thread's call waits: a piece takes about a millisecond. So however large
+/// a buffer is, its card does not seem silent.
 const PIECE: usize = 64 << 20;
 const PAGE: usize = 4096;
 
@@ -36,6 +39,8 @@ pub(crate) struct HostBuffer<T> {
     len: usize,
     /// The context that has pinned each piece, as far as they are pinned.
     pinned: Vec<Arc<Context>>,
+    /// Whether a hung driver may yet pin a piece.
+    is_in_doubt: bool,
     item: PhantomData<T>,
 }
 
@@ -45,33 +50,48 @@ impl<T: Plain> HostBuffer<T> {
         let pages = MmapMut::map_anon(needed.max(1)).map_err(|_| Error::HostMemory { needed })?;
         // Only for speed: it halves the time of the first touch.
         pages.advise(Advice::HugePage).ok();
-        let mut this =
-            Self { pages: ManuallyDrop::new(pages), len, pinned: Vec::new(), item: PhantomData };
+        let mut this = Self {
+            pages: ManuallyDrop::new(pages),
+            len,
+            pinned: Vec::new(),
+            is_in_doubt: false,
+            item: PhantomData,
+        };
         if let Some(context) = context {
             // The driver would fault the pages in on one thread, with its lock held.
             in_parallel(this.pages.chunks_mut(PIECE), |chunks| {
                 chunks.for_each(|chunk| chunk.iter_mut().step_by(PAGE).for_each(touch));
                 Ok(())
             })?;
-            if let Err(error) = this.pin(context) {
-                warn_once(&context.pinning_refused, &error);
+            match this.pin(context) {
+                Ok(()) => {}
+                Err(PinFailure::Failed(error)) => warn_once(&context.pinning_refused, &error),
+                Err(PinFailure::Abandoned) => this.is_in_doubt = true,
             }
         }
         Ok(this)
     }
 
-    fn pin(&mut self, context: &Arc<Context>) -> Result<(), Error> {
-        for piece in pieces(&self.pages) {
-            let len = piece.len();
-            let start = self.pages[piece].as_mut_ptr().cast();
-            self.pinned.push(context.or_answering().on_any_card(|| {
-                // SAFETY: the piece is mapped until `drop` has unregistered it.
-                unsafe { calls::cuMemHostRegister_v2(start, len, sys::CU_MEMHOSTREGISTER_PORTABLE) }
-                    .doing("pin memory")
-            })?);
+    fn pin(&mut self, context: &Arc<Context>) -> Result<(), PinFailure> {
+        for (start, len) in addresses_of_pieces(&mut self.pages) {
+            // SAFETY: the piece is mapped until `drop` has unregistered it, and for ever if the call is abandoned.
+            let pin = move || unsafe {
+                calls::cuMemHostRegister_v2(
+                    start as *mut c_void,
+                    len,
+                    sys::CU_MEMHOSTREGISTER_PORTABLE,
+                )
+            };
+            self.pinned.push(context.or_answering().on_any_card("pin memory", pin)?);
         }
         Ok(())
     }
+}
+
+/// Each piece's address, as a number that another thread can have, and its length.
+fn addresses_of_pieces(pages: &mut [u8]) -> impl Iterator<Item = (usize, usize)> + use<> {
+    let start = pages.as_mut_ptr().expose_provenance();
+    pieces(pages).map(move |piece| (start + piece.start, piece.len()))
 }
 
 fn touch(byte: &mut u8) {
@@ -103,19 +123,19 @@ impl<T> DerefMut for HostBuffer<T> {
 
 impl<T> Drop for HostBuffer<T> {
     fn drop(&mut self) {
-        let unpinned = pieces(&self.pages).zip(&self.pinned).try_for_each(|(piece, context)| {
-            let start = self.pages[piece].as_mut_ptr().cast();
+        let mut pinned = addresses_of_pieces(&mut self.pages).zip(&self.pinned);
+        let unpinned = pinned.try_for_each(|((start, _), context)| {
             // SAFETY: `pin` registered this piece, and every copy waits until it is done.
-            let unpin = || unsafe { calls::cuMemHostUnregister(start) }.doing("unpin memory");
-            context.on_any_card(unpin).map(drop)
+            let unpin = move || unsafe { calls::cuMemHostUnregister(start as *mut c_void) };
+            context.on_any_card("unpin memory", unpin).map(drop)
         });
         // Pages that the driver still has stay mapped. It would take a later buffer at their address for them.
         match unpinned {
             // SAFETY: nothing uses `pages` after this.
-            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.pages) },
-            // The call that first met the poison has reported it.
-            Err(Error::Poisoned { .. }) => {}
-            Err(error) => tracing::warn!(%error),
+            Ok(()) if !self.is_in_doubt => unsafe { ManuallyDrop::drop(&mut self.pages) },
+            // The hang or the poison has been reported.
+            Ok(()) | Err(PinFailure::Abandoned | PinFailure::Failed(Error::Poisoned { .. })) => {}
+            Err(PinFailure::Failed(error)) => tracing::warn!(%error),
         }
     }
 }

@@ -81,7 +81,8 @@ impl<T> Buffer<T> {
         let mut status = OUT_OF_MEMORY;
         if context.charge(needed) {
             // SAFETY: the driver writes one address, which the host never dereferences. It refuses a size of zero.
-            status = unsafe { calls::cuMemAlloc_v2(&mut address, needed.max(1)) };
+            let allocate = || unsafe { calls::cuMemAlloc_v2(&mut address, needed.max(1)) };
+            status = context.requests.watch(allocate);
             if status != Status::SUCCESS {
                 context.refund(needed);
             }

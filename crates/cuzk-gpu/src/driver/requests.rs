@@ -1,4 +1,4 @@
-//! The launches and waits that a card has yet to answer, by which a hung card is told from a slow one or a slow host.
+//! The calls that a card's driver has yet to answer, by which a hung card is told from a slow one or a slow host.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,6 +12,8 @@ pub(crate) struct Requests(Mutex<Ledger>);
 #[derive(Default)]
 struct Ledger {
     made: u64,
+    /// The launches and waits that have been answered.
+    work_done: u64,
     /// When each unanswered request was made, by its number.
     open: BTreeMap<u64, Instant>,
 }
@@ -29,9 +31,16 @@ impl Requests {
         answer
     }
 
+    /// Watches a launch or a wait. Only these show that a proof gets on, since an idle card is asked for other things.
+    pub(super) fn watch_work<T>(&self, call: impl FnOnce() -> T) -> T {
+        let answer = self.watch(call);
+        self.0.lock().work_done += 1;
+        answer
+    }
+
+    /// How many launches and waits have been answered.
     pub(crate) fn answered(&self) -> u64 {
-        let ledger = self.0.lock();
-        ledger.made - ledger.open.len() as u64
+        self.0.lock().work_done
     }
 
     /// The age of the oldest open request, or zero if there is none.
@@ -49,9 +58,9 @@ mod tests {
         let (requests, wait) = (Requests::default(), Duration::from_millis(5));
         requests.watch(|| {
             std::thread::sleep(wait);
-            requests.watch(|| ());
+            requests.watch_work(|| ());
             assert!(requests.silence() >= wait && requests.answered() == 1);
         });
-        assert_eq!((requests.silence(), requests.answered()), (Duration::ZERO, 2));
+        assert_eq!((requests.silence(), requests.answered()), (Duration::ZERO, 1));
     }
 }

@@ -79,12 +79,11 @@ impl Stream {
     }
 
     fn with_priority(context: &Arc<Context>, priority: i32) -> Result<Self, Error> {
-        context.bind()?;
         let mut stream = null_mut();
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes one handle.
-        unsafe { calls::cuStreamCreateWithPriority(&mut stream, flags, priority) }
-            .doing("create a stream")?;
+        let create = || unsafe { calls::cuStreamCreateWithPriority(&mut stream, flags, priority) };
+        context.ask("create a stream", create)?;
         Ok(Self { context: context.clone(), stream, gate: None, last_pause: Cell::new(None) })
     }
 
@@ -140,17 +139,17 @@ impl Stream {
                 null_mut(),
             )
         };
-        self.context.requests.watch(launch).doing("launch a kernel")
+        self.context.requests.watch_work(launch).doing("launch a kernel")
     }
 
     pub(crate) fn fill<T>(&self, span: Span<'_, T>, byte: u8) -> Result<(), Error> {
         if span.len() == 0 {
             return Ok(());
         }
-        self.context.bind()?;
         // SAFETY: a span is in bounds.
-        unsafe { calls::cuMemsetD8Async(span.address(), byte, span.bytes().len(), self.stream) }
-            .doing("fill memory")
+        self.context.ask("fill memory", || unsafe {
+            calls::cuMemsetD8Async(span.address(), byte, span.bytes().len(), self.stream)
+        })
     }
 
     /// Queues a copy within the card, to the start of `to`. The spans must not overlap.
@@ -159,23 +158,23 @@ impl Stream {
             return Ok(());
         }
         let to = to.first(from.len()).address();
-        self.context.bind()?;
         // SAFETY: a span is in bounds, and `first` has checked the length.
-        unsafe { calls::cuMemcpyDtoDAsync_v2(to, from.address(), from.bytes().len(), self.stream) }
-            .doing("copy memory")
+        self.context.ask("copy memory", || unsafe {
+            calls::cuMemcpyDtoDAsync_v2(to, from.address(), from.bytes().len(), self.stream)
+        })
     }
 
     /// Copies `values` to the start of `to`.
     pub(crate) fn upload<T>(&self, to: Span<'_, T>, values: &[T]) -> Result<(), Error> {
         let to = to.first(values.len()).address();
-        self.context.bind()?;
         pieces(values).try_for_each(|piece| {
             let to = to + piece.start as u64;
             let from = values.as_ptr().wrapping_byte_add(piece.start);
             self.context.uploads.pass(piece.len(), || {
                 // SAFETY: `first` has checked the length, and `values` is borrowed until the copy is done.
-                unsafe { calls::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream) }
-                    .doing("upload")?;
+                self.context.ask("upload", || unsafe {
+                    calls::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), self.stream)
+                })?;
                 self.wait()
             })
         })
@@ -192,8 +191,9 @@ impl Stream {
             self.context.downloads.pass(piece.len(), || {
                 // SAFETY: `first` has checked the length, any bytes are a `T`, and `out` is borrowed until the
                 // copy is done.
-                unsafe { calls::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream) }
-                    .doing("download")?;
+                self.context.ask("download", || unsafe {
+                    calls::cuMemcpyDtoHAsync_v2(to.cast(), from, piece.len(), self.stream)
+                })?;
                 self.wait()
             })
         })
@@ -208,14 +208,14 @@ impl Stream {
 
     /// Marks the point after the work that is queued so far.
     pub(crate) fn mark(&self) -> Result<Event, Error> {
-        self.context.bind()?;
-        let mut event = null_mut();
+        let (mut event, flags) = (null_mut(), CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32);
         // SAFETY: the driver writes one handle.
-        unsafe { calls::cuEventCreate(&mut event, CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32) }
-            .doing("create an event")?;
+        let create = || unsafe { calls::cuEventCreate(&mut event, flags) };
+        self.context.ask("create an event", create)?;
         let event = Event { context: self.context.clone(), event };
         // SAFETY: both handles are live.
-        unsafe { calls::cuEventRecord(event.event, self.stream) }.doing("record an event")?;
+        let record = || unsafe { calls::cuEventRecord(event.event, self.stream) };
+        self.context.requests.watch(record).doing("record an event")?;
         Ok(event)
     }
 
@@ -228,7 +228,7 @@ impl Stream {
             Err(_) => {
                 // SAFETY: the stream is live.
                 let wait = || unsafe { calls::cuStreamSynchronize(self.stream) };
-                self.context.requests.watch(wait).doing("finish its work")
+                self.context.requests.watch_work(wait).doing("finish its work")
             }
         }
     }
@@ -255,7 +255,7 @@ impl Event {
     pub(crate) fn wait(&self) -> Result<(), Error> {
         // SAFETY: the event is live.
         let wait = || unsafe { calls::cuEventSynchronize(self.event) };
-        self.context.requests.watch(wait).doing("finish its work")
+        self.context.requests.watch_work(wait).doing("finish its work")
     }
 
     /// Waits for this event, and returns the time from `earlier` to it.

@@ -135,13 +135,13 @@ pub(crate) fn load_kernels(context: &mut Context, options: &Options) -> Result<(
             .iter()
             .for_each(|arch| files.extend(cached_files(arch, dir, driver)));
     }
-    for file in files {
+    let mut refusal = None;
+    for cubin in files.iter().filter_map(StoredFile::read) {
         // SAFETY: the image is NVRTC's output, under a checksum.
-        if file.read().is_some_and(|cubin| unsafe { context.load_module(&cubin) }.is_ok()) {
-            return Ok(());
-        }
+        let Err(error) = (unsafe { context.load_module(&cubin) }) else { return Ok(()) };
+        refusal.get_or_insert(error);
     }
-    let nvrtc = Nvrtc::load(&arch, driver)?;
+    let nvrtc = Nvrtc::load(&arch, driver).map_err(|error| refusal.unwrap_or(error))?;
     let advance = progress.step("compiling the kernels", 1);
     let cubin = compile(&nvrtc, &arch)?;
     advance(1);

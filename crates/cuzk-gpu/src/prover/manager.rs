@@ -56,10 +56,10 @@ impl<'a> Manager<'a> {
         self.0.on_card().map_or(Ok(()), |card| card.hold_only(bytes))
     }
 
-    /// Notes that the card has hung or is poisoned. The pool, and the keys that the prover pins, then go through
+    /// Notes whether the card is hung or poisoned. The pool, and the keys that the prover pins, then go through
     /// another card that this process has open.
-    pub fn give_up_card(self) {
-        self.0.on_card().inspect(|card| card.context().give_up());
+    pub fn set_given_up(self, is_given_up: bool) {
+        self.0.on_card().inspect(|card| card.context().set_given_up(is_given_up));
     }
 
     /// Whether calls from two threads do nearly all of their computing one after the other.
@@ -92,7 +92,7 @@ impl<'a> Manager<'a> {
         self.0.on_card().map_or(0, |card| card.context().requests.answered())
     }
 
-    /// How long the card has left its oldest launch or wait unanswered, or `None` on the CPU. A proof waits after every
+    /// How long the card has left its oldest call to the driver unanswered, or `None` on the CPU. A proof waits after every
     /// few kernels, so this stays short however long the proof is. It never waits for the card.
     pub fn silence(self) -> Option<Duration> {
         self.0.on_card().map(|card| card.context().requests.silence())
