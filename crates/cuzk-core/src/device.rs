@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::Job;
+use crate::{Health, Job};
 
 /// Something that proves partitions. A panic in a load or a proof, or a wrong number of outputs, is a [`Fault::Device`].
 pub trait Device<J: Job>: Send + Sync + 'static {
@@ -23,6 +23,12 @@ pub trait Device<J: Job>: Send + Sync + 'static {
     /// [`workers`](Self::workers).
     fn express_workers(&self) -> usize {
         1
+    }
+
+    /// How many calls it takes beyond its [`workers`](Self::workers), for the deadline lane alone.
+    #[doc(hidden)]
+    fn deadline_workers(&self) -> usize {
+        0
     }
 
     /// How many bytes the device has for keys and working memory.
@@ -60,9 +66,11 @@ pub trait Device<J: Job>: Send + Sync + 'static {
         None
     }
 
-    /// Tells the device that it is out of service for good, before its work moves to the others. It must not block.
+    /// Tells the device that it has been lost, drained or resumed, before any work moves. It must not block.
     #[doc(hidden)]
-    fn lost(&self) {}
+    fn note_health(&self, health: &Health) {
+        let _ = health;
+    }
 
     /// Puts an open key on the device. Once `stop` is set the key is no longer wanted, and any error
     /// will do.

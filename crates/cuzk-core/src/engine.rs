@@ -11,7 +11,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::scheduler::Scheduler;
 use crate::task::{Outcome, Resources, Task};
 use crate::timeline::Timeline;
-use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, KeyStore, Span, Status};
+use crate::{
+    Config, Device, Failure, Finished, InUse, Job, JobId, KeyStore, ServiceRefusal, Span, Status,
+};
 
 /// How often the scheduler looks for hung devices and for waits that are over.
 const TICK: Duration = Duration::from_millis(50);
@@ -130,21 +132,38 @@ impl<J: Job> Engine<J> {
     /// Ends a job. Its steps under way finish, and then free their memory. Returns whether any partition
     /// had begun, or `None` if the job is already over.
     pub fn cancel(&self, job: JobId) -> Option<bool> {
-        let mut state = self.0.state.lock();
-        let started = state.scheduler.cancel(job);
-        self.0.dispatch(&mut state);
-        started
+        self.change(|scheduler| scheduler.cancel(job))
     }
 
     /// Unloads a key from every device and closes it, and blocks until that is done.
     pub fn evict(&self, key: J::Key) -> Result<(), InUse> {
-        let mut state = self.0.state.lock();
-        let closed = state.scheduler.evict(key)?;
-        self.0.dispatch(&mut state);
-        drop(state);
+        let closed = self.change(|scheduler| scheduler.evict(key))?;
         // Nothing is ever sent: the channel hangs up when the key is closed.
         closed.recv().ok();
         Ok(())
+    }
+
+    /// Gives a device no more work, and unloads its keys once its calls have returned. It comes back by itself if no
+    /// other is left in service.
+    pub fn drain(&self, device: usize) -> Result<(), ServiceRefusal> {
+        self.change(|scheduler| scheduler.drain(device))
+    }
+
+    /// Puts a device back in service that is drained or resting, or has answered since it was lost to a hang.
+    pub fn resume(&self, device: usize) -> Result<(), ServiceRefusal> {
+        self.change(|scheduler| scheduler.resume(device))
+    }
+
+    /// Keeps the background lane off a device, while any other that is not so kept is in service.
+    pub fn keep_for_deadlines(&self, device: usize) -> Result<(), ServiceRefusal> {
+        self.change(|scheduler| scheduler.keep_for_deadlines(device))
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Scheduler<J>) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let outcome = change(&mut state.scheduler);
+        self.0.dispatch(&mut state);
+        outcome
     }
 
     /// What the engine holds and is doing. It never waits for a job or a device.
@@ -216,8 +235,8 @@ impl<J: Job> Shared<J> {
             state.tasks.push_back(task);
             self.has_tasks.notify_one();
         }
-        for device in state.scheduler.take_newly_lost() {
-            self.resources.devices[device].lost();
+        for (device, health) in state.scheduler.take_changes_of_health() {
+            self.resources.devices[device].note_health(&health);
         }
         while !state.stopped && state.workers.len() < state.busy_workers + state.tasks.len() {
             // Without a new thread, the task waits for a busy one or for the next tick.

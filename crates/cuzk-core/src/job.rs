@@ -48,6 +48,8 @@ pub struct Terms<K> {
     pub label: String,
     /// The number by which the engine's owner knows the job, if it has one of its own.
     pub tag: Option<u128>,
+    /// Whom the job is for. Within a priority, the owners take turns.
+    pub owner: u64,
     /// The job's priority, which also decides its [`Lane`] unless it is `express`.
     pub priority: Priority,
     /// Whether the job is small and cannot wait. It then has reserved memory, and a slot of its own on each
@@ -69,6 +71,7 @@ impl<K> Terms<K> {
             key,
             label: String::new(),
             tag: None,
+            owner: 0,
             priority: Priority::Normal,
             express: false,
             request_bytes: 0,
@@ -100,12 +103,15 @@ pub struct Plan {
     /// Whether the job ends with [`Job::combine`].
     #[doc(hidden)]
     pub combines: bool,
+    /// For an express job that [the host can prove](Job::prove_on_host): the greatest age at which that is of use.
+    #[doc(hidden)]
+    pub host_until: Option<Duration>,
 }
 
 impl Plan {
     /// A plan that releases nothing.
     pub fn new(partitions: usize, partition_bytes: u64) -> Self {
-        Self { partitions, partition_bytes, released_bytes: 0, combines: false }
+        Self { partitions, partition_bytes, released_bytes: 0, combines: false, host_until: None }
     }
 }
 
@@ -145,6 +151,15 @@ pub trait Job: Send + Sync + 'static {
     fn excuses_device(&self, output: &Self::Output) -> bool {
         let _ = output;
         false
+    }
+
+    /// Synthesises, proves and verifies a partition with no device, and no memory of the budget. The engine does so for
+    /// one partition at a time, if the plan allows it and the devices are late or have failed. The job's key is open.
+    /// With `None` the job is left to the devices.
+    #[doc(hidden)]
+    fn prove_on_host(&self, partition: usize) -> Option<Self::Output> {
+        let _ = partition;
+        None
     }
 
     /// Works on all the verified outputs together, if the plan says so. It takes the place of a check in the job's
@@ -248,4 +263,22 @@ pub enum Failure<E> {
 pub struct InUse {
     /// How many unfinished jobs need the key.
     pub jobs: usize,
+}
+
+/// Why a device cannot be drained or resumed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServiceRefusal {
+    /// The engine has fewer devices.
+    #[error("there is no such device")]
+    NoSuchDevice,
+    /// Jobs would have no device.
+    #[error("no other device is in service")]
+    LastDevice,
+    /// The device was lost to a hang, which is not over.
+    #[error("it has yet to answer")]
+    StillHung,
+    /// The device has had this [fatal fault](crate::Fault::Fatal).
+    #[error("{0}")]
+    Fatal(String),
 }

@@ -24,7 +24,9 @@ pub use config::Config;
 pub use config::Tuning;
 pub use device::{Device, Fault};
 pub use engine::{Engine, Ticket};
-pub use job::{Failure, Finished, InUse, Job, JobId, Lane, Plan, Priority, Terms, Times};
+pub use job::{
+    Failure, Finished, InUse, Job, JobId, Lane, Plan, Priority, ServiceRefusal, Terms, Times,
+};
 pub use limit::MemoryLimit;
 pub use status::{DeviceStatus, Health, JobStatus, KeyStatus, Memory, Status};
 pub use store::{KeyReport, KeySizes, KeyStore, Reserved};

@@ -42,6 +42,8 @@ pub struct JobStatus<K> {
 pub struct DeviceStatus {
     /// Whether the device gets work.
     pub health: Health,
+    /// Whether it is [kept for deadlines](crate::Engine::keep_for_deadlines).
+    pub is_kept: bool,
     /// How many invalid outputs, errors and hangs the device has had since the engine started.
     pub faults: u64,
     /// How many valid partitions the device has proved since the engine started.
@@ -59,7 +61,9 @@ pub enum Health {
     /// The device has failed several times in a row, and gets no work until [`Config::rest`](crate::Config::rest)
     /// has passed or no other device is in service.
     Resting,
-    /// The device is out of service for good, for this reason.
+    /// The device has been [drained](crate::Engine::drain).
+    Drained,
+    /// The device has hung or had a fatal fault, as this text says.
     Lost(String),
 }
 

@@ -104,6 +104,8 @@ pub(crate) enum Task<J: Job> {
         stop: Arc<AtomicBool>,
     },
     Verify(PartitionRef<J>, J::Work, J::Output),
+    /// Proves the partition with this index with no device.
+    ProveOnHost(Arc<AdmittedJob<J>>, usize),
     /// Drops a partition's work, which can be too slow to do under the scheduler's lock.
     Free(InFlightId, J::Work),
     Combine(Arc<AdmittedJob<J>>, Vec<J::Output>),
@@ -136,6 +138,7 @@ pub(crate) enum Event<J: Job> {
         device: usize,
     },
     Verified(InFlightId, J::Work, Result<Verdict<J::Output>, JobFailure<J>>),
+    ProvedOnHost(JobId, usize, Option<J::Output>),
     Freed(InFlightId),
     Combined(JobId, Lane, Result<Vec<J::Output>, JobFailure<J>>),
     Replied,
@@ -197,6 +200,10 @@ impl<J: Job> Task<J> {
                 let verdict = call_on_host(|| verify(&admitted.job, index, &work, output));
                 Event::Verified(id, work, verdict)
             }
+            Self::ProveOnHost(admitted, index) => {
+                let output = catch_panic(|| admitted.job.prove_on_host(index));
+                Event::ProvedOnHost(admitted.id, index, output.unwrap_or(None))
+            }
             Self::Free(id, work) => {
                 cleanup(|| drop(work));
                 Event::Freed(id)
@@ -243,6 +250,9 @@ impl<J: Job> Task<J> {
                 .map(|(partition, _)| partition_span(Stage::Prove, partition, Some(*device)))
                 .collect(),
             Self::Verify(partition, ..) => vec![partition_span(Stage::Verify, partition, None)],
+            Self::ProveOnHost(admitted, index) => {
+                vec![Span { partition: Some(*index), ..job_span(Stage::Prove, admitted, None) }]
+            }
             _ => Vec::new(),
         }
     }

@@ -135,11 +135,15 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Whether a device can take another call for a lane. The express lane has its own slots, and the other two use
-    /// the same ones.
+    /// the same ones, beside any that the deadline lane has to itself.
     fn has_free_slot(&self, device: usize, lane: Lane) -> bool {
         let state = &self.devices[device];
         let is_express = lane == Lane::Express;
-        let slots = if is_express { state.express_workers } else { state.workers };
+        let slots = match lane {
+            Lane::Background => state.workers,
+            Lane::Deadline => state.workers + state.deadline_workers,
+            Lane::Express => state.express_workers,
+        };
         let calls = self.calls_on(device).filter(|call| (call.lane == Lane::Express) == is_express);
         calls.count() < slots
     }

@@ -40,8 +40,45 @@ impl<J: Job> Scheduler<J> {
             return true;
         }
         let calls_ahead = self.calls_ahead(job.lane(), device);
+        let is_queue = calls_ahead > 0 && self.queues_deadlines(job, device);
         (0..self.devices.len())
             .all(|other| !is_ready(other) || self.calls_ahead(job.lane(), other) >= calls_ahead)
+            && !(is_queue && self.is_a_free_device_coming(job, now))
+    }
+
+    /// Whether a device makes calls of a job's lane wait for each other, and that is the deadline lane.
+    fn queues_deadlines(&self, job: &JobState<J>, device: usize) -> bool {
+        job.lane() == Lane::Deadline && self.devices[device].takes_turns
+    }
+
+    /// Whether a free device is getting a job's key, for each partition that needs that key. They then wait for
+    /// whichever device is ready first.
+    fn is_a_free_device_coming(&self, job: &JobState<J>, now: Instant) -> bool {
+        let is_coming = |&device: &usize| {
+            !self.devices[device].has_loaded(job.key())
+                && self.may_run_on(job, device, now)
+                && self.calls_ahead(job.lane(), device) == 0
+        };
+        let in_lane = self.jobs_of(job.key()).filter(|other| other.lane() == job.lane());
+        let partitions: usize = in_lane.map(|job| self.undispatched_partitions(job)).sum();
+        (0..self.devices.len()).filter(is_coming).count() >= partitions
+    }
+
+    /// Whether a device is expected to be done with the deadlines that it has before another could load a job's key. A
+    /// call that has no estimate is taken to be long, and one that is overdue to go on for as long again.
+    pub(super) fn is_worth_waiting_for(
+        &self,
+        job: &JobState<J>,
+        device: usize,
+        now: Instant,
+    ) -> bool {
+        let calls = || self.calls_on(device).filter(|call| call.lane == Lane::Deadline);
+        let start = calls().filter_map(|call| call.proving_since(device)).min();
+        let Some(start) = start.filter(|_| self.queues_deadlines(job, device)) else { return true };
+        let start = self.devices[device].last_turn_ended.map_or(start, |ended| ended.max(start));
+        let turns = calls().map(|call| Some(self.keys.get(&call.key)?.turns.get(&device)?.length));
+        let wait = turns.sum::<Option<Duration>>().map(|length| length.abs_diff(now - start));
+        wait.is_some_and(|wait| wait <= self.keys[&job.key()].load_time)
     }
 
     fn delay(&self, job: &JobState<J>, device: usize) -> Delay {

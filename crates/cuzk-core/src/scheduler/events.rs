@@ -53,6 +53,7 @@ impl<J: Job> Scheduler<J> {
             Event::Synthesized(id, result) => self.on_synthesized(id, result, took),
             Event::Proved { attempts, device } => self.on_batch_returned(attempts, device, now),
             Event::Verified(id, work, result) => self.on_verified(id, work, result, took, now),
+            Event::ProvedOnHost(id, index, output) => self.on_proved_on_host(id, index, output),
             Event::Freed(id) => {
                 self.in_flight.remove(&id);
             }
@@ -110,13 +111,14 @@ impl<J: Job> Scheduler<J> {
         let state = &mut self.devices[device];
         state.running_calls -= 1;
         // A device that was lost meanwhile has no keys.
-        let Some(Residency::Loading { stop, .. }) = state.keys.remove(&key) else { return };
+        let Some(Residency::Loading { since, stop }) = state.keys.remove(&key) else { return };
         if !matches!(result, Err(Fault::StaleKey)) {
             state.former_keys.retain(|&other| other != key);
         }
         match result {
             Ok(batch_size) => {
                 state.keys.insert(key, Residency::Loaded { batch_size });
+                self.update_key(key, |state| state.load_time = now - since);
                 for job in self.jobs.values_mut().filter(|job| job.key() == key) {
                     if let Some(since) = job.awaiting_key_since.take() {
                         job.times.key_wait += now - since;
@@ -226,7 +228,7 @@ impl<J: Job> Scheduler<J> {
                 let step = DeviceStep::Prove { partition };
                 if let Retry::GiveUp { attempts } = self.count_failed_attempt(job_id, step, device)
                 {
-                    self.fail(job_id, Failure::Invalid { partition, attempts });
+                    self.fail_on_devices(job_id, Failure::Invalid { partition, attempts });
                 }
             }
             Err(failure) => {
@@ -237,7 +239,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Keeps a partition's first verified output. The last one finishes the job, unless its outputs are to be combined.
-    fn accept_output(&mut self, id: JobId, partition: usize, output: J::Output) {
+    pub(super) fn accept_output(&mut self, id: JobId, partition: usize, output: J::Output) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         if job.has_verified(partition) {
             return;

@@ -7,16 +7,12 @@
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::{
-    Availability, DeviceState, DeviceStep, JobState, KeyState, MemoryShortage, Step,
-};
+use super::state::{Availability, DeviceStep, JobState, KeyState, MemoryShortage};
 use crate::task::JobFailure;
-use crate::{Failure, Fault, Job, JobId};
+use crate::{Failure, Fault, Job, JobId, Lane};
 
 /// How often a step must have failed before faults end its job. Every suitable device must have failed the job too.
 const ATTEMPTS_PER_STEP: usize = 3;
-/// How many faults in a row take a device out of service for a while.
-const FAULTS_BEFORE_REST: usize = 3;
 /// How many times within `memory_wait` a job tries a device that is short of memory.
 const SHORTAGE_RETRIES: u32 = 60;
 
@@ -34,16 +30,18 @@ impl<J: Job> Scheduler<J> {
         if sizes.least > 0 { whole.min(sizes.least) } else { whole }
     }
 
-    /// Whether a device is in service, the job's terms allow it, and the job has not given up waiting for its memory.
+    /// Whether a device is in service, the job's terms and lane allow it, and the job has not given up on it.
     fn is_available(&self, job: &JobState<J>, device: usize) -> bool {
         let shortage = job.fault_history.shortages.get(&device);
         self.devices[device].in_service()
+            && (job.lane() != Lane::Background || self.takes_background(device))
+            && job.device_failure.is_none()
             && job.terms().device.is_none_or(|only| only == device)
             && shortage.is_none_or(|shortage| shortage.retry_at.is_some())
     }
 
     /// Whether a device is available to a job, and large enough for its key.
-    fn is_suitable(&self, job: &JobState<J>, device: usize) -> bool {
+    pub(super) fn is_suitable(&self, job: &JobState<J>, device: usize) -> bool {
         self.is_available(job, device) && self.room_needed(job) <= self.devices[device].room
     }
 
@@ -91,58 +89,17 @@ impl<J: Job> Scheduler<J> {
 
     /// Fails the checked jobs that have no suitable device, or could never get the host memory for a partition.
     pub(super) fn fail_infeasible_jobs(&mut self) {
-        let mut infeasible = Vec::new();
-        for (&id, job) in &self.jobs {
-            if let Some(plan) = job.plan()
-                && !job.has_only_to_combine(plan)
-                && let Err(failure) = self.check_devices(job).and(self.check_budget(job, plan))
-            {
-                infeasible.push((id, failure));
+        for id in Vec::from_iter(self.jobs.keys().copied()) {
+            let job = &self.jobs[&id];
+            let Some(plan) = job.plan().filter(|&plan| !job.has_only_to_combine(plan)) else {
+                continue;
+            };
+            if let Err(failure) = self.check_devices(job) {
+                self.fail_on_devices(id, failure);
+            } else if let Err(failure) = self.check_budget(job, plan) {
+                self.fail(id, failure);
             }
         }
-        for (id, failure) in infeasible {
-            self.fail(id, failure);
-        }
-    }
-
-    /// Puts resting devices back in service when their rest is over, or no other is left.
-    pub(super) fn end_rests(&mut self, now: Instant) {
-        let none_left = !self.devices.iter().any(DeviceState::in_service);
-        for (device, state) in self.devices.iter_mut().enumerate() {
-            if let Availability::RestingUntil(end) = state.availability
-                && (none_left || end <= now)
-            {
-                tracing::info!(device, "the device is back in service, until its next fault");
-                state.availability = Availability::InService;
-                state.consecutive_faults = FAULTS_BEFORE_REST - 1;
-            }
-        }
-    }
-
-    /// Takes a device out of service for good. Its partitions are synthesised again for the others.
-    pub(super) fn mark_lost(&mut self, device: usize, reason: String) {
-        tracing::error!(device, reason, "the device is out of service");
-        let state = &mut self.devices[device];
-        state.availability = Availability::Lost(reason);
-        state.faults += 1;
-        state.keys.clear();
-        state.planned_keys.clear();
-        self.newly_lost.push(device);
-        for partition in
-            self.in_flight.values_mut().filter(|partition| partition.is_proving_on(device))
-        {
-            partition.step = Step::Stranded;
-            if !partition.is_doubled
-                && let Some(job) = self.jobs.get_mut(&partition.job)
-            {
-                job.requeue(partition.index);
-            }
-        }
-    }
-
-    /// The devices that have been lost since this was last called.
-    pub(crate) fn take_newly_lost(&mut self) -> Vec<usize> {
-        std::mem::take(&mut self.newly_lost)
     }
 
     /// Handles a device's error in one step with a key. A load may be for no job.
@@ -161,7 +118,9 @@ impl<J: Job> Scheduler<J> {
             (Fault::Job(error) | Fault::Full(error), None) => {
                 tracing::warn!(?key, device, %error, "cannot bring the key back");
             }
-            (Fault::Fatal(failure), _) => self.mark_lost(device, failure.to_string()),
+            (Fault::Fatal(failure), _) => {
+                self.mark_lost(device, Availability::Broken, failure.to_string())
+            }
             (Fault::StaleKey, _) => self.devices[device].mark_stale(key),
             (Fault::Device(failure), _) => {
                 tracing::warn!(device, error = %failure, "the device failed");
@@ -169,21 +128,9 @@ impl<J: Job> Scheduler<J> {
                 if let Some(id) = job
                     && let Retry::GiveUp { .. } = self.count_failed_attempt(id, step, device)
                 {
-                    self.fail(id, failure);
+                    self.fail_on_devices(id, failure);
                 }
             }
-        }
-    }
-
-    /// Counts a fault against a device. After too many in a row it rests, unless it is the last in service.
-    pub(super) fn count_device_fault(&mut self, device: usize, now: Instant) {
-        let in_service = self.devices.iter().filter(|state| state.in_service()).count();
-        let state = &mut self.devices[device];
-        state.faults += 1;
-        state.consecutive_faults += 1;
-        if state.consecutive_faults >= FAULTS_BEFORE_REST && state.in_service() && in_service > 1 {
-            tracing::error!(device, rest = ?self.config.rest, "the device keeps failing, and leaves service");
-            state.availability = Availability::RestingUntil(now + self.config.rest);
         }
     }
 
@@ -220,7 +167,7 @@ impl<J: Job> Scheduler<J> {
         shortage.retry_at =
             if now - shortage.since < wait { Some(now + wait / SHORTAGE_RETRIES) } else { None };
         if self.check_devices(&self.jobs[&id]).is_err() {
-            self.fail(id, failure);
+            self.fail_on_devices(id, failure);
         }
     }
 }

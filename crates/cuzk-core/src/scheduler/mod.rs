@@ -7,7 +7,7 @@
 //!
 //! Every accepted job gets exactly one reply, and a successful one has a verified output for each partition, in order.
 //! Until then each partition of a checked job is in one place: waiting, in flight or verified. Only an overdue express
-//! one has a double. A partition in flight holds its memory until its work is dropped, even if its job has ended or its
+//! one has a double, on another device or on the host. A partition in flight holds its memory until its work is dropped, even if its job has ended or its
 //! device is lost. Requests stay within `request_budget`, but for exempt jobs, and keys and partitions within `budget`
 //! and `express_budget`. A key is open before it is copied, loaded or used for synthesis, is loaded on a device for as
 //! long as it proves there, and has left every device that is not lost before it is closed. The keys on a device fit
@@ -26,23 +26,25 @@ mod faults;
 mod host;
 mod memory;
 mod moves;
+mod order;
 mod pace;
 mod placement;
 mod recall;
 mod report;
+mod service;
 #[cfg(test)]
 mod simulation;
+mod standby;
 mod state;
 mod watchdog;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use crate::task::{AdmittedJob, Charge, InFlightId, JobFailure, PartitionRef, Reply, Task};
-use crate::{Config, Device, Failure, Finished, InUse, Job, JobId, Lane, Terms};
+use crate::{Config, Device, Failure, Finished, Health, InUse, Job, JobId, Lane, Terms};
 use state::{DeviceState, InFlightPartition, JobState, KeyState};
 
 pub(crate) struct Scheduler<J: Job> {
@@ -64,8 +66,10 @@ pub(crate) struct Scheduler<J: Job> {
     last_in_flight_id: InFlightId,
     /// The tasks that the next poll returns.
     tasks: Vec<Task<J>>,
-    /// The lost devices whose [`Device::lost`] has yet to be called.
-    newly_lost: Vec<usize>,
+    /// What [`Device::note_health`] has yet to be called with.
+    changes_of_health: Vec<(usize, Health)>,
+    /// The job of the partition that the host is proving. That job may have ended.
+    on_host: Option<JobId>,
     /// Whether this pass of [`Self::poll`] has made a decision that others may follow from.
     needs_another_pass: bool,
     stopping: bool,
@@ -86,7 +90,8 @@ impl<J: Job> Scheduler<J> {
             last_job_id: 0,
             last_in_flight_id: 0,
             tasks: Vec::new(),
-            newly_lost: Vec::new(),
+            changes_of_health: Vec::new(),
+            on_host: None,
             needs_another_pass: false,
             stopping: false,
         }
@@ -103,8 +108,9 @@ impl<J: Job> Scheduler<J> {
         self.last_job_id += 1;
         let id = JobId(self.last_job_id);
         let charge = Charge::new(&self.request_bytes, terms.request_bytes);
+        let round = self.round_for(&terms);
         let admitted = AdmittedJob { job, id, terms, charge };
-        self.jobs.insert(id, JobState::new(admitted, reply, now));
+        self.jobs.insert(id, JobState::new(admitted, reply, round, now));
         id
     }
 
@@ -151,6 +157,7 @@ impl<J: Job> Scheduler<J> {
         while self.needs_another_pass {
             self.needs_another_pass = false;
             self.fail_infeasible_jobs();
+            self.stand_by(now);
             self.follow_reports(now);
             self.plan_keys(now);
             self.free_unwanted_partitions();
@@ -171,25 +178,6 @@ impl<J: Job> Scheduler<J> {
     fn start(&mut self, task: Task<J>) {
         self.tasks.push(task);
         self.needs_another_pass = true;
-    }
-
-    /// The unfinished jobs, with the one to serve first in front.
-    fn service_order(&self) -> Vec<JobId> {
-        self.order_preferring(|key| self.is_on_any_device(key))
-    }
-
-    /// Sorts the jobs by lane, then by whether they are overdue, by priority, by whether their key `is_resident`, and
-    /// by arrival.
-    fn order_preferring(&self, is_resident: impl Fn(J::Key) -> bool) -> Vec<JobId> {
-        let mut order = Vec::from_iter(self.jobs.keys().copied());
-        order.sort_by_cached_key(|id| {
-            let job = &self.jobs[id];
-            let is_overdue = job.overtaken >= self.config.max_overtakes.max(1);
-            let is_preferred =
-                !self.config.group_by_key || job.has_device_constraints() || is_resident(job.key());
-            Reverse((job.lane(), is_overdue, job.terms().priority, is_preferred))
-        });
-        order
     }
 
     fn jobs_of(&self, key: J::Key) -> impl Iterator<Item = &JobState<J>> {
@@ -241,16 +229,11 @@ impl<J: Job> Scheduler<J> {
         self.start(Task::Reply(job.admitted, job.reply, Ok(Finished { outputs, times })));
     }
 
-    /// Takes a job out of the queue. If it had started, it has overtaken any older job of its lane.
+    /// Takes a job out of the queue. If it had started, it may have overtaken others.
     fn remove(&mut self, id: JobId) -> Option<JobState<J>> {
         let job = self.jobs.remove(&id)?;
         if job.started.is_some() {
-            // Only the oldest counts that. If all did, a burst of urgent jobs would make a whole backlog overdue at
-            // once.
-            let mut older_jobs = self.jobs.range_mut(..id).map(|(_, older)| older);
-            if let Some(oldest) = older_jobs.find(|older| older.lane() == job.lane()) {
-                oldest.overtaken += 1;
-            }
+            self.count_overtaking(&job);
         }
         if self.jobs.is_empty() {
             for state in &mut self.devices {

@@ -63,6 +63,11 @@ impl<J: Job> Scheduler<J> {
     /// Whether a device has a batch that is far from its end, so that the next background batch should be held.
     /// Without an estimate the answer is no, since a batch that is late leaves the device idle.
     pub(super) fn is_too_early_for_batch(&self, device: usize, now: Instant) -> bool {
+        // A deadline's call may still be staging, and a later batch could then take the turn before it.
+        let has_deadline = self.calls_on(device).any(|call| call.lane == Lane::Deadline);
+        if has_deadline && self.devices[device].takes_turns {
+            return true;
+        }
         let mut batches = self.in_flight.keys().filter_map(|&id| self.batch_led_by(id, device));
         batches.any(|batch| {
             let Some(length) = self.expected_turn_length(&batch, device) else { return false };
@@ -72,11 +77,15 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Whether the batch whose first partition is `leader` is expected to end about now. One that is long overdue is
-    /// not.
+    /// not, nor one that still waits for its turn, nor one that is larger than the one measured.
     pub(super) fn is_about_to_end(&self, leader: InFlightId, device: usize, now: Instant) -> bool {
         let Some(batch) = self.batch_led_by(leader, device) else { return false };
         let Some(length) = self.expected_turn_length(&batch, device) else { return false };
+        let since = self.in_flight[&leader].proving_since(device);
+        let mut calls = self.calls_on(device).filter(|call| call.lane != Lane::Express);
         length.abs_diff(now - batch.turn_start) <= MIN_LEAD_TIME
+            && calls.all(|call| call.proving_since(device) >= since)
+            && batch.partitions <= self.keys[&batch.key].turns[&device].partitions
     }
 
     /// Estimates a batch's turn from its key's measured one on the device, if there is one.

@@ -120,8 +120,8 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// Whether a device that lacks a job's key should load it. It should if a partition is left for it after one for
-    /// each better device, which is one that plans the key or could load it more cheaply. A key that is to get a host
-    /// copy waits for that.
+    /// each better device, which is one that plans the key or could load it more cheaply, and is worth waiting for. A key
+    /// that is to get a host copy waits for that.
     fn should_load(&self, job: &JobState<J>, device: usize, now: Instant) -> bool {
         let key = job.key();
         let cost = self.load_cost(device, key);
@@ -130,7 +130,10 @@ impl<J: Job> Scheduler<J> {
                 || (self.is_eligible(job, other) && self.load_cost(other, key) < cost)
         };
         let others = (0..self.devices.len()).filter(|&other| other != device);
-        let better_devices = others.filter(is_better).count();
+        let better_devices = others
+            .filter(is_better)
+            .filter(|&other| self.is_worth_waiting_for(job, other, now))
+            .count();
         let partitions = || self.jobs_of(key).map(|job| self.undispatched_partitions(job)).sum();
         self.keys[&key].host_copy != HostCopy::Fetching
             && !self.wants_host_copy(key, now)

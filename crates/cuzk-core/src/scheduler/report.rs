@@ -1,8 +1,8 @@
 //! The state as a [`Status`].
 
 use super::Scheduler;
-use super::state::{Availability, HostCopy};
-use crate::{DeviceStatus, Health, Job, JobId, JobStatus, KeyStatus, Status};
+use super::state::HostCopy;
+use crate::{DeviceStatus, Job, JobId, JobStatus, KeyStatus, Status};
 
 impl<J: Job> Scheduler<J> {
     pub(crate) fn status(&self) -> Status<J::Key> {
@@ -36,11 +36,8 @@ impl<J: Job> Scheduler<J> {
         }
         running.sort();
         DeviceStatus {
-            health: match &state.availability {
-                Availability::InService => Health::InService,
-                Availability::RestingUntil(_) => Health::Resting,
-                Availability::Lost(reason) => Health::Lost(reason.clone()),
-            },
+            health: state.health(),
+            is_kept: state.is_kept,
             faults: state.faults,
             proved: state.proved,
             jobs: running.into_iter().map(|(_, job)| job).collect(),

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::task::{AdmittedJob, Reply};
+use crate::task::{AdmittedJob, JobFailure, Reply};
 use crate::{
-    Device, Job, JobId, KeyReport, KeySizes, Lane, Plan, Priority, Reserved, Terms, Times,
+    Device, Health, Job, JobId, KeyReport, KeySizes, Lane, Plan, Priority, Reserved, Terms, Times,
 };
 
 /// An unfinished job.
@@ -27,8 +27,15 @@ pub(super) struct JobState<J: Job> {
     /// When its first synthesis began.
     pub(super) started: Option<Instant>,
     pub(super) times: Times,
-    /// How many later jobs of its lane have run and ended while it was the lane's oldest.
+    /// The jobs of a lane and a priority go in rounds, in each of which an owner has one.
+    pub(super) round: u64,
+    /// How many later jobs have run and ended while it was the oldest of its lane, or the first in its rounds.
     pub(super) overtaken: usize,
+    /// Since when it has been checked and its key open. It is noted only if the host could prove it.
+    pub(super) provable_since: Option<Instant>,
+    pub(super) has_host_failed: bool,
+    /// Why the devices cannot prove it. It ends with this, unless the host succeeds.
+    pub(super) device_failure: Option<JobFailure<J>>,
     pub(super) fault_history: FaultHistory,
 }
 
@@ -41,7 +48,12 @@ pub(super) enum Check {
 }
 
 impl<J: Job> JobState<J> {
-    pub(super) fn new(admitted: AdmittedJob<J>, reply: Reply<J>, submitted: Instant) -> Self {
+    pub(super) fn new(
+        admitted: AdmittedJob<J>,
+        reply: Reply<J>,
+        round: u64,
+        submitted: Instant,
+    ) -> Self {
         Self {
             admitted: Arc::new(admitted),
             reply,
@@ -53,7 +65,11 @@ impl<J: Job> JobState<J> {
             awaiting_key_since: None,
             started: None,
             times: Times::default(),
+            round,
             overtaken: 0,
+            provable_since: None,
+            has_host_failed: false,
+            device_failure: None,
             fault_history: FaultHistory::default(),
         }
     }
@@ -245,6 +261,8 @@ pub(super) struct KeyState {
     pub(super) last_used: Instant,
     /// For each device, the measured turn that predicts the key's next one there. It is kept when the key is unloaded.
     pub(super) turns: BTreeMap<usize, Turn>,
+    /// How long its latest load has taken.
+    pub(super) load_time: Duration,
     /// These are dropped when the key is closed, which wakes the callers of `evict`.
     pub(super) close_waiters: Vec<mpsc::Sender<()>>,
 }
@@ -289,6 +307,7 @@ impl KeyState {
             priority,
             last_used: now,
             turns: BTreeMap::new(),
+            load_time: Duration::ZERO,
             close_waiters: Vec::new(),
         }
     }
@@ -332,6 +351,8 @@ impl KeyState {
 pub(super) struct DeviceState<K> {
     /// How many calls it takes at once for the background and deadline lanes together.
     pub(super) workers: usize,
+    /// How many more it takes for the deadline lane.
+    pub(super) deadline_workers: usize,
     /// How many calls it takes at once for the express lane.
     pub(super) express_workers: usize,
     /// Whether it computes one call at a time, apart from express ones.
@@ -350,6 +371,8 @@ pub(super) struct DeviceState<K> {
     /// The latest [`Device::progress`], and when that value was first seen.
     pub(super) progress: Option<(u64, Instant)>,
     pub(super) availability: Availability,
+    /// Whether the background lane keeps off it.
+    pub(super) is_kept: bool,
     /// Its faults since its last valid partition.
     pub(super) consecutive_faults: usize,
     pub(super) faults: u64,
@@ -373,8 +396,11 @@ pub(super) enum Availability {
     InService,
     /// It has failed several times in a row.
     RestingUntil(Instant),
-    /// It is out of service for good, for this reason.
-    Lost(String),
+    Drained,
+    /// It has hung, as this text says. It can be resumed if it answers after all.
+    Hung(String),
+    /// It has had this fatal fault.
+    Broken(String),
 }
 
 /// The state of a key on one device.
@@ -399,6 +425,7 @@ impl<K: Ord> DeviceState<K> {
     pub(super) fn new<J: Job<Key = K>>(device: &dyn Device<J>) -> Self {
         Self {
             workers: device.workers().max(1),
+            deadline_workers: device.deadline_workers(),
             express_workers: device.express_workers().max(1),
             takes_turns: device.takes_turns(),
             last_turn_ended: None,
@@ -409,6 +436,7 @@ impl<K: Ord> DeviceState<K> {
             stalled_for: None,
             progress: None,
             availability: Availability::InService,
+            is_kept: false,
             consecutive_faults: 0,
             faults: 0,
             proved: 0,
@@ -426,7 +454,18 @@ impl<K: Ord> DeviceState<K> {
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        matches!(self.availability, Availability::Lost(_))
+        matches!(self.availability, Availability::Hung(_) | Availability::Broken(_))
+    }
+
+    pub(super) fn health(&self) -> Health {
+        match &self.availability {
+            Availability::InService => Health::InService,
+            Availability::RestingUntil(_) => Health::Resting,
+            Availability::Drained => Health::Drained,
+            Availability::Hung(reason) | Availability::Broken(reason) => {
+                Health::Lost(reason.clone())
+            }
+        }
     }
 
     /// Whether the device should have the key, whether or not it has it yet.

@@ -6,13 +6,13 @@
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::state::{JobState, Residency, Step};
+use super::state::{Availability, JobState, Residency, Step};
 use crate::{Job, Lane};
 
 /// A call may go without progress for this many times its device's patience, if it may be waiting for the host.
 const HOST_FACTOR: u32 = 15;
 /// A device is stalled for the express lane once it has kept any request, or an express job, waiting for this long.
-const EXPRESS_STALL: Duration = Duration::from_secs(1);
+pub(super) const EXPRESS_STALL: Duration = Duration::from_secs(1);
 /// A device is stalled for the deadline lane once it has kept a request waiting for this long. A job that leaves it may
 /// have to load a large key elsewhere.
 const DEADLINE_STALL: Duration = Duration::from_secs(10);
@@ -39,7 +39,7 @@ impl<J: Job> Scheduler<J> {
             let state = &self.devices[device];
             let Some(patience) = state.patience.filter(|_| !state.is_lost()) else { continue };
             if let Some(reason) = self.sign_of_a_hang(device, patience, now) {
-                self.mark_lost(device, reason);
+                self.mark_lost(device, Availability::Hung, reason);
             }
             self.devices[device].stalled_for = self.stalled_lane(device, now);
         }
@@ -47,7 +47,7 @@ impl<J: Job> Scheduler<J> {
 
     fn sign_of_a_hang(&self, device: usize, patience: Duration, now: Instant) -> Option<String> {
         let state = &self.devices[device];
-        if state.running_calls > 0 && state.silence.is_some_and(|silence| silence > patience) {
+        if state.silence.is_some_and(|silence| silence > patience) {
             return Some(format!("it has not answered for {patience:?}"));
         }
         // That leaves calls that are stuck on the host, and devices that cannot tell their silence.

@@ -49,6 +49,8 @@ impl FromStr for Route {
 pub struct Config {
     /// Where proofs are computed.
     pub devices: Devices,
+    /// The cards that are kept for PoSts, each by its ordinal or UUID. They seal only if no other card is in service.
+    pub post_cards: Vec<String>,
     /// Where Filecoin's `.params` files are. By default it is `FIL_PROOFS_PARAMETER_CACHE`, or else
     /// `/var/tmp/filecoin-proof-parameters`.
     pub params_dir: PathBuf,
@@ -140,6 +142,7 @@ impl Default for Config {
             std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|dir| !dir.is_empty());
         Self {
             devices: Devices::default(),
+            post_cards: Vec::new(),
             params_dir: params_dir
                 .map_or("/var/tmp/filecoin-proof-parameters".into(), PathBuf::from),
             state_dir: dirs::state_dir().unwrap_or_else(|| "/var/lib".into()).join("cuzk"),

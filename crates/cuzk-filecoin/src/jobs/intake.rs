@@ -25,6 +25,7 @@ pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<Circ
             terms.express = request.lane() == Lane::Express;
             terms.label = request.label.clone();
             terms.tag = request.tag;
+            terms.owner = request.miner_id;
             // The payload, what base64 makes of it, and the parsed value.
             terms.request_bytes = 3 * request.payload_bytes();
         }

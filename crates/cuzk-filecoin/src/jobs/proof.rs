@@ -141,6 +141,26 @@ impl ProofJob {
         Ok((proof, PartitionTimes { witness: generating, device, ..PartitionTimes::default() }))
     }
 
+    fn blinding(&self) -> Blinding {
+        self.residency.config().tuning.blinding.clone().unwrap_or_else(Blinding::random)
+    }
+
+    /// A partition's verified proof from the CPU that stands by. Its witness is not pinned, as that takes the driver.
+    fn prove_on_standby(&self, index: usize) -> Result<ProvedPartition, Error> {
+        let statement = self.checked.statement()?;
+        let (partition, start) = (statement.present().start + index, Instant::now());
+        let mut witness = Witness::new();
+        self.threads().install(|| statement.checked_witness(partition, &mut witness))?;
+        let times = PartitionTimes { witness: start.elapsed(), ..PartitionTimes::default() };
+        let (proof, device, verifier) =
+            self.residency.prove_on_standby(self.terms.key, &witness, &self.blinding())?;
+        let times = PartitionTimes { device, ..times };
+        let proved = ProvedPartition::new(proof, verifier, times, "the CPU".into());
+        let verifying = self.threads.verifying(self.terms.lane());
+        let is_valid = verifying.install(|| proved.is_valid(statement, partition))?;
+        if is_valid { Ok(proved) } else { Err(cuzk_gpu::Error::Unverified.into()) }
+    }
+
     fn partition_size(&self, statement: &Statement, domain: usize) -> PartitionSize {
         self.residency.partition_size(statement.aux(), statement.elements(), domain)
     }
@@ -165,9 +185,7 @@ impl KeyedJob for ProofJob {
     }
 
     fn prove(batch: &[(&Self, &Work)], lease: &Lease<'_>) -> Result<Vec<ProvedPartition>, Error> {
-        let fixed = &batch[0].0.residency.config().tuning.blinding;
-        let blindings =
-            Vec::from_iter(batch.iter().map(|_| fixed.clone().unwrap_or_else(Blinding::random)));
+        let blindings = Vec::from_iter(batch.iter().map(|(job, _)| job.blinding()));
         let proved = |proof, times| {
             let mut proved =
                 ProvedPartition::new(proof, lease.verifier(), times, lease.device_name());
@@ -240,6 +258,7 @@ impl Job for ProofJob {
         let domain = statement.aux().next_power_of_two();
         let mut plan = Plan::new(partitions, self.partition_size(statement, domain).bytes);
         plan.released_bytes = released_bytes;
+        plan.host_until = self.residency.standby_until(self.terms.key);
         self.checked.with_aggregation(plan)
     }
 
@@ -295,6 +314,11 @@ impl Job for ProofJob {
         let weigh = |provenance| self.residency.weigh_proof(self.terms.key, provenance, is_valid);
         output.is_excused.store(output.provenance.is_some_and(weigh), Ordering::Relaxed);
         Ok(is_valid)
+    }
+
+    fn prove_on_host(&self, index: usize) -> Option<ProvedPartition> {
+        let log = |error: &Error| tracing::warn!(%error, "the CPU cannot stand in for the cards");
+        self.prove_on_standby(index).inspect_err(log).ok()
     }
 
     fn combine(&self, outputs: &[ProvedPartition]) -> Result<(), Error> {

@@ -27,6 +27,7 @@ pub(super) struct Site {
     /// Grows while its calls generate witnesses.
     pub(super) witness_chunks: AtomicU64,
     pub(super) is_lost: AtomicBool,
+    pub(super) is_drained: AtomicBool,
     /// `None` on the CPU.
     room: Mutex<Option<CardRoom>>,
     /// The samples of its capacity since one last agreed with `room`. They are all above it or all below.
@@ -60,6 +61,7 @@ impl Site {
             free_bytes: AtomicU64::new(0),
             witness_chunks: AtomicU64::new(0),
             is_lost: AtomicBool::new(false),
+            is_drained: AtomicBool::new(false),
             room: Mutex::default(),
             strays: Mutex::default(),
         };

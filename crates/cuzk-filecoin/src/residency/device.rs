@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof};
 use blstrs::Bls12;
-use cuzk_core::{Device, Fault, Job, KeyReport, KeySizes, KeyStore, Reserved, Terms};
+use cuzk_core::{Device, Fault, Health, Job, KeyReport, KeySizes, KeyStore, Reserved, Terms};
 use cuzk_gpu::internal::PendingWitness;
 use cuzk_gpu::{Blinding, LoadedCircuit, ProofInput, Prover, Timings};
 use rayon::ThreadPoolBuilder;
@@ -161,9 +161,11 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
         self.site().prover.manager().silence()
     }
 
-    fn lost(&self) {
-        self.site().prover.manager().set_given_up(true);
-        self.site().is_lost.store(true, Ordering::Relaxed);
+    fn note_health(&self, health: &Health) {
+        let (site, is_lost) = (self.site(), matches!(health, Health::Lost(_)));
+        site.prover.manager().set_given_up(is_lost);
+        site.is_lost.store(is_lost, Ordering::Relaxed);
+        site.is_drained.store(*health == Health::Drained, Ordering::Relaxed);
     }
 
     fn load(&self, circuit: CircuitId, stop: &AtomicBool) -> Result<(), Fault<Error>> {
@@ -218,7 +220,9 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
 
 /// Runs a slow step, such as a key's load, on rayon threads that it has to itself. The global ones may all be callers
 /// that wait for this step, and a lane's threads could take up other work while the step holds a lock.
-fn on_own_threads<T: Send>(step: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+pub(super) fn on_own_threads<T: Send>(
+    step: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
     let builder = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
     let pool = builder.thread_name(|_| "cuzk-load".into()).build().map_err(Error::internal)?;
     let span = tracing::Span::current();

@@ -12,6 +12,7 @@ mod form;
 mod host_memory;
 mod moves;
 mod sizing;
+mod standby;
 mod state;
 mod timing;
 mod upkeep;

@@ -78,6 +78,7 @@ impl Residency {
             has_file: offer.is_in_files,
             partitions: Arc::default(),
             verifier: Default::default(),
+            standby: Default::default(),
             forecasting: Default::default(),
             state: state.into(),
         });

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bellperson::groth16::{PreparedVerifyingKey, VerifyingKey};
 use blstrs::Bls12;
 use cuzk_core::{KeyReport, KeySizes, Reserved};
 use cuzk_gpu::internal::{KeySource, Placement};
-use cuzk_gpu::{Key, LoadedCircuit};
+use cuzk_gpu::{Key, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 
@@ -27,6 +28,7 @@ pub(super) struct OpenKey {
     pub(super) partitions: Arc<()>,
     /// From the key's first load. A later one must find the same.
     pub(super) verifier: OnceLock<(VerifyingKey<Bls12>, Arc<PreparedVerifyingKey<Bls12>>)>,
+    pub(super) standby: Standby,
     /// Held while a forecast is made, which is slow.
     pub(super) forecasting: Mutex<()>,
     /// Never held for long, since the scheduler takes it under its own lock.
@@ -77,6 +79,22 @@ pub(super) struct Seat {
     pub(super) uses_copy: bool,
 }
 
+/// A key's use by the CPU that stands by for the cards.
+#[derive(Default)]
+pub(super) struct Standby {
+    /// Locked while the key loads.
+    pub(super) seat: Mutex<Option<Arc<CpuSeat>>>,
+    /// How long the quickest proof has taken.
+    pub(super) quickest: Mutex<Option<Duration>>,
+}
+
+pub(super) struct CpuSeat {
+    pub(super) prover: Prover,
+    pub(super) key: Key,
+    pub(super) circuit: LoadedCircuit,
+    pub(super) verifier: Arc<PreparedVerifyingKey<Bls12>>,
+}
+
 /// Where the sections of a key that a card has no room for come from, in each pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Streaming {
@@ -102,6 +120,8 @@ pub struct KeyPlace {
     pub circuit: CircuitId,
     /// Whether it is used in its derived form.
     pub is_derived: bool,
+    /// Whether it has a derived key that is not used.
+    pub is_set_aside: bool,
     /// The size of all of its points.
     pub bytes: u64,
     /// Each device that has it, with the bytes of the points that stay there.
@@ -169,6 +189,7 @@ impl KeyState {
         KeyPlace {
             circuit,
             is_derived: self.derived.form() != Form::Original,
+            is_set_aside: self.derived.version.is_some() && self.derived.form() == Form::Original,
             bytes: self.forecast.key_bytes,
             on_devices: seats
                 .map(|(&device, seat)| (device, seat.key.size_in_bytes() as u64))

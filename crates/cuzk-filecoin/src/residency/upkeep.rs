@@ -118,7 +118,8 @@ impl Residency {
         };
         let deadlines = self.deadline_bytes.lock().clone().into_iter();
         let feasible = deadlines.filter(|&(_, least)| least <= site.total_room(&self.config));
-        let wanted = feasible.map(lacking).max().unwrap_or(0);
+        let is_drained = site.is_drained.load(Ordering::Relaxed);
+        let wanted = feasible.map(lacking).max().filter(|_| !is_drained).unwrap_or(0);
         let (manager, working) = (site.prover.manager(), site.prover.manager().working_bytes());
         // The driver cannot hand out the very last of a card's memory.
         let attainable = || manager.room().unwrap_or(0).saturating_sub(wanted / 1024);

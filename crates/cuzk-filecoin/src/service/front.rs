@@ -10,7 +10,7 @@ use blstrs::Bls12;
 use cuzk_core::{Device, Engine, Fault, JobId, KeySizes, KeyStore, Span};
 use parking_lot::Mutex;
 
-use super::Proving;
+use super::{Proving, TEST, Tested, trial};
 use crate::jobs::{
     self, Fleet, FleetJob, FrontParts, Order, PartitionTimes, ProvedPartition, Refused, Reply,
     Threads,
@@ -19,8 +19,8 @@ use crate::keys::{self, KeyPart, read_verifying_key};
 use crate::residency::verifier_bytes;
 use crate::{Budget, CircuitId, Config, Error, Request, Status, Ticket};
 
-/// The most partitions that are with the fleet at once, of express jobs and again of all others. Each has a thread that
-/// waits for it.
+/// The most partitions that are with the fleet at once, and as many again for each of the two urgent lanes. Each has a
+/// thread that waits for it.
 const MAX_REMOTE_PARTITIONS: usize = 1024;
 
 /// Like a [`Service`](crate::Service), but it needs only `.vk` files.
@@ -91,8 +91,16 @@ impl Proving for Front {
         Ok(())
     }
 
-    fn prepare(&self) -> Result<(), Error> {
-        keys::require_any(&self.device.config, KeyPart::Verifying).map(drop)
+    fn prepare(&self) -> Result<Vec<CircuitId>, Error> {
+        keys::require_any(&self.device.config, KeyPart::Verifying)
+    }
+
+    fn test(&self, circuit: CircuitId) -> Result<Vec<Tested>, Error> {
+        Ok(vec![(0, self.submit(trial(circuit, TEST)?)?.wait())])
+    }
+
+    fn set_drained(&self, _: &str, _: bool) -> Result<(), Error> {
+        Err(Error::Engine("a front has no cards; stop the worker that has this one".into()))
     }
 
     fn evict(&self, circuit: CircuitId) -> Result<(), Error> {
@@ -105,6 +113,7 @@ impl Proving for Front {
             engine: self.engine.status(),
             derived: Vec::new(),
             cards: Vec::new(),
+            missing_cards: Vec::new(),
             workers: 0,
             pool_bytes: 0,
             is_front: true,
@@ -121,6 +130,10 @@ impl Proving for Front {
 
 impl Device<FleetJob> for FleetDevice {
     fn workers(&self) -> usize {
+        MAX_REMOTE_PARTITIONS
+    }
+
+    fn deadline_workers(&self) -> usize {
         MAX_REMOTE_PARTITIONS
     }
 

@@ -2,6 +2,7 @@
 
 mod fault_record;
 mod front;
+mod roster;
 mod stand_ins;
 mod status;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use cuzk_core::{Engine, JobId, Lane, Span};
+use cuzk_core::{Engine, JobId, Lane, ServiceRefusal, Span};
 use cuzk_gpu::internal::CardStep;
 use parking_lot::Mutex;
 
@@ -20,7 +21,15 @@ use crate::synthetic::Recipe;
 use crate::{CircuitId, Config, Error, Kind, Proved, Request, Route, SectorSize, Ticket};
 use fault_record::FaultRecord;
 pub use front::Front;
+use roster::Roster;
 pub use status::Status;
+
+/// The labels of the jobs that a service makes itself.
+const PRELOAD: &str = "preload";
+const TEST: &str = "self-test";
+
+/// A device's index, and how a trial has gone on it.
+type Tested = (usize, Result<Proved, Error>);
 
 /// A prover for all four kinds, on one or more devices. Share it between threads.
 pub struct Service {
@@ -29,6 +38,7 @@ pub struct Service {
     threads: Arc<Threads>,
     /// One for each card.
     faults: Vec<FaultRecord>,
+    roster: Roster,
     /// The circuits that [`Proving::prepare`] has compiled.
     prepared: Mutex<BTreeSet<CircuitId>>,
 }
@@ -53,10 +63,31 @@ impl Service {
             Route::Assignment => threads.of(Lane::Background).current_num_threads(),
         };
         let (residency, engine) = Residency::start(config, scheduler)?;
-        let record =
-            |card: crate::Card| FaultRecord::open(&residency.config().state_dir, &card.info.uuid);
-        let faults = residency.cards().into_iter().map(record).collect();
-        Ok(Self { engine, residency, threads, faults, prepared: Mutex::default() })
+        let (config, cards) = (residency.config(), residency.cards());
+        let faults = cards.iter().map(|card| FaultRecord::open(&config.state_dir, &card.info.uuid));
+        let (faults, roster) = (faults.collect(), Roster::check(config, &cards)?);
+        let this = Self { engine, residency, threads, faults, roster, prepared: Mutex::default() };
+        for name in &this.config().post_cards {
+            match this.device_named(name) {
+                Ok(device) => this.engine.keep_for_deadlines(device).map_err(Error::internal)?,
+                // The PoSts have the other cards.
+                Err(error) => {
+                    tracing::error!(%error, "a card that is kept for PoSts is not in use")
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    /// The index of the card with this ordinal or UUID.
+    fn device_named(&self, name: &str) -> Result<usize, Error> {
+        let cards = self.residency.cards();
+        cards.iter().position(|card| card.info.is_named(name)).ok_or_else(|| {
+            let names =
+                cards.iter().map(|card| format!("{} ({})", card.info.ordinal, card.info.uuid));
+            let names = names.reduce(|a, b| format!("{a}, {b}")).unwrap_or("none".into());
+            Error::UnknownName { name: name.into(), expected: format!("the cards in use: {names}") }
+        })
     }
 
     /// Checks `request`, proves it and verifies the proof. It blocks until then; call it from several
@@ -116,7 +147,7 @@ impl Service {
     /// that a request would. Returns where the key would lie.
     #[doc(hidden)]
     pub fn rehearse(&self, circuit: CircuitId) -> Result<KeyPlace, Error> {
-        self.queue_own(self.job(Goal::Rehearsal(trial(circuit)?))?)?.wait()?;
+        self.queue_own(self.job(Goal::Rehearsal(trial(circuit, PRELOAD)?))?)?.wait()?;
         self.residency.forecast(circuit)
     }
 
@@ -140,6 +171,7 @@ impl Service {
             for &circuit in &circuits {
                 self.residency.keep_memory_for(circuit);
                 self.warm_up(circuit)?;
+                self.residency.prepare_standby(circuit);
             }
         }
         Ok(())
@@ -147,14 +179,19 @@ impl Service {
 
     /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
     fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
-        let request = trial(circuit)?;
+        let outcomes = self.try_on_each_device(trial(circuit, PRELOAD)?).into_iter();
+        let outcomes = outcomes.map(|(_, outcome)| outcome.map(drop));
+        outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).unwrap_or(Ok(()))
+    }
+
+    /// Proves the first partition of `request` on all devices at once.
+    fn try_on_each_device(&self, request: Request) -> Vec<Tested> {
         let tickets = Vec::from_iter((0..self.residency.slots().len()).map(|device| {
             let mut job = self.job(Goal::Partition(request.clone(), 0))?;
             job.terms.device = Some(device);
             self.queue_own(job)
         }));
-        let outcomes = tickets.into_iter().map(|ticket| ticket?.wait().map(drop));
-        outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).unwrap_or(Ok(()))
+        tickets.into_iter().map(|ticket| ticket?.wait()).enumerate().collect()
     }
 
     /// Frees a key on every device and on the host, unless a job needs it.
@@ -180,6 +217,7 @@ impl Service {
                 .map(|place| place.circuit)
                 .collect(),
             cards,
+            missing_cards: self.roster.missing(),
             workers: self.residency.slots().into_iter().sum(),
             pool_bytes: self.residency.pool_bytes(),
             budget: self.residency.budget().clone(),
@@ -203,8 +241,8 @@ impl Service {
 }
 
 /// A request that is quick to make, and that nobody has sent.
-fn trial(circuit: CircuitId) -> Result<Request, Error> {
-    Ok(Request { label: "preload".into(), ..Recipe::smallest(circuit).synthetic_request()? })
+fn trial(circuit: CircuitId, label: &str) -> Result<Request, Error> {
+    Ok(Request { label: label.into(), ..Recipe::smallest(circuit).synthetic_request()? })
 }
 
 /// What a server needs of a [`Service`] or a [`Front`]. A method without a comment does what [`Service`]'s does.
@@ -217,8 +255,14 @@ pub trait Proving: Send + Sync + 'static {
     }
     fn cancel(&self, job: JobId) -> Option<bool>;
     fn preload(&self, circuits: &[CircuitId]) -> Result<(), Error>;
-    /// Fails unless there is any key. It does the slow work that the keys' first requests would otherwise wait for.
-    fn prepare(&self) -> Result<(), Error>;
+    /// The circuits that have keys, or an error if none has. It does the slow work that their first requests would
+    /// otherwise wait for.
+    fn prepare(&self) -> Result<Vec<CircuitId>, Error>;
+    /// Proves and verifies a constructed request's partition on each device. One that takes no such work now is
+    /// [`Error::Unavailable`].
+    fn test(&self, circuit: CircuitId) -> Result<Vec<Tested>, Error>;
+    /// Drains or resumes the card with this ordinal or UUID. A missing card that is drained is no longer expected.
+    fn set_drained(&self, card: &str, is_drained: bool) -> Result<(), Error>;
     /// Writes the cards' counts of faults to the state directory, if they have grown.
     fn record_faults(&self) {}
     fn evict(&self, circuit: CircuitId) -> Result<(), Error>;
@@ -239,9 +283,10 @@ impl Proving for Service {
         self.preload(circuits)
     }
 
-    fn prepare(&self) -> Result<(), Error> {
+    fn prepare(&self) -> Result<Vec<CircuitId>, Error> {
         let config = self.config();
-        for circuit in keys::require_any(config, KeyPart::Proving)? {
+        let circuits = keys::require_any(config, KeyPart::Proving)?;
+        for &circuit in &circuits {
             // At 32 GiB, PoRep's circuit takes ten seconds to compile and Snap's a minute.
             let is_slow =
                 matches!(circuit.kind, Kind::PoRep | Kind::Snap) && circuit.size > SectorSize::KiB2;
@@ -249,7 +294,30 @@ impl Proving for Service {
                 compiled_circuit(&config.state_dir, circuit)?;
             }
         }
-        Ok(())
+        Ok(circuits)
+    }
+
+    fn test(&self, circuit: CircuitId) -> Result<Vec<Tested>, Error> {
+        Ok(self.try_on_each_device(trial(circuit, TEST)?))
+    }
+
+    fn set_drained(&self, card: &str, is_drained: bool) -> Result<(), Error> {
+        const RESTART: &str = "only a restart of the daemon opens it again";
+        let mut missing = self.roster.missing().into_iter();
+        if let Some(card) = missing.find(|name| name.eq_ignore_ascii_case(card)) {
+            let refusal = || Error::Engine(format!("card {card} is missing, and {RESTART}"));
+            return is_drained.then(|| self.roster.forget(&card)).ok_or_else(refusal);
+        }
+        let device = self.device_named(card)?;
+        let outcome =
+            if is_drained { self.engine.drain(device) } else { self.engine.resume(device) };
+        outcome.map_err(|refusal| {
+            let advice = match refusal {
+                ServiceRefusal::LastDevice => "drain the host instead",
+                _ => RESTART,
+            };
+            Error::Engine(format!("card {card} stays as it is: {refusal}; {advice}"))
+        })
     }
 
     fn record_faults(&self) {

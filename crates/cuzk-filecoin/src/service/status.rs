@@ -13,6 +13,9 @@ pub struct Status {
     pub derived: Vec<CircuitId>,
     /// The card of each device. There are none if the device is the CPU.
     pub cards: Vec<Card>,
+    /// The cards that ought to be in use and are not, by UUID or else by ordinal: those that could not be opened, and
+    /// those that are gone since an earlier start with this state directory.
+    pub missing_cards: Vec<String>,
     /// How many partitions the devices work on at once.
     pub workers: usize,
     /// The bytes in the pool of host buffers, which are pinned if there is a card.

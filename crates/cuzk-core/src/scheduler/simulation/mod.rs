@@ -121,7 +121,8 @@ impl Simulation {
         }
         self.check_invariants();
         let World { lost, open, .. } = &mut *self.world.lock();
-        for device in self.scheduler.take_newly_lost() {
+        let changes = self.scheduler.take_changes_of_health().into_iter();
+        for (device, _) in changes.filter(|(_, health)| matches!(health, Health::Lost(_))) {
             lost.insert(device);
             open.values_mut().for_each(|key| _ = key.seats.remove(&device));
         }
@@ -185,6 +186,7 @@ impl Simulation {
         };
         terms.priority = priorities[rng.gen_range(0..priorities.len())];
         terms.express = terms.key == 0 && rng.gen_bool(0.9);
+        terms.owner = number as u64 % 7 / 5;
         terms.request_bytes = rng.gen_range(0..12);
         let mut plan = Plan::new(rng.gen_range(0..6), rng.gen_range(0..7));
         plan.released_bytes = terms.request_bytes / 2;

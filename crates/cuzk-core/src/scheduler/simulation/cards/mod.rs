@@ -5,8 +5,10 @@
 //! - A PoSt waits neither behind another nor in the queue while a sound card with its key has none, nor for sealing.
 //! - A hung card is out of service once its patience is over, and no other card ever is.
 //! - While one card is sound, every PoSt is proved in time, whatever the others return and whatever becomes of sealing.
+//! - Where the CPU stands by, so is every WinningPoSt with no sound card.
 //! - Every job ends, and a failure has a cause that the job has met.
 
+mod cases;
 mod model;
 
 use std::collections::BTreeMap;
@@ -28,8 +30,11 @@ const TICK: Duration = Duration::from_millis(250);
 const TIME_FOR_A_BLOCK: Duration = Duration::from_secs(20);
 /// A WindowPoSt has half an hour. It may be on each of seven cards when that hangs.
 const TIME_FOR_A_WINDOW: Duration = Duration::from_secs(480);
-/// A sealing batch takes up to eight seconds. It is left alone within a second of its expected end, and may be one of two.
-const TIME_TO_GIVE_WAY: Duration = Duration::from_secs(5);
+/// A sealing batch takes up to eight seconds. It is left alone within a second of its expected end.
+const TIME_TO_GIVE_WAY: Duration = Duration::from_millis(2250);
+/// Stands for the CPU among the cards' indices.
+const CPU: usize = usize::MAX;
+const TICKS_ON_CPU: u32 = 12;
 
 /// A task on a card, and the ticks of work that it still needs there.
 struct Call {
@@ -61,6 +66,9 @@ struct Host {
     cards: Vec<Arc<Mutex<Card>>>,
     /// The card that stays sound, if there is one.
     spared: Option<usize>,
+    has_standby: bool,
+    /// Whose jobs are submitted.
+    owner: u64,
     resources: Resources<Proof>,
     scheduler: Scheduler<Proof>,
     now: Instant,
@@ -81,6 +89,8 @@ impl Host {
         let devices = Vec::from_iter(cards.iter().map(device));
         Self {
             spared: (seed / 8 % 4 < 3).then(|| rng.gen_range(0..cards.len())),
+            has_standby: seed / 32 % 2 == 1,
+            owner: 0,
             rng,
             cards,
             scheduler: Scheduler::new(Config { max_jobs: 4, ..Config::default() }, &devices),
@@ -95,7 +105,7 @@ impl Host {
 
     /// Returns whether the job was accepted.
     fn submit(&mut self, key: Key) -> bool {
-        let mut terms = Terms::new(key);
+        let mut terms = Terms { owner: self.owner, ..Terms::new(key) };
         (terms.priority, terms.express) = match key {
             Key::Winning => (Priority::Critical, true),
             Key::Window => (Priority::High, false),
@@ -105,7 +115,8 @@ impl Host {
             return false;
         }
         let partitions = if key == Key::Sealing { self.rng.gen_range(1..8) } else { 1 };
-        let proof = Proof { terms: terms.clone(), partitions };
+        let host_until = self.has_standby.then_some(TIME_FOR_A_BLOCK);
+        let proof = Proof { terms: terms.clone(), partitions, host_until };
         let (reply, outcome) = mpsc::channel();
         let reply = Box::new(move |ending| drop(reply.send(ending)));
         self.scheduler.push(proof.clone(), terms, reply, self.now);
@@ -128,6 +139,7 @@ impl Host {
     fn tick(&mut self) {
         self.now += TICK;
         (0..self.cards.len()).for_each(|card| self.compute(card));
+        self.calls.iter_mut().filter(|call| call.card == CPU).for_each(|call| call.ticks -= 1);
         let done = Vec::from_iter(self.calls.extract_if(.., |call| call.ticks == 0));
         done.into_iter().for_each(|call| self.run(call.task));
         // Steps on the host take no time.
@@ -185,6 +197,7 @@ impl Host {
             let (card, ticks) = match &task {
                 Task::Load { key, device, .. } => (*device, key.ticks_to_load()),
                 Task::Unload { device, .. } => (*device, 1),
+                Task::ProveOnHost(..) => (CPU, TICKS_ON_CPU),
                 Task::Prove { batch, device, .. } => {
                     let terms = &batch[0].0.admitted.terms;
                     self.check_choice(terms, *device);
@@ -214,7 +227,9 @@ impl Host {
     }
 
     fn check_choice(&self, terms: &Terms<Key>, card: usize) {
-        if terms.lane() != Lane::Background && self.free_card(terms).is_some() {
+        if terms.lane() == Lane::Background {
+            assert!(!self.has_call(card, Lane::Deadline), "sealing could take a PoSt's turn");
+        } else if self.free_card(terms).is_some() {
             assert!(!self.has_call(card, terms.lane()), "a PoSt queues beside a free card");
             let limit = Duration::from_secs(if terms.express { 1 } else { 10 });
             assert!(self.cards[card].lock().silence <= limit, "a PoSt goes to a silent card");
@@ -262,10 +277,11 @@ impl Host {
     fn check_jobs(&mut self) {
         self.unfinished.retain(|Accepted { proof, since, outcome }| {
             let key = proof.terms.key;
+            let is_assured = self.spared.is_some() || (key == Key::Winning && self.has_standby);
             let Ok(outcome) = outcome.try_recv() else {
-                let limit = match (key, self.spared) {
-                    (Key::Winning, Some(_)) => TIME_FOR_A_BLOCK,
-                    (Key::Window, Some(_)) => TIME_FOR_A_WINDOW,
+                let limit = match (key, is_assured) {
+                    (Key::Winning, true) => TIME_FOR_A_BLOCK,
+                    (Key::Window, true) => TIME_FOR_A_WINDOW,
                     _ => Duration::from_secs(4 * 3600),
                 };
                 assert!(self.now - *since < limit, "a job with {key:?} is late");
@@ -277,8 +293,8 @@ impl Host {
                     "proved"
                 }
                 Err(Failure::Job("no such key")) if key == Key::Missing => "no key",
-                Err(failure) if self.spared.is_some() => {
-                    panic!("a job with {key:?} has failed beside a sound card: {failure}")
+                Err(failure) if is_assured => {
+                    panic!("a job with {key:?} has failed beside a sound device: {failure}")
                 }
                 Err(
                     Failure::NoDevice

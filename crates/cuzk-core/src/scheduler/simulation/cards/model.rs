@@ -38,6 +38,7 @@ impl Key {
 pub(super) struct Proof {
     pub(super) terms: Terms<Key>,
     pub(super) partitions: usize,
+    pub(super) host_until: Option<Duration>,
 }
 
 impl Job for Proof {
@@ -51,7 +52,7 @@ impl Job for Proof {
     }
 
     fn check(&self) -> Result<Plan, &'static str> {
-        Ok(Plan::new(self.partitions, 1))
+        Ok(Plan { host_until: self.host_until, ..Plan::new(self.partitions, 1) })
     }
 
     fn synthesize(&self, partition: usize) -> Result<usize, &'static str> {
@@ -60,6 +61,10 @@ impl Job for Proof {
 
     fn verify(&self, partition: usize, _: &usize, output: &usize) -> Result<bool, &'static str> {
         Ok(*output == partition)
+    }
+
+    fn prove_on_host(&self, partition: usize) -> Option<usize> {
+        Some(partition)
     }
 }
 
