@@ -11,11 +11,17 @@ groups:
 
       # An average, since a daemon that keeps restarting is never unready for long.
       - alert: CuzkNotReady
-        expr: avg_over_time(cuzk_ready[10m]) < 0.5 and cuzk_ready == 0
+        expr: avg_over_time(cuzk_ready[10m]) < 0.5 and cuzk_ready == 0 unless cuzk_drained == 1
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "cuzk cannot prove on {{ $labels.instance }}. Its /readyz says why."
+
+      - alert: CuzkCrashed
+        expr: cuzk_last_exit_unclean == 1 and cuzk_uptime_seconds < 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "cuzk has crashed or failed on {{ $labels.instance }}, and the calls under way with it."
 
       - alert: CuzkRestarting
         expr: resets(cuzk_uptime_seconds[15m]) > 2
@@ -30,10 +36,16 @@ groups:
           summary: "Device {{ $labels.device }} of {{ $labels.instance }} has failed, hung or returned an invalid proof."
 
       - alert: CuzkCardOutOfService
-        expr: cuzk_device_in_service == 0
+        expr: cuzk_device_in_service == 0 unless cuzk_device_drained == 1
         labels: { severity: critical }
         annotations:
-          summary: "Device {{ $labels.device }} of {{ $labels.instance }} gets no work."
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is missing or gets no work."
+
+      - alert: CuzkNoCard
+        expr: cuzk_device_in_service{device=~"(.+/)?cpu"}
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} proves on {{ $labels.device }}, which is too slow for a deadline."
 
       - alert: CuzkNoWorker
         expr: cuzk_fleet_workers == 0
@@ -41,6 +53,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The front on {{ $labels.instance }} has no worker."
+
+      # A worker that restarts is back sooner.
+      - alert: CuzkWorkersLost
+        expr: cuzk_fleet_workers < max_over_time(cuzk_fleet_workers[1d])
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The front on {{ $labels.instance }} has only {{ $value }} workers, and had more in the last day."
 
       - alert: CuzkPostFailed
         expr: increase(cuzk_proofs_failed{proof_kind=~"window_post|winning_post"}[15m]) > 0
@@ -87,12 +107,40 @@ groups:
           summary: "PoSts are waiting to get into the queue of {{ $labels.instance }}."
 
       # A front needs a moment to hear of its workers.
+      - alert: CuzkPostKeyUnusable
+        expr: cuzk_key_unusable{circuit=~"(wpost|winning)-.*"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the key of {{ $labels.circuit }}. Its log, or its workers', says why."
+
       - alert: CuzkKeyUnusable
-        expr: cuzk_key_unusable == 1
+        expr: cuzk_key_unusable{circuit!~"(wpost|winning)-.*"} == 1
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot use the key of {{ $labels.circuit }}. Its log, or its workers', says why."
+
+      - alert: CuzkDevKeysAllowed
+        expr: cuzk_dev_keys_allowed == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not check its keys, and the chain refuses proofs made with other ones."
+
+      # One whose disk was only slow is tried again sooner.
+      - alert: CuzkDerivedKeySetAside
+        expr: cuzk_derived_key_set_aside == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} proves {{ $labels.circuit }} without its derived key. Its log, or its workers', says why."
+
+      - alert: CuzkDrained
+        expr: cuzk_drained == 1 or cuzk_device_drained == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }}, or a card of it, has been drained for an hour."
 
       - alert: CuzkSealingFailed
         expr: increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[15m]) > 0

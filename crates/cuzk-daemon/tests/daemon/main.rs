@@ -17,6 +17,7 @@ mod fleet;
 mod harness;
 mod jobs;
 mod keys;
+mod missing;
 mod monitoring;
 mod moves;
 mod refusals;
@@ -25,6 +26,7 @@ mod reloads;
 mod restarts;
 mod sharing;
 mod soak;
+mod state_disk;
 mod threads;
 
 use cuzk_filecoin::fixtures::{Fixture, stock_verify, stock_verify_window};

@@ -11,6 +11,9 @@ use prometheus::{
 use crate::wire::convert::{kind_name, kinds};
 use crate::wire::refusal::Reason;
 
+/// The label of a call that has not said its kind.
+const UNKNOWN_KIND: &str = "unknown";
+
 /// Says how many lines the log has dropped so far.
 pub(crate) type DroppedLines = Box<dyn Fn() -> u64 + Send + Sync>;
 
@@ -82,6 +85,8 @@ impl Counters {
             this.failed.with_label_values(&[&label]);
             this.durations.with_label_values(&[&label]);
             this.given_up.with_label_values(&[&label]);
+        }
+        for label in kinds().map(kind_label).into_iter().chain([UNKNOWN_KIND.into()]) {
             for reason in Reason::ALL {
                 this.refusals.with_label_values(&[&label[..], reason.label()]);
             }
@@ -109,7 +114,7 @@ impl Counters {
 
     /// `kind` is `None` if the call has not said it.
     pub(crate) fn count_refusal(&self, kind: Option<Kind>, reason: Reason) {
-        let label = kind.map_or("unknown".into(), kind_label);
+        let label = kind.map_or(UNKNOWN_KIND.into(), kind_label);
         self.refusals.with_label_values(&[&label[..], reason.label()]).inc();
     }
 

@@ -12,16 +12,18 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_stream::StreamExt;
 
-use super::FleetConfig;
 use super::broker::{ANSWERS, Broker, HEARTBEATS, NOTICES};
 use super::messages::{self, Heartbeat, Notice};
 use super::quota::{self, InputQuota};
+use super::{FleetConfig, streams};
 use crate::Error;
 
 /// A worker that has been silent for this long is gone.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a front asks whether JetStream works.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a front asks for more room, while its streams are smaller than it wants them.
+const GROWTH_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Has a fleet prove partitions. Its orders block, and are not for tokio's workers.
 #[expect(missing_debug_implementations, reason = "it is hidden from users")]
@@ -74,6 +76,7 @@ impl Dispatcher {
         let mut loops = JoinSet::new();
         loops.spawn(state.clone().watch_jetstream());
         loops.spawn(state.clone().sweep_inputs());
+        loops.spawn(state.clone().grow_streams());
         loops.spawn(state.clone().receive_heartbeats(heartbeats));
         loops.spawn(state.clone().receive_answers(answers));
         Ok(Self { state, _loops: loops })
@@ -130,6 +133,16 @@ impl FrontState {
         }
     }
 
+    /// Only fronts do this, since their limit is the one that inputs keep to.
+    async fn grow_streams(self: Arc<Self>) {
+        loop {
+            if let Err(error) = streams::grow(&self.broker.jetstream, &self.broker.config).await {
+                tracing::debug!(error, "cannot make the streams larger");
+            }
+            tokio::time::sleep(GROWTH_INTERVAL).await;
+        }
+    }
+
     async fn sweep_inputs(self: Arc<Self>) {
         quota::sweep(&self.broker).await
     }
@@ -179,9 +192,8 @@ impl FrontState {
 
     /// Whether any worker can prove this circuit or has this task.
     pub(super) fn has_worker(&self, circuit: CircuitId, task: &String) -> bool {
-        let circuit = circuit.to_string();
         self.live_workers().values().any(|KnownWorker { heartbeat, .. }| {
-            heartbeat.can_prove(&circuit) || heartbeat.tasks.contains(task)
+            heartbeat.can_prove(circuit) || heartbeat.tasks.contains(task)
         })
     }
 
@@ -195,18 +207,18 @@ impl FrontState {
 
     /// Tells a worker whose answer was no good to leave a circuit to the other workers, if any of them takes it.
     pub(super) async fn rest_worker(&self, worker: String, circuit: CircuitId) {
-        let circuit = circuit.to_string();
         let has_others = {
             let mut workers = self.live_workers();
             let has_others = workers
                 .iter()
-                .any(|(name, other)| *name != worker && other.heartbeat.can_prove(&circuit));
+                .any(|(name, other)| *name != worker && other.heartbeat.can_prove(circuit));
             if has_others && let Some(resting) = workers.get_mut(&worker) {
                 // Until its next heartbeat says so, it must not count as another worker's substitute.
-                resting.heartbeat.circuits.retain(|other| *other != circuit);
+                resting.heartbeat.circuits.retain(|other| *other != circuit.to_string());
             }
             has_others
         };
+        let circuit = circuit.to_string();
         tracing::warn!(worker, circuit, resting = has_others, "a worker's answer was no good");
         if has_others {
             self.broker.broadcast(NOTICES, &Notice::Rest { worker, circuit }).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cuzk_filecoin::Request;
+use cuzk_filecoin::{CircuitId, Request};
 use cuzk_gpu::Timings;
 use cuzk_gpu::internal::Stage;
 use prost::Message;
@@ -149,6 +149,12 @@ pub struct Heartbeat {
     /// The circuits whose key is open and derived.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived: Vec<String>,
+    /// The circuits whose derived key is set aside.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
+    /// Whether it uses keys that are not Filecoin's too.
+    #[serde(default)]
+    pub allows_dev_keys: bool,
     /// How many partitions the worker's devices work on at once.
     pub slots: usize,
     /// The names of the tasks that the worker has under way.
@@ -159,8 +165,9 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     /// Whether the worker takes a circuit, and not only to try again at a key that has failed.
-    pub(super) fn can_prove(&self, circuit: &String) -> bool {
-        self.circuits.contains(circuit) && !self.key_failures.contains_key(circuit)
+    pub(crate) fn can_prove(&self, circuit: CircuitId) -> bool {
+        let name = circuit.to_string();
+        self.circuits.contains(&name) && !self.key_failures.contains_key(&name)
     }
 }
 

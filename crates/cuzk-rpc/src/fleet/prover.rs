@@ -27,7 +27,7 @@ pub trait Prover: Send + Sync + 'static {
     /// Fails unless a circuit's key is sound and fits. The first call for a key can take minutes.
     fn open(&self, circuit: CircuitId) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// A heartbeat with only `resident`, `derived`, `slots` and `devices` set. It fails once no device is left.
+    /// A heartbeat with only what it says of open keys and devices. It fails once no device is left.
     fn describe(&self) -> Result<Heartbeat, crate::Error>;
 
     /// Proves one partition from its `share`, which is the request without the other partitions' data. Dropping the
@@ -93,9 +93,12 @@ impl Prover for ServiceProver {
         self.service.record_faults();
         devices::check(&status)?;
         let resident = status.engine.keys.iter().filter(|key| !key.devices.is_empty());
+        let set_aside = status.places.iter().filter(|place| place.is_set_aside);
         Ok(Heartbeat {
             resident: resident.map(|key| key.key.to_string()).collect(),
             derived: status.derived.iter().map(CircuitId::to_string).collect(),
+            set_aside: set_aside.map(|place| place.circuit.to_string()).collect(),
+            allows_dev_keys: status.allows_dev_keys,
             // Each task is a job of the service, and a worker holds one task more than it has slots.
             slots: status.workers.min(self.service.config().scheduler.max_jobs.saturating_sub(1)),
             devices: devices::own(&status),

@@ -85,6 +85,37 @@ pub(super) async fn open(jetstream: &Context, config: &FleetConfig) -> Result<St
     }
 }
 
+/// Makes streams that are smaller than the configuration wants as large as it and the server allow. Those without a
+/// limit keep none.
+pub(super) async fn grow(jetstream: &Context, config: &FleetConfig) -> Result<()> {
+    let Streams { work, inputs, records } = open(jetstream, config).await?;
+    // The inputs come last, so that they never have to shrink again, which could drop some.
+    let streams = [(work, INPUT_SIZE_RATIO), (records, INPUT_SIZE_RATIO), (inputs, 1)];
+    let streams = streams.map(|(stream, ratio)| (stream.cached_info().config.clone(), ratio));
+    let limited = || streams.iter().filter(|(stream, _)| stream.max_bytes > 0);
+    let resize = async |input_bytes: i64| {
+        for (stream, ratio) in limited() {
+            let max_bytes = stream.max_bytes.max(input_bytes / ratio);
+            jetstream.update_stream(Config { max_bytes, ..stream.clone() }).await?;
+        }
+        Ok::<_, CreateStreamError>(())
+    };
+    let is_growth = |bytes: i64| limited().any(|(stream, ratio)| bytes / ratio > stream.max_bytes);
+    let mut input_bytes = configured_input_bytes(config);
+    while is_growth(input_bytes) {
+        let Err(error) = resize(input_bytes).await else {
+            tracing::info!(input_bytes, "the fleet's streams have been made larger");
+            break;
+        };
+        resize(0).await?;
+        if !may_shrink(&error, input_bytes) {
+            return Err(error.into());
+        }
+        input_bytes = smaller(input_bytes);
+    }
+    Ok(())
+}
+
 /// Removes a message, unless it is gone. A purge by subject would not do: a 2.9.10 server goes on counting the purged
 /// bytes against its limit, until it refuses every write.
 pub(super) async fn remove(jetstream: &Context, stream: &Stream, sequence: u64) -> Result<()> {

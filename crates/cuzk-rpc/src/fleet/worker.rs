@@ -339,6 +339,7 @@ impl<P: Prover> Worker<P> {
         tracing::info!(
             task = task.name,
             job = JobId::or_label(share.tag, ""),
+            miner = share.miner_id,
             request_id = share.label,
             "proving"
         );

@@ -1,17 +1,19 @@
 //! The jobs that callers can name: joining them, keeping them across restarts, and ending them.
 //!
-//! Every method blocks, so none is called on tokio's workers.
+//! A method that locks a job may wait for the journal's disk, so it is called through [`Jobs::call`].
 
 pub(crate) mod config;
 mod failures;
 mod journal;
+mod last_exit;
 pub(crate) mod preload;
 mod submission;
+pub(crate) mod threads;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use cuzk_core::Lane;
@@ -31,7 +33,9 @@ use crate::wire::job_id::JobId;
 use crate::wire::refusal::Reason;
 use failures::RecentFailures;
 use journal::{Claim, Journal};
+use last_exit::RunningMark;
 pub(crate) use submission::{JobName, Refusal, Submission};
+use threads::{Disk, Threads};
 
 /// A server's first [`Jobs::key_problem`].
 pub(crate) const LOADING_KEYS: &str = "loading keys";
@@ -53,8 +57,15 @@ pub(crate) struct Jobs {
     pub(crate) preload: watch::Sender<Vec<CircuitId>>,
     /// The circuits whose keys could not be preloaded, and have made no proof since.
     pub(crate) failed_preloads: Mutex<BTreeSet<CircuitId>>,
+    /// The circuits whose key files are not there, though they are preloaded or were there earlier.
+    pub(crate) vanished_keys: Mutex<BTreeSet<CircuitId>>,
     /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
+    /// The same while an operator wants it, in a daemon that goes on.
+    pub(crate) is_drained: AtomicBool,
+    /// Set with the recovery.
+    pub(crate) running_mark: OnceLock<RunningMark>,
+    threads: Threads,
     pub(crate) config: ServerConfig,
     failures: RecentFailures,
     journal: Journal,
@@ -69,6 +80,8 @@ struct Job {
     id: JobId,
     /// Held while the job's files are written, so other jobs never wait for the disk.
     state: Mutex<State>,
+    /// Set before the job first has a file.
+    disk: OnceLock<Disk>,
     ending: watch::Sender<Option<Ending>>,
 }
 
@@ -100,8 +113,12 @@ impl Jobs {
             key_problem: Some(LOADING_KEYS.into()).into(),
             preload: watch::Sender::new(config.preload.clone()),
             failed_preloads: Mutex::default(),
+            vanished_keys: Mutex::default(),
             failures: RecentFailures::default(),
             draining: AtomicBool::new(false),
+            is_drained: AtomicBool::new(false),
+            running_mark: OnceLock::new(),
+            threads: Threads::new(),
             journal: Journal(config.journal_dir.clone()),
             config,
             table: Mutex::default(),
@@ -111,12 +128,38 @@ impl Jobs {
     }
 
     fn entry(&self, id: JobId) -> Arc<Job> {
-        let new = || Job { id, state: Mutex::default(), ending: watch::Sender::new(None) };
+        let new = || Job {
+            id,
+            state: Mutex::default(),
+            disk: OnceLock::new(),
+            ending: watch::Sender::new(None),
+        };
         self.table.lock().entry(id).or_insert_with(|| Arc::new(new())).clone()
     }
 
     fn find(&self, id: JobId) -> Option<Arc<Job>> {
         self.table.lock().get(&id).cloned()
+    }
+
+    /// The disk that work on a job may have to wait for.
+    pub(crate) fn disk_of(&self, id: JobId) -> Option<Disk> {
+        self.find(id)?.disk.get().copied()
+    }
+
+    /// Runs `work`, which may wait for this `disk`, on a thread that may block.
+    pub(crate) async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        disk: Option<Disk>,
+        work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let this = self.clone();
+        self.threads.run(disk, move || work(&this)).await
+    }
+
+    /// Why no sealing job begins, if none does.
+    pub(crate) fn closure(&self) -> Option<&'static str> {
+        let states = [(&self.draining, "stopping"), (&self.is_drained, "drained")];
+        states.into_iter().find_map(|(flag, name)| flag.load(Ordering::SeqCst).then_some(name))
     }
 
     /// Starts a job, or joins the one with the same content. A durable one is on disk when this returns.
@@ -126,6 +169,9 @@ impl Jobs {
     ) -> Result<(JobId, Caller), Refusal> {
         let encoded = submission.encoded.take();
         let job = self.entry(submission.id);
+        if encoded.is_some() {
+            job.disk.get_or_init(|| Disk::Journal(submission.request.lane()));
+        }
         let mut state = job.state.lock();
         let is_new = state.run.is_none() && !state.is_proved;
         if is_new {
@@ -176,15 +222,15 @@ impl Jobs {
         let (lane, circuit) = (request.lane(), request.circuit().ok());
         let again =
             |request| Submission { id, request, caller: caller.clone(), encoded: None }.into();
-        if lane == Lane::Background && self.draining.load(Ordering::SeqCst) {
-            let message = "the daemon is stopping".into();
+        if let Some(closure) = self.closure().filter(|_| lane == Lane::Background) {
+            let message = format!("the daemon is {closure}");
             return Err(Refusal::Busy {
                 reason: Reason::Stopping,
                 message,
                 submission: Some(again(request)),
             });
         }
-        let span = tracing::info_span!("job", id = id.to_string(), kind = %name.kind, request_id = name.request_id);
+        let span = tracing::info_span!("job", id = id.to_string(), kind = %name.kind, miner = name.miner, request_id = name.request_id);
         let (reply, outcome) = oneshot::channel();
         let run =
             match self.service.submit_then(request, Box::new(|proved| drop(reply.send(proved)))) {
@@ -218,10 +264,11 @@ impl Jobs {
             if let (Ok(_), Some(circuit)) = (&outcome, circuit) {
                 this.failed_preloads.lock().remove(&circuit);
             }
-            tokio::task::spawn_blocking(move || {
-                span.in_scope(|| this.record(&job, run, name, outcome));
-                this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);
-            });
+            let disk = job.disk.get().copied();
+            let record =
+                move |this: &Arc<Self>| span.in_scope(|| this.record(&job, run, name, outcome));
+            this.call(disk, record).await.ok();
+            this.running[lane as usize].fetch_sub(1, Ordering::SeqCst);
         });
         Ok(())
     }

@@ -16,6 +16,7 @@ pub(crate) struct JobName {
     pub(crate) id: JobId,
     pub(crate) kind: Kind,
     pub(crate) request_id: String,
+    pub(crate) miner: u64,
 }
 
 /// A request with its job's id.
@@ -44,7 +45,12 @@ impl Submission {
     }
 
     pub(crate) fn name(&self) -> JobName {
-        JobName { id: self.id, kind: self.request.kind, request_id: self.request.label.clone() }
+        let Request { kind, label, miner_id, .. } = &self.request;
+        JobName { id: self.id, kind: *kind, request_id: label.clone(), miner: *miner_id }
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.encoded.is_some()
     }
 }
 

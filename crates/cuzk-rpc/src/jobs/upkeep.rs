@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use cuzk_core::Lane;
 use cuzk_filecoin::Error;
 
-use super::{Job, Jobs, Refusal, State, Submission};
+use super::{Disk, Job, Jobs, Refusal, RunningMark, State, Submission};
 use crate::wire::job_id::JobId;
 
 /// Each try reads a whole request from the disk.
@@ -22,9 +22,13 @@ pub(super) struct Resuming {
 impl Jobs {
     /// Takes over what an earlier daemon left in the journal. [`Self::tend`] starts its unfinished jobs.
     pub(crate) fn recover(&self) {
+        if self.running_mark.get_or_init(|| RunningMark::set(&self.journal.0)).was_left_behind {
+            tracing::warn!("the last daemon did not stop cleanly, so its calls have failed");
+        }
         self.journal.tidy();
         for (id, result, ended) in self.journal.results() {
             let job = self.entry(id);
+            job.disk.get_or_init(|| Disk::Journal(Lane::Background));
             *job.state.lock() =
                 State { ended: Some(ended), kept: Some(result.clone()), ..State::default() };
             job.ending.send_replace(Some(Ok(result)));
@@ -39,6 +43,7 @@ impl Jobs {
             job.ending.send_replace(None);
             let lane =
                 self.journal.leading_fields(id).map_or(Lane::Background, |start| start.lane());
+            job.disk.get_or_init(|| Disk::Journal(lane));
             self.resuming.lock().entry(lane).or_default().jobs.push(job);
         }
     }

@@ -1,5 +1,8 @@
 //! Prometheus metrics. docs/monitoring.md lists them.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
 use cuzk_core::Lane;
 use cuzk_filecoin::Status;
 use prometheus::proto::MetricFamily;
@@ -10,7 +13,7 @@ use super::status::{all_devices, held_bytes, queue};
 use crate::counters::kind_label;
 use crate::jobs::Jobs;
 use crate::wire::convert::kinds;
-use crate::wire::devices::{DeviceReport, IN_SERVICE};
+use crate::wire::devices::{DRAINED, DeviceReport, IN_SERVICE};
 
 /// The metrics of a daemon whose devices are not open yet, in Prometheus's text format.
 pub(crate) fn while_starting() -> Result<String> {
@@ -33,6 +36,10 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
     let (mut families, (completed, failed)) = (metrics.registry.gather(), metrics.totals());
     let [pending, running] =
         [0, 1].map(|state| kinds().map(|kind| u64::from(queue(status, kind)[state])).iter().sum());
+    let follows_crash = jobs.running_mark.get().is_some_and(|mark| mark.was_left_behind);
+    let dev_keys =
+        status.allows_dev_keys || workers.iter().flatten().any(|one| one.allows_dev_keys);
+    let is_drained = jobs.is_drained.load(Ordering::SeqCst);
     for (name, help, value) in [
         ("cuzk_proofs_completed_total", "Verified proofs of all kinds.", completed),
         ("cuzk_proofs_failed_total", "Jobs of all kinds that ended in an error.", failed),
@@ -42,6 +49,9 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
         ("cuzk_gpu_workers", "Partitions that the devices work on at once.", slots as u64),
         ("cuzk_memory_budget_bytes", "The most host memory to hold.", status.budget.bytes),
         ("cuzk_pool_bytes", "Host buffers, idle or in use.", status.pool_bytes),
+        ("cuzk_last_exit_unclean", "1 if the last daemon crashed or failed.", follows_crash.into()),
+        ("cuzk_dev_keys_allowed", "1 if keys need not be Filecoin's.", dev_keys.into()),
+        ("cuzk_drained", "1 while an operator keeps sealing away.", is_drained.into()),
     ] {
         families.extend(family(name, help, [], [([], value)])?);
     }
@@ -59,13 +69,7 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
         ["proof_kind"],
         oldest,
     )?);
-    let preloaded = jobs.preload.borrow().clone().into_iter();
-    families.extend(family(
-        "cuzk_key_unusable",
-        "1 if a key of srs.preload could not be loaded, or no worker takes its circuit.",
-        ["circuit"],
-        preloaded.map(|circuit| ([circuit.to_string()], lacks_key(jobs, circuit).into())),
-    )?);
+    families.extend(key_families(jobs, status)?);
     families.extend(memory_families(status)?);
     families.extend(device_families(&all_devices(jobs, status))?);
     let lanes = [
@@ -112,6 +116,30 @@ fn family<const N: usize>(
     Ok(registry.gather())
 }
 
+fn key_families(jobs: &Jobs, status: &Status) -> Result<Vec<MetricFamily>> {
+    let mut expected = jobs.vanished_keys.lock().clone();
+    expected.extend(&*jobs.preload.borrow());
+    let unusable = expected.into_iter().map(|one| ([one.to_string()], lacks_key(jobs, one).into()));
+    let own = status.places.iter().filter(|place| place.is_set_aside);
+    let remote = jobs.workers().into_iter().flatten().flat_map(|one| one.set_aside);
+    let aside = BTreeSet::from_iter(own.map(|place| place.circuit.to_string()).chain(remote));
+    Ok([
+        family(
+            "cuzk_key_unusable",
+            "1 if a key is bad or gone, or no worker has it.",
+            ["circuit"],
+            unusable,
+        )?,
+        family(
+            "cuzk_derived_key_set_aside",
+            "1 while the original key is used in its place.",
+            ["circuit"],
+            aside.into_iter().map(|circuit| ([circuit], 1)),
+        )?,
+    ]
+    .concat())
+}
+
 fn memory_families(status: &Status) -> Result<Vec<MetricFamily>> {
     let memory = status.engine.memory;
     let uses =
@@ -142,6 +170,9 @@ fn device_families(devices: &[DeviceReport]) -> Result<Vec<MetricFamily>> {
     Ok([
         of_each("cuzk_device_in_service", "1 if the device gets work.", |one| {
             Some((one.health == IN_SERVICE).into())
+        })?,
+        of_each("cuzk_device_drained", "1 while an operator keeps work away.", |one| {
+            Some((one.health == DRAINED).into())
         })?,
         of_each("cuzk_device_faults_total", "Invalid proofs, errors and hangs.", |one| {
             Some(one.faults)

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cuzk_filecoin::CircuitId;
@@ -19,8 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Why the daemon should not be sent work, if there is a reason.
 pub(crate) fn unreadiness(jobs: &Jobs) -> Option<String> {
-    if jobs.draining.load(Ordering::SeqCst) {
-        return Some("stopping".into());
+    if let Some(closure) = jobs.closure() {
+        return Some(closure.into());
     }
     if let Some(problem) = &*jobs.key_problem.lock() {
         return Some(problem.clone());
@@ -30,15 +29,31 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<String> {
         return Some(problem.into());
     }
     let preloaded = jobs.preload.borrow().clone();
-    let orphan = preloaded.into_iter().find(|one| is_post(one) && lacks_key(jobs, *one));
+    let orphan = preloaded.into_iter().find(|one| is_post(one) && lacks_worker(jobs, *one));
     orphan.map(|circuit| format!("no worker takes {circuit}"))
 }
 
-/// Whether a circuit's key could not be preloaded, or this is a front and no worker takes the circuit.
+/// Whether this is a front, and no worker can prove a circuit.
+fn lacks_worker(jobs: &Jobs, circuit: CircuitId) -> bool {
+    jobs.workers().is_some_and(|workers| !workers.iter().any(|one| one.can_prove(circuit)))
+}
+
+/// Whether a circuit's key could not be preloaded or is gone, or no worker can prove the circuit.
 pub(crate) fn lacks_key(jobs: &Jobs, circuit: CircuitId) -> bool {
-    let name = circuit.to_string();
-    jobs.workers().is_some_and(|workers| workers.iter().all(|one| !one.circuits.contains(&name)))
+    lacks_worker(jobs, circuit)
         || jobs.failed_preloads.lock().contains(&circuit)
+        || jobs.vanished_keys.lock().contains(&circuit)
+}
+
+/// Notes which keys are `present`, and which are not of those that are preloaded or have been `seen`.
+fn note_keys(jobs: &Jobs, present: BTreeSet<CircuitId>, seen: &mut BTreeSet<CircuitId>) {
+    seen.extend(&present);
+    let expected = seen.iter().copied().chain(jobs.preload.borrow().clone());
+    let vanished = BTreeSet::from_iter(expected.filter(|circuit| !present.contains(circuit)));
+    let earlier = std::mem::replace(&mut *jobs.vanished_keys.lock(), vanished.clone());
+    for circuit in vanished.difference(&earlier).filter(|circuit| seen.contains(circuit)) {
+        tracing::error!(%circuit, "a key file has gone");
+    }
 }
 
 /// Preloads the keys, and from then on watches their directory, which may be mounted late or go away. It returns only
@@ -51,10 +66,15 @@ pub(crate) async fn prepare(jobs: Arc<Jobs>) -> Error {
         Ok(Err(error)) => return Error::Preload(error),
         Err(panic) => return Error::Serve(panic.into()),
     }
+    let mut seen = BTreeSet::new();
     loop {
         let own = jobs.clone();
         let problem = match spawn_blocking(move || own.service.prepare()).await {
-            Ok(outcome) => outcome.err().map(|error| format!("no key can be used: {error}")),
+            Ok(Ok(present)) => {
+                note_keys(&jobs, present.into_iter().collect(), &mut seen);
+                None
+            }
+            Ok(Err(error)) => Some(format!("no key can be used: {error}")),
             Err(panic) => return Error::Serve(panic.into()),
         };
         let earlier = std::mem::replace(&mut *jobs.key_problem.lock(), problem.clone());

@@ -1,5 +1,6 @@
 //! The daemon's state, as a gRPC message and as JSON.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use cuzk_core::KeyStatus;
@@ -112,6 +113,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
     let (status, (completed, failed)) = (&jobs.service.status(), jobs.counters.totals());
     let (engine, labels) = (&status.engine, |device: &usize| devices::label(status, *device));
     json!({
+        "host": rustix::system::uname().nodename().to_string_lossy(),
         "version": env!("CARGO_PKG_VERSION"),
         "state": unreadiness(jobs).unwrap_or("ready".into()),
         "allows_dev_keys": status.allows_dev_keys,
@@ -133,6 +135,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
         "jobs": Vec::from_iter(engine.jobs.iter().map(|job| json!({
             "id": JobId::or_label(job.terms.tag, &job.terms.label),
             "request_id": request_id(job.terms.tag, &job.terms.label),
+            "miner": job.terms.tag.map(|_| job.terms.owner),
             "circuit": job.terms.key.to_string(),
             "priority": format!("{:?}", job.terms.priority).to_lowercase(),
             "age_seconds": job.submitted.elapsed().as_secs_f64(),
@@ -143,6 +146,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
         "failures": Vec::from_iter(jobs.failures().iter().map(|failure| json!({
             "id": failure.job.id.to_string(),
             "request_id": failure.job.request_id,
+            "miner": failure.job.miner,
             "kind": kind_name(failure.job.kind),
             "seconds_ago": failure.at.elapsed().as_secs_f64(),
             "cause": failure.cause,
@@ -152,6 +156,8 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
             "bytes": key_bytes(status, key),
             "devices": Vec::from_iter(key.devices.iter().map(labels)),
             "in_host_memory": key.on_host,
+            "held_bytes": BTreeMap::from_iter(held_bytes(status, key)),
+            "set_aside": place_of(status, key).is_some_and(|place| place.is_set_aside),
             "streams_from": place_of(status, key).and_then(|place| place.streaming).map(|source| source.to_string()),
             "derived": status.derived.contains(&key.key),
             "jobs": key.jobs,

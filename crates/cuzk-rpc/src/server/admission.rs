@@ -2,11 +2,13 @@
 //!
 //! Each lane has its own room for messages and its own places for calls, so nothing less urgent holds what a PoSt
 //! needs. A call keeps both from its message's first bytes until the service has its job.
+//! Where calls wait, only one of each miner's stands in the line, so the miners take turns.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
 use cuzk_core::Lane;
-use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::wire::MESSAGE_LIMIT;
 
@@ -32,6 +34,22 @@ struct LaneRoom {
     bytes: Arc<Semaphore>,
     /// Held by the call that is next to get into the service's queue. Waiters get it in their order of arrival.
     line: Mutex<()>,
+    before_bytes: MinersLines,
+    before_line: MinersLines,
+}
+
+/// A lock for each miner that has a call waiting.
+#[derive(Default)]
+struct MinersLines(parking_lot::Mutex<HashMap<u64, Weak<Mutex<()>>>>);
+
+impl MinersLines {
+    fn of(&self, miner: u64) -> Arc<Mutex<()>> {
+        let mut lines = self.0.lock();
+        lines.retain(|_, line| line.strong_count() > 0);
+        let line = lines.get(&miner).and_then(Weak::upgrade).unwrap_or_default();
+        lines.insert(miner, Arc::downgrade(&line));
+        line
+    }
 }
 
 /// A call's place in its lane, and its message's room.
@@ -43,7 +61,13 @@ pub(crate) struct Permit {
 impl LaneRoom {
     fn new(bytes: usize) -> Self {
         let places = Semaphore::new(PLACES).into();
-        Self { places, bytes: Semaphore::new(bytes).into(), line: Mutex::default() }
+        Self {
+            places,
+            bytes: Semaphore::new(bytes).into(),
+            line: Mutex::default(),
+            before_bytes: MinersLines::default(),
+            before_line: MinersLines::default(),
+        }
     }
 
     fn calls(&self) -> usize {
@@ -83,17 +107,23 @@ impl Admission {
     pub(super) fn enter(
         &self,
         lane: Lane,
+        miner: u64,
         len: u32,
     ) -> Option<impl Future<Output = Option<Permit>> + use<>> {
         let room = self.room(lane);
         let place = room.places.clone().try_acquire_owned().ok()?;
         let bytes = room.bytes.clone().acquire_many_owned(len);
-        Some(async move { Some(Permit { _held: Arc::new([place, bytes.await.ok()?]) }) })
+        let own_line = room.before_bytes.of(miner);
+        Some(async move {
+            let _first = own_line.lock().await;
+            Some(Permit { _held: Arc::new([place, bytes.await.ok()?]) })
+        })
     }
 
-    /// Waits until a call is the first in its lane's line.
-    pub(crate) async fn first_in_line(&self, lane: Lane) -> MutexGuard<'_, ()> {
-        self.room(lane).line.lock().await
+    /// Waits until a call is the first in its lane's line. It stays so until the result is dropped.
+    pub(crate) async fn first_in_line(&self, lane: Lane, miner: u64) -> impl Sized + Send {
+        let own_line = self.room(lane).before_line.of(miner).lock_owned().await;
+        (self.room(lane).line.lock().await, own_line)
     }
 
     /// Whether any call of a lane waits for the service's queue.
@@ -128,5 +158,25 @@ impl Admission {
     pub(crate) async fn gone_away(&self) {
         // The sender lives as long as `self`.
         self.closing.subscribe().wait_for(|&closing| closing).await.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn miners_take_turns_for_room_and_in_the_line() {
+        for len in [MESSAGE_LIMIT as u32, 1] {
+            let (admission, order) = (&Admission::new(), &parking_lot::Mutex::new(Vec::new()));
+            let call = async |miner| {
+                let _permit = admission.enter(Lane::Background, miner, len).unwrap().await;
+                let _first = admission.first_in_line(Lane::Background, miner).await;
+                order.lock().push(miner);
+                tokio::task::yield_now().await;
+            };
+            futures_util::future::join_all([1, 1, 1, 1, 1, 2].map(call)).await;
+            assert!(order.lock()[..3].contains(&2), "{order:?}");
+        }
     }
 }

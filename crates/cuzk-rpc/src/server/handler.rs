@@ -7,6 +7,7 @@ use cuzk_filecoin::{CircuitId, Error};
 use tonic::transport::server::TlsConnectInfo;
 use tonic::{Code, Extensions, Request, Response, Status};
 
+use crate::jobs::threads::{Disk, blocking};
 use crate::jobs::{self, Caller, JobName, Jobs, Refusal, Submission};
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::proto::proving_engine_server::ProvingEngine;
@@ -41,18 +42,11 @@ struct Unanswered<'a> {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if !self.is_answered {
-            let JobName { id, kind, request_id } = &self.job;
-            tracing::warn!(job_id = id.to_string(), %kind, request_id, "the caller has timed out or hung up");
+            let JobName { id, kind, request_id, miner } = &self.job;
+            tracing::warn!(job_id = id.to_string(), %kind, miner, request_id, "the caller has timed out or hung up");
             self.state.counters.count_given_up(*kind);
         }
     }
-}
-
-/// Runs what blocks beside tokio's workers.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Status> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
 }
 
 impl Handler {
@@ -61,13 +55,14 @@ impl Handler {
         self.0.jobs.wait().await
     }
 
-    /// Calls the jobs or the service, which block.
-    async fn call<T: Send + 'static>(
+    /// Does `work` on a job, unless `id` is not the id of one.
+    async fn with_job<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Arc<Jobs>) -> T + Send + 'static,
-    ) -> Result<T, Status> {
-        let jobs = self.jobs().await.clone();
-        blocking(move || work(&jobs)).await
+        id: &str,
+        work: fn(&Jobs, JobId) -> Option<T>,
+    ) -> Result<Option<(JobId, T)>, Status> {
+        let (jobs, Some(id)) = (self.jobs().await, JobId::parse(id)) else { return Ok(None) };
+        jobs.call(jobs.disk_of(id), move |jobs| Some((id, work(jobs, id)?))).await
     }
 
     /// Submits a request. If the daemon cannot take it now and the call `waits`, it joins its lane's line.
@@ -80,10 +75,13 @@ impl Handler {
     ) -> Result<Submitted, Status> {
         let kind = submission.request.kind;
         let lane = submission.request.lane();
-        let admission = &self.0.admission;
+        let (miner, admission) = (submission.request.miner_id, &self.0.admission);
+        let jobs = self.jobs().await;
         let mut first_in_line = None;
         loop {
-            let (message, again) = match self.call(|jobs| jobs.submit(submission)).await? {
+            let disk = submission.is_durable().then_some(Disk::Journal(lane));
+            let disk = disk.or(jobs.disk_of(submission.id));
+            let (message, again) = match jobs.call(disk, |jobs| jobs.submit(submission)).await? {
                 Ok(job) => return Ok(Ok(job)),
                 Err(Refusal::Invalid(error)) => return Ok(Err(error)),
                 Err(Refusal::Busy { message, submission: Some(again), .. }) if waits => {
@@ -98,8 +96,8 @@ impl Handler {
                 if first_in_line.is_none() {
                     let (job_id, request_id) =
                         (submission.id.to_string(), &submission.request.label);
-                    tracing::info!(job_id, %kind, request_id, "a call waits: {message}");
-                    first_in_line = Some(admission.first_in_line(lane).await);
+                    tracing::info!(job_id, %kind, miner, request_id, "a call waits: {message}");
+                    first_in_line = Some(admission.first_in_line(lane, miner).await);
                 } else {
                     tokio::time::sleep(RETRY_INTERVAL).await;
                 }
@@ -176,8 +174,7 @@ impl ProvingEngine for Handler {
     async fn await_proof(&self, call: Request<AwaitProofRequest>) -> Reply<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
         let limit = if timeout_ms == 0 { Duration::MAX } else { Duration::from_millis(timeout_ms) };
-        let id = JobId::parse(&job_id);
-        let Some((id, caller)) = self.call(move |jobs| Some((id?, jobs.join(id?)?))).await? else {
+        let Some((id, caller)) = self.with_job(&job_id, Jobs::join).await? else {
             let unknown = convert::bare_result(&job_id, Outcome::Unknown);
             return Ok(Response::new(AwaitProofResponse {
                 error_message: no_such_job(&job_id),
@@ -203,12 +200,9 @@ impl ProvingEngine for Handler {
 
     async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
         let id = call.into_inner().job_id;
-        let cancel = move |jobs: &Arc<Jobs>| {
-            JobId::parse(&id)
-                .and_then(|id| jobs.cancel(id))
-                .ok_or_else(|| Status::not_found(no_such_job(&id)))
-        };
-        Ok(Response::new(CancelProofResponse { was_running: self.call(cancel).await?? }))
+        let cancelled = self.with_job(&id, Jobs::cancel).await?;
+        let (_, was_running) = cancelled.ok_or_else(|| Status::not_found(no_such_job(&id)))?;
+        Ok(Response::new(CancelProofResponse { was_running }))
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
@@ -228,7 +222,9 @@ impl ProvingEngine for Handler {
         let start = Instant::now();
         let already_loaded = keys.iter().any(|key| key.key == circuit && !key.devices.is_empty());
         if !already_loaded {
-            self.call(move |jobs| jobs.service.preload(&[circuit]))
+            self.jobs()
+                .await
+                .call(Some(Disk::Keys), move |jobs| jobs.service.preload(&[circuit]))
                 .await?
                 .map_err(error_status::of_error)?;
             self.jobs().await.failed_preloads.lock().remove(&circuit);
@@ -244,7 +240,9 @@ impl ProvingEngine for Handler {
         let key = before.engine.keys.iter().find(|key| key.key == circuit);
         let held = key.map(|key| status::held_bytes(&before, key)).unwrap_or_default();
         let freed_bytes = held.iter().map(|(_, bytes)| bytes).sum();
-        self.call(move |jobs| jobs.service.evict(circuit))
+        self.jobs()
+            .await
+            .call(Some(Disk::Keys), move |jobs| jobs.service.evict(circuit))
             .await?
             .map_err(error_status::of_error)?;
         Ok(Response::new(EvictSrsResponse { was_loaded: !held.is_empty(), freed_bytes }))

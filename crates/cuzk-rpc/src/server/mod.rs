@@ -13,12 +13,14 @@ mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use cuzk_core::Lane;
 use cuzk_filecoin::internal::{Front, Proving};
 use cuzk_filecoin::{Config, Service};
 use tokio::sync::{SetOnce, watch};
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -41,6 +43,10 @@ use state::ServerState;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const TICK: Duration = Duration::from_millis(200);
+/// How long the last steps may take, which could wait for a stalled disk or a hung card. Nobody is answered meanwhile.
+const TIME_TO_TIDY: Duration = Duration::from_secs(1);
+/// How long a daemon with no card left stays for the WinningPoSts that the CPU is proving.
+const TIME_FOR_A_BLOCK: Duration = Duration::from_secs(30);
 
 /// A daemon's sockets, bound and not yet served.
 pub struct Server {
@@ -194,6 +200,7 @@ impl Server {
             tokio::select! {
                 error = readiness::prepare(jobs.clone()) => Err(error),
                 error = supervise(&jobs, &health, supervisor) => Err(error),
+                error = tend(&jobs) => Err(error),
                 outcome = serving => outcome,
             }
         };
@@ -203,6 +210,14 @@ impl Server {
         }
         acceptor.close().await;
         tasks.shutdown().await;
+        let is_clean = outcome.is_ok();
+        // This also drops the service, which waits for a card that is hung and not yet known to be.
+        let tidy = move || {
+            let Some(jobs) = state.jobs.get() else { return };
+            jobs.service.record_faults();
+            jobs.running_mark.get().filter(|_| is_clean).inspect(|mark| mark.remove());
+        };
+        timeout(TIME_TO_TIDY, spawn_blocking(tidy)).await.ok();
         outcome
     }
 }
@@ -266,32 +281,37 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
     }
 }
 
-/// Tends the jobs once, and fails if no device is left.
-async fn tend(jobs: &Arc<Jobs>) -> Result<Summary, Error> {
-    let tending = jobs.clone();
-    let tend = move || {
-        tending.tend();
-        let status = tending.service.status();
-        let outcome = devices::check(&status).map(|()| Summary::of(&tending, &status));
-        // After the check, so that the record has any fault that ends the daemon.
-        tending.service.record_faults();
-        outcome
-    };
-    spawn_blocking(tend).await.map_err(failed)?
+/// Tends the jobs, which can wait for the state directory's disk. It returns only if that panics.
+async fn tend(jobs: &Arc<Jobs>) -> Error {
+    loop {
+        let tending = jobs.clone();
+        let round = move || {
+            tending.tend();
+            tending.service.record_faults();
+        };
+        if let Err(panic) = spawn_blocking(round).await {
+            return failed(panic);
+        }
+        sleep(TICK).await;
+    }
 }
 
-/// Tends the jobs and keeps the health current, until no device is left.
+/// Keeps the health current, until no device is left.
 async fn supervise(
     jobs: &Arc<Jobs>,
     health: &HealthReporter,
     supervisor: impl Fn(Summary),
 ) -> Error {
-    let mut is_ready = false;
+    let (mut is_ready, mut last_sound) = (false, Instant::now());
     loop {
-        match tend(jobs).await {
-            Ok(summary) => supervisor(summary),
+        let status = jobs.service.status();
+        match devices::check(&status) {
+            Ok(()) => last_sound = Instant::now(),
+            Err(_) if jobs.is_running(Lane::Express) && last_sound.elapsed() < TIME_FOR_A_BLOCK => {
+            }
             Err(error) => return error,
         }
+        supervisor(Summary::of(jobs, &status));
         if is_ready != readiness::unreadiness(jobs).is_none() {
             is_ready = !is_ready;
             report(
@@ -303,6 +323,6 @@ async fn supervise(
                 tracing::info!("ready");
             }
         }
-        tokio::time::sleep(TICK).await;
+        sleep(TICK).await;
     }
 }

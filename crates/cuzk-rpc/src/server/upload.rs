@@ -86,6 +86,7 @@ impl Upload<'_> {
             return Err(self.refuse(Reason::TooLarge, message));
         }
 
+        let miner = request.as_ref().map_or(0, |request| request.miner_id);
         let lane = match request.map_or(Lane::Background, |request| request.lane()) {
             Lane::Express if len as usize > LARGEST_EXPRESS => Lane::Deadline,
             lane => lane,
@@ -94,7 +95,7 @@ impl Upload<'_> {
         unsorted.take_if(|_| lane == Lane::Background);
         let permit = match method {
             None if end <= PEEKED => None,
-            _ => Some(self.wait_for_room(lane, len, method == Some(Method::Prove)).await?),
+            _ => Some(self.wait_for_room(lane, miner, len, method == Some(Method::Prove)).await?),
         };
         drop(unsorted);
         self.received.reserve_exact(end.saturating_sub(self.received.len()));
@@ -120,11 +121,12 @@ impl Upload<'_> {
     async fn wait_for_room(
         &mut self,
         lane: Lane,
+        miner: u64,
         len: u32,
         may_queue: bool,
     ) -> Result<Permit, Status> {
         let admission = &self.state.admission;
-        let Some(permit) = admission.enter(lane, len) else {
+        let Some(permit) = admission.enter(lane, miner, len) else {
             return Err(self.refuse(
                 Reason::TooManyCalls,
                 format!("{PLACES} calls of this urgency are waiting already"),

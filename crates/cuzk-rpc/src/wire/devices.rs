@@ -9,9 +9,10 @@ use crate::wire::convert::kind_name;
 use crate::wire::job_id::JobId;
 
 pub(crate) const IN_SERVICE: &str = "in service";
+pub(crate) const DRAINED: &str = "drained";
 
 /// One device. The fields after `name` that only a card has are empty for others.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceReport {
     pub(crate) device: String,
     pub(crate) name: String,
@@ -21,6 +22,8 @@ pub struct DeviceReport {
     pub(crate) link_bytes: Option<u64>,
     pub(crate) disk_bytes: Option<u64>,
     pub(crate) health: String,
+    #[serde(default)]
+    pub(crate) kept_for_posts: bool,
     pub(crate) faults: u64,
     pub(crate) partitions_proved: u64,
     /// The id and the kind of the job that it has been proving longest.
@@ -37,9 +40,9 @@ pub(crate) fn label(status: &Status, device: usize) -> String {
     }
 }
 
-/// A service's own devices.
+/// A service's own devices, and then the cards that it misses.
 pub(crate) fn own(status: &Status) -> Vec<DeviceReport> {
-    Vec::from_iter(status.engine.devices.iter().enumerate().map(|(index, device)| {
+    let open = status.engine.devices.iter().enumerate().map(|(index, device)| {
         let current = status.engine.jobs.iter().find(|job| Some(&job.id) == device.jobs.first());
         let (card, other) =
             (status.cards.get(index), if status.is_front { "All workers" } else { "CPU" });
@@ -54,14 +57,22 @@ pub(crate) fn own(status: &Status) -> Vec<DeviceReport> {
             health: match &device.health {
                 Health::InService => IN_SERVICE.into(),
                 Health::Lost(reason) => format!("lost: {reason}"),
+                Health::Drained => DRAINED.into(),
                 _ => "resting".into(),
             },
+            kept_for_posts: device.is_kept,
             faults: device.faults + card.map_or(0, |card| card.earlier_faults),
             partitions_proved: device.proved,
             job: current.map(|job| JobId::or_label(job.terms.tag, &job.terms.label)),
             kind: current.map(|job| kind_name(job.terms.key.kind).into()),
         }
-    }))
+    });
+    let missing = status.missing_cards.iter().map(|card| DeviceReport {
+        device: card.clone(),
+        health: "missing".into(),
+        ..DeviceReport::default()
+    });
+    open.chain(missing).collect()
 }
 
 /// Fails if every device is lost.

@@ -154,6 +154,36 @@ fn a_job_that_no_worker_can_prove_fails_with_the_cause() {
     eventually(|| (nats.stored().0 == 0).then_some(()));
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn a_worker_that_is_only_trying_a_failed_key_again_does_not_make_a_front_ready() {
+    small(1);
+    let nats = Nats::start(&[]);
+    let front = nats.front_home("srs.preload = ['wpost-2k']");
+    let front = front.start(&["--allow-dev-keys", "--http", "127.0.0.1:0"]);
+    for (key_failures, unusable, readiness) in
+        [("{}", 0.0, 200), (r#"{"wpost-2k":"stalled"}"#, 1.0, 503)]
+    {
+        let heartbeat = format!(
+            r#"{{"format":1,"worker":"w","circuits":["wpost-2k"],"key_failures":{key_failures},
+            "resident":[],"slots":{readiness},"tasks":[],"devices":[]}}"#
+        );
+        eventually(|| {
+            nats.call(async |jetstream| {
+                jetstream
+                    .client()
+                    .publish("cuzk.heartbeats", heartbeat.clone().into())
+                    .await
+                    .unwrap();
+                jetstream.client().flush().await.unwrap();
+            });
+            let is_heard = front.metric("cuzk_gpu_workers") == f64::from(readiness);
+            (is_heard && front.get("/readyz").0 == readiness).then_some(())
+        });
+        assert_eq!(front.metric("cuzk_key_unusable{circuit=\"wpost-2k\"}"), unusable);
+    }
+}
+
 /// The only worker's disk stalls while it checks its key's digest.
 fn a_stalled_worker_fails_the_job(hang_timeout: &str, worker_wait: &str) {
     let (request, nats) = (small(1), Nats::start(&[]));

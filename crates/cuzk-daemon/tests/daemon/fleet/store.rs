@@ -50,6 +50,25 @@ fn the_configured_limit_bounds_all_three_streams() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_front_grows_small_streams_as_far_as_its_limit_and_the_server_allow() {
+    let nats = Nats::configured("jetstream { max_file_store: 64MB }");
+    let limits = || {
+        ["OBJ_cuzk-inputs", "cuzk-work", "KV_cuzk-records"]
+            .map(|name| nats.stream(name).config.max_bytes)
+    };
+    drop(nats.front("fleet.store_limit = '1MiB'"));
+    let _worker = nats.worker();
+    assert_eq!(limits(), [14 << 16, 1 << 16, 1 << 16]);
+    nats.front("fleet.store_limit = '16MiB'").await_log("have been made larger");
+    assert_eq!(limits(), [14 << 20, 1 << 20, 1 << 20]);
+    let front = nats.front("");
+    front.await_log("have been made larger");
+    assert!((48 << 20..=64 << 20).contains(&limits().iter().sum::<i64>()), "{:?}", limits());
+    front.prove(&padded(1, 20 << 20, Priority::High));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn streams_have_their_size_once_a_peer_that_was_offline_is_back() {
     let mut servers = Nats::cluster();
     let mut config = FleetConfig::new(servers[0].url());
