@@ -6,7 +6,8 @@ use protox::prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["cuzk/v1/proving.proto"], ["proto"])?;
+    let files =
+        protox::compile(["cuzk/v1/proving.proto", "cuzk/control/v1/control.proto"], ["proto"])?;
     // The reflection service sends these.
     fs::write(env::var("OUT_DIR")? + "/descriptors.bin", files.encode_to_vec())?;
     tonic_prost_build::configure().compile_fds(files)?;

@@ -1,6 +1,7 @@
 //! The cuzk proving daemon.
 
 mod config;
+mod control;
 mod derive;
 mod doctor;
 mod fetch;
@@ -56,6 +57,8 @@ enum Command {
     },
     /// Proves partitions for the fleet that --nats names
     Worker,
+    #[command(flatten)]
+    Control(control::Command),
     /// Prints a script that completes the commands and flags in a shell
     Completions {
         /// The shell
@@ -105,6 +108,9 @@ fn run(Cli { command, flags }: Cli) -> Result<()> {
         Some(Command::Check) => begin(&flags)?.check().map(drop),
         Some(Command::Fetch(arguments)) => block_on(fetch::run(&begin(&flags)?.config, &arguments)),
         Some(Command::Derive { circuits }) => derive::run(&begin(&flags)?.config, &circuits),
+        Some(Command::Control(command)) => {
+            block_on(control::run(command, || Ok(Settings::read(&flags)?.server.listen)))
+        }
         Some(Command::Completions { shell }) => {
             Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
         }

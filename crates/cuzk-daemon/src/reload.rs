@@ -11,7 +11,7 @@ use crate::settings::{Flags, Settings};
 use crate::supervisor::StatusLine;
 
 /// What a server takes anew. The certificates are too, as long as TLS stays on.
-const OF_SERVER: [&str; 2] = ["daemon.allow", "srs.preload"];
+const OF_SERVER: [&str; 3] = ["daemon.allow", "daemon.allow_control", "srs.preload"];
 
 pub(crate) struct Reload {
     pub(crate) flags: Flags,

@@ -43,6 +43,7 @@ pub mod internal {
     pub use crate::fleet::{Dispatcher, Heartbeat, Prover, Worker, run_preloading_worker};
     pub use crate::jobs::preload::preload;
     pub use crate::report::summary::{Stage, Summary};
+    pub use crate::server::control::proto as control;
     pub use crate::server::listener::InheritedSocket;
     pub use crate::server::reload::{CheckedConfig, Reloader};
 }

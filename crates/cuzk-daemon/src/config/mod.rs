@@ -42,6 +42,7 @@ table!(Daemon {
     listen: Text<Address>,
     status_listen: OptionalAddress,
     allow: Vec<Text<Network>>,
+    allow_control: Vec<Text<Network>>,
     socket_mode: Text<Mode>,
     state_dir: PathBuf,
     grace_period: Text<Time>,
@@ -71,6 +72,7 @@ table!(Memory {
 } unneeded { pinned_budget, working_memory_budget });
 table!(Gpus {
     devices: Vec<CardName>,
+    post_cards: Vec<CardName>,
     gpu_workers_per_device: usize,
     hang_timeout: Text<Time>,
     memory_wait: Text<Time>,
@@ -230,6 +232,7 @@ impl ConfigFile {
         let cards =
             gpus.devices.as_ref().map(|cards| cards.iter().map(|card| card.0.clone()).collect());
         set(&mut config.devices, cards.map(Devices::Cards));
+        config.post_cards = gpus.post_cards.iter().flatten().map(|card| card.0.clone()).collect();
         // Curio's own daemon takes 0 for 1.
         set(&mut config.workers_per_device, gpus.gpu_workers_per_device.map(|count| count.max(1)));
         set(&mut config.hang_timeout, inner(&gpus.hang_timeout));
@@ -281,10 +284,9 @@ impl ConfigFile {
         let (daemon, mut config) = (&self.daemon, ServerConfig::new(state_dir.join("jobs")));
         set(&mut config.listen, inner(&daemon.listen));
         config.http = daemon.status_listen.as_ref().and_then(|address| address.0.clone());
-        set(
-            &mut config.allow,
-            daemon.allow.as_ref().map(|all| Vec::from_iter(all.iter().map(|one| one.0.0))),
-        );
+        let networks = |all: &Vec<Text<Network>>| Vec::from_iter(all.iter().map(|one| one.0.0));
+        set(&mut config.allow, daemon.allow.as_ref().map(networks));
+        set(&mut config.allow_control, daemon.allow_control.as_ref().map(networks));
         set(&mut config.socket_mode, inner(&daemon.socket_mode).map(|mode| mode.0));
         set(&mut config.grace_period, inner(&daemon.grace_period));
         set(&mut config.result_lifetime, inner(&daemon.result_lifetime));

@@ -4,6 +4,7 @@ mod access;
 mod bounds;
 mod cards;
 mod contention;
+mod control;
 mod curio;
 mod derived;
 mod disks;

@@ -7,17 +7,14 @@ use ipnet::IpNet;
 
 use crate::Address;
 
-/// Loopback, and the private and link-local ranges.
-const PRIVATE_NETWORKS: [&str; 8] = [
-    "127.0.0.0/8",
-    "10.0.0.0/8",
-    "172.16.0.0/12",
-    "192.168.0.0/16",
-    "169.254.0.0/16",
-    "::1/128",
-    "fc00::/7",
-    "fe80::/10",
-];
+const LOOPBACK: [&str; 2] = ["127.0.0.0/8", "::1/128"];
+/// The private and the link-local ranges.
+const PRIVATE_NETWORKS: [&str; 6] =
+    ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10"];
+
+fn networks(names: &[&str]) -> Vec<IpNet> {
+    names.iter().filter_map(|network| network.parse().ok()).collect()
+}
 
 /// How to start a [`Server`](crate::Server).
 #[derive(Clone, Debug)]
@@ -29,6 +26,9 @@ pub struct ServerConfig {
     pub http: Option<Address>,
     /// The networks that may connect over TCP. By default they are loopback and the private ranges.
     pub allow: Vec<IpNet>,
+    /// Those of them that may drain the server and evict keys; by default loopback. The server's own address, a Unix socket
+    /// and a client with a certificate always may.
+    pub allow_control: Vec<IpNet>,
     /// With this, gRPC clients need a certificate.
     pub tls: Option<Tls>,
     /// The permissions of a Unix socket; `0o660` by default.
@@ -53,7 +53,8 @@ impl ServerConfig {
         Self {
             listen: Address::default(),
             http: None,
-            allow: PRIVATE_NETWORKS.iter().filter_map(|network| network.parse().ok()).collect(),
+            allow: [networks(&LOOPBACK), networks(&PRIVATE_NETWORKS)].concat(),
+            allow_control: networks(&LOOPBACK),
             tls: None,
             socket_mode: 0o660,
             journal_dir,

@@ -16,12 +16,12 @@ use crate::wire::convert::kinds;
 use crate::wire::devices::{DRAINED, DeviceReport, IN_SERVICE};
 
 /// The metrics of a daemon whose devices are not open yet, in Prometheus's text format.
-pub(crate) fn while_starting() -> Result<String> {
-    TextEncoder::new().encode_to_string(&process_families(false)?)
+pub(crate) fn while_starting(build: &str) -> Result<String> {
+    TextEncoder::new().encode_to_string(&process_families(false, build)?)
 }
 
-fn process_families(is_ready: bool) -> Result<Vec<MetricFamily>> {
-    let version = [env!("CARGO_PKG_VERSION").to_owned()];
+fn process_families(is_ready: bool, build: &str) -> Result<Vec<MetricFamily>> {
+    let version = [build.to_owned()];
     Ok([
         family("cuzk_ready", "1 while /readyz answers 200.", [], [([], is_ready.into())])?,
         family("cuzk_build_info", "Always 1.", ["version"], [(version, 1)])?,
@@ -55,7 +55,7 @@ pub(crate) fn text(jobs: &Jobs, waiting: impl Fn(Lane) -> usize) -> Result<Strin
     ] {
         families.extend(family(name, help, [], [([], value)])?);
     }
-    families.extend(process_families(unreadiness(jobs).is_none())?);
+    families.extend(process_families(unreadiness(jobs).is_none(), &jobs.config.build)?);
     let oldest = kinds().map(|kind| {
         let of_kind = status.engine.jobs.iter().filter(|job| job.terms.key.kind == kind);
         (

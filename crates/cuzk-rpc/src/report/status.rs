@@ -114,7 +114,7 @@ pub(crate) fn json(jobs: &Jobs) -> Value {
     let (engine, labels) = (&status.engine, |device: &usize| devices::label(status, *device));
     json!({
         "host": rustix::system::uname().nodename().to_string_lossy(),
-        "version": env!("CARGO_PKG_VERSION"),
+        "version": jobs.config.build,
         "state": unreadiness(jobs).unwrap_or("ready".into()),
         "allows_dev_keys": status.allows_dev_keys,
         "uptime_seconds": jobs.counters.uptime().as_secs(),

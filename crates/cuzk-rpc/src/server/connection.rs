@@ -11,6 +11,8 @@ use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep};
+use tonic::transport::server::TlsConnectInfo;
+use tonic::{Extensions, Status};
 
 /// HTTP/2's preface has this many bytes. Nearly every request of HTTP/1 has more.
 const GREETING_LEN: usize = 24;
@@ -24,9 +26,37 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
-/// Who is at the other end of a connection, for the log.
+/// Who is at the other end of a connection.
 #[derive(Clone, Default)]
-pub(crate) struct Peer(pub(crate) String);
+pub(crate) struct Peer {
+    /// For the log.
+    pub(crate) name: String,
+    /// Whether it may drain the daemon and evict its keys.
+    pub(crate) may_control: bool,
+}
+
+impl Peer {
+    /// Who has made a call. Over TLS it has shown a certificate.
+    pub(crate) fn of(call: &Extensions) -> Self {
+        match call.get::<TlsConnectInfo<Self>>() {
+            Some(certified) => Self { may_control: true, ..certified.get_ref().clone() },
+            None => call.get::<Self>().cloned().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn check_control(&self) -> Result<(), Status> {
+        if self.may_control {
+            return Ok(());
+        }
+        tracing::warn!(
+            caller = self.name,
+            "refusing an address that is not in daemon.allow_control"
+        );
+        Err(Status::permission_denied(
+            "this call must come from the daemon's host, an address in daemon.allow_control, or with a client certificate",
+        ))
+    }
+}
 
 /// One listener's connections.
 pub(crate) struct Connections {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_filecoin::{CircuitId, Error};
-use tonic::transport::server::TlsConnectInfo;
-use tonic::{Code, Extensions, Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::jobs::threads::{Disk, blocking};
 use crate::jobs::{self, Caller, JobName, Jobs, Refusal, Submission};
@@ -134,12 +133,6 @@ impl Handler {
     }
 }
 
-/// Who has made a call, for the log.
-fn caller_of(extensions: &Extensions) -> String {
-    let over_tls = || extensions.get::<TlsConnectInfo<Peer>>().map(TlsConnectInfo::get_ref);
-    extensions.get::<Peer>().or_else(over_tls).cloned().unwrap_or_default().0
-}
-
 fn no_such_job(id: &str) -> String {
     format!(
         "there is no job {:?}, or its result has expired",
@@ -151,7 +144,7 @@ fn no_such_job(id: &str) -> String {
 impl ProvingEngine for Handler {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
         let (_, mut extensions, wire) = call.into_parts();
-        let caller = caller_of(&extensions);
+        let caller = Peer::of(&extensions).name;
         let submission = blocking(|| Submission::new(wire, caller, true))
             .await?
             .map_err(error_status::of_error)?;
@@ -189,7 +182,7 @@ impl ProvingEngine for Handler {
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
         let (_, mut extensions, ProveRequest { submit }) = call.into_parts();
-        let caller = caller_of(&extensions);
+        let caller = Peer::of(&extensions).name;
         let result =
             match blocking(|| Submission::new(submit.unwrap_or_default(), caller, false)).await? {
                 Ok(submission) => self.prove_submission(submission, extensions.remove()).await?,
@@ -234,6 +227,7 @@ impl ProvingEngine for Handler {
     }
 
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
+        Peer::of(call.extensions()).check_control()?;
         let circuit: CircuitId =
             call.into_inner().circuit_id.parse().map_err(error_status::of_error)?;
         let before = self.jobs().await.service.status();

@@ -40,7 +40,7 @@ async fn readyz(State(state): State<Arc<ServerState>>) -> (StatusCode, String) {
 async fn metrics(State(state): State<Arc<ServerState>>) -> Response {
     let text = match state.jobs.get() {
         Some(jobs) => crate::report::metrics::text(jobs, |lane| state.admission.calls(lane)),
-        None => crate::report::metrics::while_starting(),
+        None => crate::report::metrics::while_starting(&state.build),
     };
     match text {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),

@@ -140,14 +140,21 @@ impl Socket {
             Self::Unix { listener, .. } => {
                 let (stream, _) = listener.accept().await?;
                 let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
-                let peer = process.map_or("a local process".into(), |id| format!("process {id}"));
-                Ok(Some((Box::pin(stream), Peer(peer))))
+                let name = process.map_or("a local process".into(), |id| format!("process {id}"));
+                Ok(Some((Box::pin(stream), Peer { name, may_control: true })))
             }
             Self::Tcp { listener, settings, last_refused } => {
                 let (stream, peer) = listener.accept().await?;
-                if is_allowed(&settings.borrow().config.allow, peer.ip()) {
+                let config = &settings.borrow().config;
+                if is_allowed(&config.allow, peer.ip()) {
+                    // A connection from the host to one of its own addresses comes from that address.
+                    let may_control = stream.local_addr()?.ip() == peer.ip()
+                        || is_allowed(&config.allow_control, peer.ip());
                     stream.set_nodelay(true)?;
-                    return Ok(Some((Box::pin(stream), Peer(peer.to_string()))));
+                    return Ok(Some((
+                        Box::pin(stream),
+                        Peer { name: peer.to_string(), may_control },
+                    )));
                 }
                 if last_refused.replace(peer.ip()) != Some(peer.ip()) {
                     tracing::warn!(peer = %peer.ip(), "refusing an address that is not in daemon.allow");
@@ -225,5 +232,13 @@ mod tests {
         for peer in ["192.0.2.1", "172.32.0.1", "2001:db8::1", "::ffff:192.0.2.1"] {
             assert!(!allowed(peer), "{peer}");
         }
+    }
+
+    #[test]
+    fn only_loopback_may_control_by_default() {
+        let allow = crate::ServerConfig::new("".into()).allow_control;
+        let peers = ["127.0.0.2", "::1", "::ffff:127.0.0.1", "10.9.8.7", "fd00::5"];
+        let allowed = peers.map(|peer| is_allowed(&allow, peer.parse().unwrap()));
+        assert_eq!(allowed, [true, true, true, false, false]);
     }
 }

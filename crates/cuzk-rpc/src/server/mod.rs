@@ -3,6 +3,7 @@
 mod acceptor;
 mod admission;
 mod connection;
+pub(crate) mod control;
 mod drain;
 mod handler;
 mod http;
@@ -36,6 +37,8 @@ use crate::wire::devices;
 use crate::{Address, Error, FleetConfig, ServerConfig};
 use acceptor::Acceptor;
 use admission::Admission;
+use control::Controls;
+use control::proto::control_server::ControlServer;
 use handler::Handler;
 use listener::{InheritedSocket, Listener};
 use reload::{CheckedConfig, Reloader};
@@ -173,8 +176,12 @@ impl Server {
         let mut settings = reloader.0.subscribe();
         let CheckedConfig { config, transport } = settings.borrow_and_update().clone();
         let counters = Arc::new(Counters::new(dropped_log_lines).map_err(failed)?);
-        let state =
-            Arc::new(ServerState { admission: Admission::new(), counters, jobs: SetOnce::new() });
+        let state = Arc::new(ServerState {
+            build: config.build.clone(),
+            admission: Admission::new(),
+            counters,
+            jobs: SetOnce::new(),
+        });
         let health = HealthReporter::new();
         report(&health, ServingStatus::NotServing).await;
         let mut tasks = JoinSet::new();
@@ -236,7 +243,9 @@ async fn accept(
         }
         let CheckedConfig { config, transport } = settings.borrow_and_update().clone();
         // A client that is no longer welcome must not keep its connection.
-        if (&config.allow, &config.tls) != (&current.allow, &current.tls) {
+        if (&config.allow, &config.allow_control, &config.tls)
+            != (&current.allow, &current.allow_control, &current.tls)
+        {
             acceptor.restart_with(transport);
         }
         jobs.preload.send_replace(config.preload.clone());
@@ -270,6 +279,7 @@ fn grpc_routes(state: &Arc<ServerState>, health: &HealthReporter) -> Result<Rout
     };
     let checks = tonic_health::server::HealthService::from_health_reporter(health.clone());
     Ok(Routes::from(Routes::new(engine).into_axum_router().route_layer(limit))
+        .add_service(ControlServer::new(Controls(state.clone())))
         .add_service(tonic_health::pb::health_server::HealthServer::new(checks))
         .add_service(reflection().build_v1().map_err(failed)?)
         .add_service(reflection().build_v1alpha().map_err(failed)?))

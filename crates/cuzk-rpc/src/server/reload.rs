@@ -42,13 +42,14 @@ impl CheckedConfig {
 pub struct Reloader(pub(super) watch::Sender<CheckedConfig>);
 
 impl Reloader {
-    /// Takes `allow`, `preload` and the certificates from `new`, and nothing else. TLS stays on or off, as the clients
+    /// Takes `allow`, `allow_control`, `preload` and the certificates from `new`, and nothing else. TLS stays on or off, as the clients
     /// expect it. Calls under way go on, and each client connects again for its next.
     pub fn reload(&self, new: CheckedConfig) {
         self.0.send_modify(|current| {
             if current.config.tls.is_some() == new.config.tls.is_some() {
                 (current.config.tls, current.transport) = (new.config.tls, new.transport);
             }
+            current.config.allow_control = new.config.allow_control;
             (current.config.allow, current.config.preload) = (new.config.allow, new.config.preload);
         });
     }

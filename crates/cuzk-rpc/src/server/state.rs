@@ -13,6 +13,7 @@ use crate::wire::error_status;
 use crate::wire::refusal::Reason;
 
 pub(crate) struct ServerState {
+    pub(crate) build: String,
     pub(crate) admission: Admission,
     pub(crate) counters: Arc<Counters>,
     /// Set once the devices are open and the journal is read. Calls wait for it.
