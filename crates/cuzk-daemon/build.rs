@@ -1,6 +1,7 @@
 //! Names the build after its commit, such as `0.1.0+20270101.021356.e50abbf`. Later commits' names sort later, also for
 //! dpkg. Outside a checkout the name is the version.
 
+use std::path::Path;
 use std::process::Command;
 
 fn git(arguments: &[&str]) -> Option<String> {
@@ -12,8 +13,11 @@ fn git(arguments: &[&str]) -> Option<String> {
 fn commit() -> Option<String> {
     // An unpacked crate may lie in some other project's checkout.
     git(&["ls-files", "--error-unmatch", "Cargo.toml"])?;
-    // This file grows whenever the checkout moves to another commit.
-    println!("cargo::rerun-if-changed={}", git(&["rev-parse", "--git-path", "logs/HEAD"])?);
+    // One of these changes whenever the checkout moves to another commit. For a missing one Cargo would always rebuild.
+    let paths = git(&["rev-parse", "--git-path", "HEAD", "--git-path", "logs/HEAD"])?;
+    for path in paths.lines().filter(|path| Path::new(path).exists()) {
+        println!("cargo::rerun-if-changed={path}");
+    }
     let date = "--date=format-local:%Y%m%d.%H%M%S";
     git(&["log", "-1", "--no-show-signature", date, "--format=+%cd.%h"])
 }

@@ -56,7 +56,7 @@ pub(crate) enum Command {
 }
 
 /// How to reach a daemon.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct Target {
     /// The daemon's host:port or unix:///path [default: where the configuration has it listen]
     #[arg(short, long, value_name = "ADDR")]
@@ -187,6 +187,11 @@ async fn list_jobs(daemon: Channel, as_json: bool) -> Result<()> {
         line([&job.job_id, &miner, &job.circuit_id, &job.priority, &age, &done, &request])?;
     }
     Ok(())
+}
+
+/// Has the daemon at `address`, which has no TLS, prove these circuits.
+pub(crate) async fn self_test_at(address: Address, circuits: &[CircuitId]) -> Result<()> {
+    self_test(Target::default().connect(|| Ok(address)).await?, circuits).await
 }
 
 async fn self_test(daemon: Channel, circuits: &[CircuitId]) -> Result<()> {

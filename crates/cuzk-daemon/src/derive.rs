@@ -3,14 +3,27 @@
 use std::io::{Write, stdout};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use cuzk_filecoin::internal::{Derivation, KeyPart, derivation_advice, present_circuits};
 use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::Prover;
 
+use crate::disk::free_bytes;
+use crate::user;
+
 /// A daemon beside it gets the cores first.
 const NICENESS: i32 = 15;
+
+/// Root makes the folder, and starts again as the daemon's user.
+pub(crate) fn leave_root(config: &Config) -> Result<()> {
+    if let (Some(owner), Some(dir)) =
+        (user::owner_to_become(&config.state_dir), &config.derived_dir)
+    {
+        owner.provide(dir)?;
+    }
+    user::become_owner_of(&config.state_dir)
+}
 
 pub(crate) fn run(config: &Config, named: &[CircuitId]) -> Result<()> {
     let circuits = if named.is_empty() { worth_deriving(config)? } else { named.to_vec() };
@@ -60,19 +73,18 @@ fn derive(config: &Config, prover: &Prover, circuit: CircuitId) -> Result<()> {
     }
 
     let dir = derivation.create_dir()?;
-    let disk =
-        rustix::fs::statvfs(&dir).with_context(|| format!("cannot measure {}", dir.display()))?;
-    let free = ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize));
+    let free = free_bytes(&dir)?;
     let needs = derivation.disk_needs();
     let more = ByteSize(needs.peak.saturating_sub(needs.held));
     let [result, peak] = [needs.result, needs.peak].map(ByteSize);
-    say(format!("{path} will take {result}, and {peak} while it is made; {free} are free"));
-    // A file system that does not know its size, as some over FUSE do not, reports none.
-    ensure!(
-        more <= free || disk.f_blocks == 0,
-        "{} needs {more} free, and has {free}; make room, or set srs.derived_dir",
-        dir.display()
-    );
+    let room = free.map(|free| format!("; {free} are free")).unwrap_or_default();
+    say(format!("{path} will take {result}, and {peak} while it is made{room}"));
+    if let Some(free) = free.filter(|&free| free < more) {
+        bail!(
+            "{} needs {more} free, and has {free}; make room, or set srs.derived_dir",
+            dir.display()
+        );
+    }
     if needs.held > 0 {
         say("going on from an unfinished derivation".into());
     }

@@ -3,22 +3,28 @@
 mod config;
 mod control;
 mod derive;
+mod disk;
 mod doctor;
 mod fetch;
 mod logging;
+mod preloads;
 mod reload;
+mod running;
 mod serve;
 mod settings;
+mod setup;
 mod signals;
 mod supervisor;
+mod units;
+mod user;
 
 use std::io::{Write, stdout};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use cuzk_filecoin::CircuitId;
 use cuzk_filecoin::cli::{Shell, completions};
 use cuzk_filecoin::fixtures::{check_stock_settings, configure_stock_crates};
+use cuzk_filecoin::{CircuitId, Config};
 use cuzk_gpu::internal::{CudaVersion, compile_kernels_for};
 use cuzk_rpc::internal::Stage;
 
@@ -43,6 +49,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Makes this host ready: checks the disk, fetches and derives the keys, and proves with them
+    Setup(setup::Arguments),
     /// Checks the driver, NVRTC, the cards, the memory and the keys, and says what to fix
     Doctor(doctor::Arguments),
     /// Checks the configuration file and its certificates, as a reload would, and changes nothing
@@ -64,6 +72,9 @@ enum Command {
         /// The shell
         shell: Shell,
     },
+    /// The steps of the package's systemd units
+    #[command(hide = true, subcommand)]
+    Unit(units::Step),
     /// Compiles the kernels into the state directory; it needs NVRTC but no card
     Kernels {
         /// The card's architecture, such as sm_90
@@ -95,27 +106,39 @@ fn run(Cli { command, flags }: Cli) -> Result<()> {
             block_on(serve::daemon(Process::begin(flags)?, inherited))
         }
         Some(Command::Worker) => block_on(serve::worker(Process::begin(flags)?)),
-        Some(Command::Doctor(arguments)) => {
+        Some(Command::Setup(arguments)) => {
             let settings = begin(&flags)?;
+            setup::leave_root(&settings.config, &arguments)?;
+            prepare_stock_verifier(&settings.config)?;
+            setup::run(settings, &arguments)
+        }
+        Some(Command::Doctor(arguments)) => {
+            let settings = begin_as_owner(&flags)?;
             if arguments.prove {
-                let config = &settings.config;
-                // SAFETY: the other threads write the log and wait for signals, and do not read the environment.
-                unsafe { configure_stock_crates(&config.params_dir, &config.state_dir) };
-                check_stock_settings()?;
+                prepare_stock_verifier(&settings.config)?;
             }
             doctor::run(settings, &arguments)
         }
-        Some(Command::Check) => begin(&flags)?.check().map(drop),
-        Some(Command::Fetch(arguments)) => block_on(fetch::run(&begin(&flags)?.config, &arguments)),
-        Some(Command::Derive { circuits }) => derive::run(&begin(&flags)?.config, &circuits),
         Some(Command::Control(command)) => {
             block_on(control::run(command, || Ok(Settings::read(&flags)?.server.listen)))
         }
+        Some(Command::Check) => begin_as_owner(&flags)?.check().map(drop),
+        Some(Command::Fetch(arguments)) => {
+            let config = begin(&flags)?.config;
+            fetch::leave_root_if_possible(&config)?;
+            fetch::run(&config, &arguments.files()?)
+        }
+        Some(Command::Derive { circuits }) => {
+            let config = begin(&flags)?.config;
+            derive::leave_root(&config)?;
+            derive::run(&config, &circuits)
+        }
+        Some(Command::Unit(step)) => units::run(step, &flags),
         Some(Command::Completions { shell }) => {
             Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
         }
         Some(Command::Kernels { arch, cuda }) => {
-            let dir = begin(&flags)?.config.kernel_dir();
+            let dir = begin_as_owner(&flags)?.config.kernel_dir();
             let file = match cuda {
                 Some(major) => {
                     compile_kernels_for(&arch, Some(CudaVersion { major, minor: 0 }), &dir)
@@ -133,6 +156,20 @@ fn begin(flags: &Flags) -> Result<Settings> {
     signals::end_on_stop()?;
     settings.start_log();
     Ok(settings)
+}
+
+/// The same, but root starts again as the daemon's user.
+fn begin_as_owner(flags: &Flags) -> Result<Settings> {
+    let settings = begin(flags)?;
+    user::become_owner_of(&settings.config.state_dir)?;
+    Ok(settings)
+}
+
+/// This has to come before the command's own work.
+fn prepare_stock_verifier(config: &Config) -> Result<()> {
+    // SAFETY: the other threads write the log and wait for signals, and do not read the environment.
+    unsafe { configure_stock_crates(&config.params_dir, &config.state_dir) };
+    Ok(check_stock_settings()?)
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {

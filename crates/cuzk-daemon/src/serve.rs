@@ -1,5 +1,6 @@
 //! The two commands that run until they are stopped: the daemon, and a fleet's worker.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ use cuzk_rpc::internal::{InheritedSocket, Stage, preload, run_preloading_worker}
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::logging;
 use crate::reload::Reload;
 use crate::settings::{BUILD, Flags, Settings};
 use crate::signals::BlockedSignals;
 use crate::supervisor::StatusLine;
+use crate::{logging, running};
 
 /// How often a worker brings its status line up to date.
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
@@ -26,6 +27,7 @@ pub(crate) struct Process {
     settings: Settings,
     signals: BlockedSignals,
     status: Arc<StatusLine>,
+    running: Vec<File>,
 }
 
 impl Process {
@@ -37,15 +39,22 @@ impl Process {
         settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("starting cuzk {BUILD}");
         status.show(Stage::Starting, "starting");
-        Ok(Self { flags, settings, signals, status })
+        let running = running::announce(&settings.config);
+        Ok(Self { flags, settings, signals, status, running })
     }
 }
 
 pub(crate) async fn daemon(process: Process, inherited: Option<InheritedSocket>) -> Result<()> {
-    let Process { flags, settings, signals, status } = process;
+    let Process { flags, settings, signals, status, running: _running } = process;
     let Settings { file, config, server, fleet, .. } = settings;
     raise_descriptor_limit();
+    let (listen, is_inherited) = (server.listen.clone(), inherited.is_some());
     let mut server = Server::bind_or_inherit(server, inherited).await?;
+    if is_inherited && *server.address() != listen {
+        tracing::info!(
+            "the supervisor's socket takes the place of daemon.listen, which is {listen}"
+        );
+    }
     server.count_dropped_log_lines(logging::dropped_lines);
     let reload = Reload {
         flags,
@@ -66,7 +75,7 @@ pub(crate) async fn daemon(process: Process, inherited: Option<InheritedSocket>)
 }
 
 pub(crate) async fn worker(process: Process) -> Result<()> {
-    let Process { flags, settings, signals, status } = process;
+    let Process { flags, settings, signals, status, running: _running } = process;
     let Settings { file, config, server, fleet, .. } = settings;
     let fleet = fleet.context("a worker needs --nats URL, or fleet.url")?;
     let reload = Reload { flags, started_with: file, server: None, status: status.clone() };

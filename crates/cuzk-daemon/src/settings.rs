@@ -11,6 +11,7 @@ use cuzk_rpc::{Address, FleetConfig, ServerConfig};
 
 use crate::config::ConfigFile;
 use crate::logging::{self, Level};
+use crate::preloads;
 
 /// This build's name, from `build.rs`.
 pub(crate) const BUILD: &str = env!("CUZK_BUILD");
@@ -58,6 +59,9 @@ impl Settings {
         server.listen = flags.listen.clone().unwrap_or(server.listen);
         server.http = flags.http.clone().or(server.http);
         server.build = BUILD.into();
+        if !file.has_preload() {
+            server.preload = preloads::read(&config.state_dir);
+        }
         let (level, fleet) =
             (flags.log_level.clone().or(file.logging().0), file.fleet(flags.nats.clone())?);
         Ok(Self { file, level, config, server, fleet })
@@ -69,7 +73,12 @@ impl Settings {
 
     /// What is wrong with the settings, or has no effect.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.file.warnings(&self.config)
+        let mut warnings = self.file.warnings(&self.config);
+        if !self.file.has_preload() && self.server.preload.is_empty() && self.fleet.is_none() {
+            let text = "no key is preloaded, so a first PoSt waits minutes; run `cuzk-daemon setup`, or set srs.preload";
+            warnings.push(text.into());
+        }
+        warnings
     }
 
     /// Fails if a daemon would not start with these settings, as far as that can be told at once and beside another.

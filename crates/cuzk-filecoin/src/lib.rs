@@ -47,10 +47,10 @@ pub mod internal {
     pub use crate::formats::{read_request, write_request};
     pub use crate::jobs::{Fleet, Order, PartitionTimes, Refused, Reply};
     pub use crate::keys::{
-        Derivation, KeyPart, Published, check_aggregation_key, check_key_file, check_proving_key,
-        compiled_circuit, derivation_advice, derived_path, file_digest, key_path, present_circuits,
-        published_files, read_verifying_key, remember_digest, write_development_keys,
-        write_trapdoor_derivation,
+        Derivation, KeyPart, Published, check_aggregation_key, check_key_file, check_links,
+        check_proving_key, compiled_circuit, derivation_advice, derived_path, key_path,
+        present_circuits, published_files, read_digest, read_verifying_key, remember_digest,
+        write_development_keys, write_trapdoor_derivation,
     };
     pub use crate::residency::{FOR_EXPRESS, KeyPlace, Streaming};
     pub use crate::service::{Front, Proving};

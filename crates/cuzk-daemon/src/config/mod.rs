@@ -175,6 +175,10 @@ impl ConfigFile {
         names.into_iter().filter(differs).cloned().collect()
     }
 
+    pub(crate) fn has_preload(&self) -> bool {
+        self.srs.preload.is_some()
+    }
+
     pub(crate) fn has_tls(&self) -> bool {
         self.tls.is_some()
     }
@@ -193,14 +197,6 @@ impl ConfigFile {
                 "keys are not checked against Filecoin's; the chain refuses proofs made with other keys",
             ),
             (
-                self.scheduler.max_batch_size == Some(1),
-                "scheduler.max_batch_size counts partitions, and 1 is slow; delete it and max_batch_wait_ms",
-            ),
-            (
-                self.srs.preload.is_none() && self.fleet.url.is_none(),
-                "srs.preload is not set, so a first PoSt waits minutes for its key; list the PoSts' circuits there",
-            ),
-            (
                 is_set("BELLMAN_NO_GPU") && config.devices != Devices::Cpu,
                 "BELLMAN_NO_GPU has no effect here; to leave the cards alone, pass --device cpu",
             ),
@@ -213,7 +209,16 @@ impl ConfigFile {
     /// The keys that are set and have no effect.
     fn unneeded_keys(&self) -> Vec<String> {
         let Self { memory, gpus, synthesis, pipeline, .. } = self;
-        [memory.unneeded(), gpus.unneeded(), synthesis.unneeded(), pipeline.unneeded()].concat()
+        let batches = ["scheduler.max_batch_size", "scheduler.max_batch_wait_ms"].map(String::from);
+        let batches = if self.has_curios_batches() { batches.into() } else { Vec::new() };
+        [memory.unneeded(), gpus.unneeded(), synthesis.unneeded(), pipeline.unneeded(), batches]
+            .concat()
+    }
+
+    /// Curio's own daemon counts sectors, and by default has a size of 1 and a wait. Here 1 would be slow, and nobody who
+    /// meant it would set a wait.
+    fn has_curios_batches(&self) -> bool {
+        self.scheduler.max_batch_size == Some(1) && self.scheduler.max_batch_wait_ms > Some(0)
     }
 
     pub(crate) fn logging(&self) -> (Option<Level>, Format) {
@@ -240,11 +245,11 @@ impl ConfigFile {
         config.vram_limit = inner(&gpus.vram_limit).and_then(|limit| limit.0);
         set(&mut config.headroom, inner(&gpus.headroom).map(|size| size.0));
         set(&mut config.release_after, inner(&gpus.release_after));
-        config.max_batch_size = scheduler.max_batch_size.and_then(NonZeroUsize::new);
-        set(
-            &mut config.scheduler.max_batch_wait,
-            scheduler.max_batch_wait_ms.map(std::time::Duration::from_millis),
-        );
+        if !self.has_curios_batches() {
+            config.max_batch_size = scheduler.max_batch_size.and_then(NonZeroUsize::new);
+            let wait = scheduler.max_batch_wait_ms.map(std::time::Duration::from_millis);
+            set(&mut config.scheduler.max_batch_wait, wait);
+        }
         set(&mut config.scheduler.group_by_key, scheduler.sort_by_type);
         set(&mut config.scheduler.max_jobs, scheduler.max_jobs);
         set(&mut config.threads, synthesis.threads);
@@ -310,7 +315,9 @@ fn describe(error: &toml::de::Error, text: &str) -> anyhow::Error {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
     let index = before.matches('\n').count();
     let key = text.lines().nth(index).and_then(|line| line.split_once('='));
-    let key = key.map(|(key, _)| format!(", at `{}`", key.trim())).unwrap_or_default();
+    let is_name = |key: &&str| key.chars().all(|one| one.is_alphanumeric() || "._-".contains(one));
+    let key = key.map(|(key, _)| key.trim()).filter(is_name);
+    let key = key.map(|key| format!(", at `{key}`")).unwrap_or_default();
     let hint = nearest_key(error.message()).map(|key| format!("; did you mean `{key}`?"));
     anyhow!("line {}{key}: {}{}", index + 1, error.message().trim_end(), hint.unwrap_or_default())
 }

@@ -20,7 +20,7 @@ fn each_key_of_curios_daemon_keeps_its_meaning_or_is_reported_as_unneeded() {
         "daemon = { listen = 'unix:///run/curio/cuzk.sock', status_listen = '0.0.0.0:9821' }
          srs = { param_cache = '/data/zk/params', preload = ['porep-32g', 'wpost-32g'] }
          gpus = { devices = [0, 2], gpu_threads = 32, gpu_workers_per_device = 1 }
-         scheduler = { max_batch_size = 1, max_batch_wait_ms = 10000, sort_by_type = false }
+         scheduler = { max_batch_size = 2, max_batch_wait_ms = 10000, sort_by_type = false }
          synthesis = { threads = 12, partition_workers = 16 }
          logging = { level = 'info,h2=warn', format = 'json' }
          [memory]
@@ -52,7 +52,7 @@ fn each_key_of_curios_daemon_keeps_its_meaning_or_is_reported_as_unneeded() {
     );
     assert_eq!(
         (service.max_batch_size, service.scheduler.max_batch_wait.as_secs()),
-        (NonZeroUsize::new(1), 10)
+        (NonZeroUsize::new(2), 10)
     );
     assert_eq!(file.logging().1, Format::Json);
     let unneeded = file.unneeded_keys();
@@ -79,16 +79,15 @@ fn each_value_that_curios_daemon_takes_keeps_its_meaning() {
 }
 
 #[test]
-fn the_defaults_of_curios_daemon_get_advice() {
+fn the_slow_default_batches_of_curios_daemon_are_ignored() {
     let warnings = |text| {
         let file = ConfigFile::parse(text).unwrap();
         file.warnings(&file.service()).join("\n")
     };
-    let text = warnings("scheduler.max_batch_size = 1");
-    assert!(
-        text.contains("delete it and max_batch_wait_ms") && text.contains("srs.preload"),
-        "{text}"
-    );
+    let theirs = "scheduler = { max_batch_size = 1, max_batch_wait_ms = 10000 }";
+    assert!(warnings(theirs).starts_with("scheduler.max_batch_size is no longer needed"));
+    assert_eq!(effect(theirs), effect(""));
+    assert_ne!(effect("scheduler.max_batch_size = 1"), effect(""));
     assert_eq!(warnings(EXAMPLE), "");
 }
 

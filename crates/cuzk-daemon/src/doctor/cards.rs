@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use cuzk_filecoin::{Config, Devices};
-use cuzk_gpu::internal::{driver_version, nvrtc_version, self_test};
+use cuzk_gpu::internal::{card_count, driver_version, nvrtc_version, self_test};
 use cuzk_gpu::{Backend, Error};
 use serde_json::json;
 
@@ -23,9 +23,13 @@ pub(super) fn working(report: &mut Report, config: &Config) -> Option<Devices> {
     if let Ok(Some(version)) = driver_version() {
         report.ok("driver", format!("it supports CUDA {version}"));
     }
+    let ordinal = |backend| if let Backend::Gpu(ordinal) = backend { Some(ordinal) } else { None };
+    let ordinals = Vec::from_iter(backends.into_iter().filter_map(ordinal));
+    if let Some(note) = division_note(&ordinals, card_count().unwrap_or(0)) {
+        report.note("cards", note);
+    }
     let mut cards = Vec::new();
-    for backend in backends {
-        let Backend::Gpu(ordinal) = backend else { continue };
+    for ordinal in ordinals {
         match card(report, config, ordinal) {
             Ok(()) => cards.push(ordinal.to_string()),
             Err(error) => report.fail(
@@ -36,6 +40,14 @@ pub(super) fn working(report: &mut Report, config: &Config) -> Option<Devices> {
         }
     }
     (!cards.is_empty()).then_some(Devices::Cards(cards))
+}
+
+/// Advice for a host on which cuzk has some of the `count` cards, and those are not the last.
+fn division_note(own: &[usize], count: usize) -> Option<String> {
+    let last = Vec::from_iter(count.checked_sub(own.len())?..count);
+    (own != last).then(|| {
+        format!("a Curio on this host seals on the first cards, whichever it is given; beside one, set gpus.devices = {last:?}")
+    })
 }
 
 fn card(report: &mut Report, config: &Config, ordinal: usize) -> Result<(), cuzk_filecoin::Error> {
@@ -75,4 +87,15 @@ fn card(report: &mut Report, config: &Config, ordinal: usize) -> Result<(), cuzk
         "methods_timed": methods.times.is_some(),
     }));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuzk_is_advised_to_leave_the_first_cards_to_curio() {
+        assert!(division_note(&[0, 2], 4).unwrap().ends_with("gpus.devices = [2, 3]"));
+        assert_eq!([division_note(&[2, 3], 4), division_note(&[0, 1], 2)], [None, None]);
+    }
 }

@@ -1,11 +1,12 @@
 //! The key files.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use bytesize::ByteSize;
 use cuzk_filecoin::internal::{
-    Derivation, KeyPart, Streaming, check_aggregation_key, check_proving_key, derivation_advice,
-    derived_path, key_path, present_circuits, read_verifying_key,
+    Derivation, KeyPart, Streaming, check_aggregation_key, check_links, check_proving_key,
+    derivation_advice, derived_path, key_path, present_circuits, read_verifying_key,
 };
 use cuzk_filecoin::{CircuitId, Config, Error, Kind, Service};
 use cuzk_gpu::KeyProblem;
@@ -58,6 +59,7 @@ fn circuits(
     };
     others.retain(|circuit| !preload.contains(circuit));
     let circuits = [preload, &others].concat();
+    links(report, config);
     if circuits.is_empty() {
         report.fail("keys", format!("there is no key in {}", config.params_dir.display()), FETCH);
     }
@@ -75,6 +77,18 @@ fn circuits(
         }
     }
     circuits
+}
+
+/// A link to a disk that is not mounted hides a key from every other check.
+fn links(report: &mut Report, config: &Config) {
+    let keys =
+        config.params_dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let derived = CircuitId::all().map(|circuit| derived_path(config, circuit));
+    let problems =
+        keys.chain(derived).filter_map(|path| Some(check_links(&path).err()?.to_string()));
+    for problem in BTreeSet::from_iter(problems) {
+        report.fail("keys", problem, "Mount it, or remove the link.");
+    }
 }
 
 fn accept(report: &mut Report, config: &Config, circuit: CircuitId, what: &str) {

@@ -14,6 +14,7 @@ use cuzk_filecoin::internal::{Front, KeyPart, present_circuits};
 use cuzk_filecoin::{Budget, Config, Service};
 use tokio::runtime::Runtime;
 
+use crate::running;
 use crate::settings::Settings;
 use report::Report;
 
@@ -28,6 +29,13 @@ pub(crate) struct Arguments {
     /// What this host is in its fleet [default: a worker if it has a .params file, and otherwise a front]
     #[arg(long)]
     role: Option<Role>,
+}
+
+impl Arguments {
+    pub(crate) fn of_setup(is_front: bool) -> Self {
+        // A front cannot prove before it has workers.
+        Self { prove: !is_front, json: false, role: is_front.then_some(Role::Front) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -86,7 +94,11 @@ pub(crate) fn run(settings: Settings, arguments: &Arguments) -> Result<()> {
         let service = start(report, &config);
         let sound = keys::of_prover(report, &config, &server.preload, service.as_ref());
         if let Some(service) = service.filter(|_| arguments.prove) {
-            proofs::on_each_device(report, &service, &sound, &server.preload);
+            match running::is_daemon_running(&config.state_dir) {
+                // Proofs beside its own could take the memory that a PoSt needs.
+                true => report.note("proofs", "none is made beside a running daemon; `cuzk-daemon self-test` proves through it"),
+                false => proofs::on_each_device(report, &service, &sound, &server.preload),
+            }
         }
     }
     findings.finish(role_name)

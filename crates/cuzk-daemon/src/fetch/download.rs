@@ -1,223 +1,187 @@
-//! Completes one file from gateways that may cut a reply, stall, ignore a range or serve something else.
+//! Completes one file from gateways that may cut a reply, stall, crawl, ignore a range or serve something else.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, anyhow, bail};
 use cuzk_filecoin::internal::Published;
 use cuzk_gpu::Progress;
-use reqwest::header::{CONTENT_RANGE, RANGE};
-use reqwest::{Client, Response, StatusCode, Url};
+use reqwest::Client;
 
-/// A gateway is given up after this many tries in a row that bring the file no further.
-const FRUITLESS_TRIES: u32 = 4;
-/// No key is half as large, so a longer reply is not one.
-const LONGEST_FILE: u64 = 128 << 30;
+use super::gateway::{Gateway, LONGEST_FILE, Reply, Setback};
+use super::partial::{Partial, partial_path};
+
+/// In bytes a second. At this pace WindowPoSt's key would take six weeks.
+const SLOWEST: f64 = 16384.0;
+/// A gateway is given up once it has not kept that pace for this many times the patience.
+const ROUNDS: u32 = 5;
+/// A download goes on from this many bytes before its end, to see at once whether the reply continues it.
+const OVERLAP: u64 = 64;
 
 pub(super) struct Downloader {
     client: Client,
-    gateways: Vec<Url>,
-    /// The pause after a first fruitless try. It doubles with each further one.
-    pause: Duration,
+    gateways: Vec<Gateway>,
+    patience: Duration,
     progress: Progress,
 }
 
-/// Why a try has not reached the file's end.
-enum Setback {
-    /// Another try may get further.
-    Passing(Error),
-    /// This gateway will not supply the file.
-    Gateway(Error),
-    /// No gateway would help.
-    Disk(Error),
+/// Tells whether bytes arrive at a useful pace.
+struct Pace {
+    /// When the last useful amount had arrived, and the count of bytes then.
+    since: (Instant, u64),
+    useful: u64,
 }
 
-/// The start of a file on the disk, with its hash so far.
-struct Partial<'a> {
-    path: &'a Path,
-    file: File,
-    len: u64,
-    hasher: blake2b_simd::State,
-}
-
-impl<'a> Partial<'a> {
-    fn open(path: &'a Path, progress: &Progress) -> io::Result<Self> {
-        let mut file = File::options().read(true).append(true).create(true).open(path)?;
-        let len = file.metadata()?.len();
-        let advance = progress.step("reading what is downloaded already", len as usize);
-        let mut hasher = blake2b_simd::State::new();
-        while let read @ 1.. = io::copy(&mut (&mut file).take(64 << 20), &mut hasher)? {
-            advance(read as usize);
+impl Pace {
+    /// For how long the `count` has grown by less than a useful amount.
+    fn lag(&mut self, count: u64) -> Duration {
+        if count >= self.since.1 + self.useful {
+            self.since = (Instant::now(), count);
         }
-        Ok(Self { path, file, len, hasher })
-    }
-
-    fn has_digest(&self, digest: &str) -> bool {
-        self.hasher.finalize().to_hex()[..32] == *digest
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file
-            .write_all(bytes)
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
-        self.hasher.update(bytes);
-        self.len += bytes.len() as u64;
-        Ok(())
-    }
-
-    fn clear(&mut self) -> io::Result<()> {
-        self.hasher = blake2b_simd::State::new();
-        self.len = 0;
-        self.file.set_len(0)
-    }
-
-    /// Fails if the disk is known to lack room for a file of `total` bytes.
-    fn check_room(&self, total: u64) -> Result<()> {
-        let disk = rustix::fs::fstatvfs(&self.file)?;
-        let free = ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize));
-        let needed = ByteSize(total.saturating_sub(self.len));
-        ensure!(
-            needed <= free || disk.f_blocks == 0,
-            "it needs {needed} more, and its disk has {free} free"
-        );
-        Ok(())
+        self.since.0.elapsed()
     }
 }
 
 impl Downloader {
-    /// A try ends once its gateway has been silent for `patience`.
+    /// A try ends once its gateway has sent next to nothing for `patience`.
     pub(super) fn new(gateways: &[String], patience: Duration, progress: Progress) -> Result<Self> {
-        let parse = |gateway: &String| {
-            let url = Url::parse(&format!("{}/", gateway.trim().trim_end_matches('/'))).ok();
-            url.filter(|url| matches!(url.scheme(), "http" | "https"))
-                .with_context(|| format!("the gateway {gateway:?} is not an http or https URL"))
-        };
         let client = Client::builder().connect_timeout(patience).read_timeout(patience);
         Ok(Self {
             client: client.user_agent(concat!("cuzk/", env!("CARGO_PKG_VERSION"))).build()?,
-            gateways: gateways.iter().map(parse).collect::<Result<_>>()?,
-            pause: patience / 60,
+            gateways: gateways.iter().map(|url| Gateway::new(url)).collect::<Result<_>>()?,
+            patience,
             progress,
         })
     }
 
-    /// Makes the file at `path` the published one, from whatever start of it is there.
-    pub(super) async fn complete(&self, file: &Published, path: &Path) -> Result<()> {
-        let opened = Partial::open(path, &self.progress);
-        let mut partial = opened.with_context(|| format!("cannot use {}", path.display()))?;
-        let mut failures = Vec::new();
-        for gateway in &self.gateways {
-            match self.complete_from(gateway, file, &mut partial).await? {
-                Ok(()) => return Ok(partial.file.sync_all()?),
-                Err(cause) => failures.push(format!("{}: {cause:#}", gateway.authority())),
-            }
+    fn pace_from(&self, count: u64) -> Pace {
+        Pace {
+            since: (Instant::now(), count),
+            useful: (SLOWEST * self.patience.as_secs_f64()) as u64,
         }
-        if partial.len == 0 {
-            fs::remove_file(path).ok();
-        }
-        Err(anyhow!("{}", failures.join("; ")))
     }
 
-    /// The inner error is the gateway's, and the outer one the disk's.
-    async fn complete_from(
+    /// Puts the published file at `key`. What is there stays until then.
+    pub(super) async fn complete(&self, file: &Published, key: &Path) -> Result<()> {
+        let mut gateways = Vec::from_iter(&self.gateways);
+        gateways.sort_by_key(|gateway| gateway.has_failed.get());
+        let mut failures = Vec::new();
+        for gateway in gateways {
+            for index in 0.. {
+                let mut partial = Partial::open(partial_path(key, index), &self.progress)?;
+                match self.fill(gateway, file, &mut partial).await {
+                    Ok(()) => return partial.publish(key),
+                    Err(Setback::Mismatch) => tracing::warn!(
+                        "what {} serves does not continue {}, so a new download begins beside it",
+                        gateway.name(),
+                        partial_path(key, index).display()
+                    ),
+                    Err(Setback::Passing(cause) | Setback::Gateway(cause)) => {
+                        failures.push(format!("{}: {cause:#}", gateway.name()));
+                        break;
+                    }
+                    Err(Setback::Disk(cause)) => return Err(cause),
+                }
+            }
+        }
+        bail!("{}", failures.join("; "))
+    }
+
+    /// Tries until `partial` is the file, or the gateway is given up. Only a download that was begun earlier can end in
+    /// a mismatch.
+    async fn fill(
         &self,
-        gateway: &Url,
+        gateway: &Gateway,
         file: &Published,
-        partial: &mut Partial<'_>,
-    ) -> Result<Result<()>> {
-        let url = gateway.join(&file.cid)?;
-        let mut has_older_bytes = partial.len > 0;
-        let mut fruitless = 0;
+        partial: &mut Partial,
+    ) -> Result<(), Setback> {
+        let earlier = partial.mark.clone();
+        let (mut pace, mut pause) = (self.pace_from(earlier.len), Duration::ZERO);
+        let mut cause = anyhow!("it is busy");
         while !partial.has_digest(&file.digest) {
-            let before = partial.len;
-            let cause = match self.append_rest(&url, &file.name, partial).await {
+            let asked = gateway.not_before.get().map(|then| then - Instant::now());
+            let wait = pause.max(asked.unwrap_or_default());
+            if pace.lag(partial.mark.len) + wait > self.patience * ROUNDS {
+                gateway.has_failed.set(true);
+                let asked = asked.filter(|asked| !asked.is_zero());
+                let asked =
+                    asked.map(|asked| format!(", and asks for a pause of {} s", asked.as_secs()));
+                return Err(Setback::Gateway(anyhow!("{cause:#}{}", asked.unwrap_or_default())));
+            }
+            tokio::time::sleep(wait).await;
+
+            let before = partial.mark.len;
+            cause = match self.append_rest(gateway, file, partial).await {
                 Ok(()) if partial.has_digest(&file.digest) => break,
                 Ok(()) => {
-                    partial.clear()?;
-                    if !std::mem::take(&mut has_older_bytes) {
-                        return Ok(Err(anyhow!(
-                            "what it serves does not have the published digest"
-                        )));
-                    }
-                    tracing::warn!(
-                        "the file's digest is wrong, so it is downloaded from its start"
-                    );
-                    continue;
+                    let is_shared = earlier.len > 0;
+                    partial.go_back_to(earlier).map_err(|error| Setback::Disk(error.into()))?;
+                    let cause = anyhow!("what it serves does not have the published digest");
+                    return Err(if is_shared {
+                        Setback::Mismatch
+                    } else {
+                        Setback::Gateway(cause)
+                    });
+                }
+                // It has served the start of the file a moment ago, so this is most likely an error page.
+                Err(Setback::Mismatch) if before > earlier.len => {
+                    anyhow!("it serves something else")
                 }
                 Err(Setback::Passing(cause)) => cause,
-                Err(Setback::Gateway(cause)) => return Ok(Err(cause)),
-                Err(Setback::Disk(cause)) => return Err(cause),
+                Err(other) => return Err(other),
             };
-            fruitless = if partial.len > before { 0 } else { fruitless + 1 };
-            if fruitless == FRUITLESS_TRIES {
-                return Ok(Err(cause));
+            let is_fruitful = partial.mark.len >= before + pace.useful;
+            if gateway.has_failed.get() && !is_fruitful {
+                return Err(Setback::Gateway(cause));
             }
-            tracing::warn!("trying again from byte {}: {cause:#}", partial.len);
-            tokio::time::sleep(self.pause * (1 << fruitless) / 2).await;
+            pause = if is_fruitful { Duration::ZERO } else { 2 * pause };
+            pause = pause.clamp(self.patience / 60, self.patience);
+            tracing::warn!(
+                "trying {} again from byte {}: {cause:#}",
+                gateway.name(),
+                partial.mark.len
+            );
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// Appends what the gateway has beyond the partial file.
     async fn append_rest(
         &self,
-        url: &Url,
-        name: &str,
-        partial: &mut Partial<'_>,
+        gateway: &Gateway,
+        file: &Published,
+        partial: &mut Partial,
     ) -> Result<(), Setback> {
-        let passing = |error: reqwest::Error| Setback::Passing(error.without_url().into());
-        let mut request = self.client.get(url.clone());
-        if partial.len > 0 {
-            request = request.header(RANGE, format!("bytes={}-", partial.len));
+        let wanted = partial.mark.len.saturating_sub(OVERLAP);
+        let Reply { mut body, start: mut position, total } =
+            gateway.ask(&self.client, &file.cid, wanted).await?;
+        if total.is_some_and(|total| total < partial.mark.len) {
+            return Err(Setback::Mismatch);
         }
-        let mut response = request.send().await.map_err(passing)?;
-        // Either the file has no more bytes or the gateway has no ranges. The digest tells which.
-        if response.status() == StatusCode::RANGE_NOT_SATISFIABLE && partial.len > 0 {
-            response = self.client.get(url.clone()).send().await.map_err(passing)?;
-        }
-        let (mut position, total) = extent(&response, partial.len)?;
         partial.check_room(total.unwrap_or(0)).map_err(Setback::Disk)?;
 
-        let step = format!("fetching {name}");
+        let step = format!("fetching {}", file.name);
         let advance = self.progress.step(&step, total.unwrap_or(LONGEST_FILE) as usize);
         advance(position as usize);
-        while let Some(bytes) = response.chunk().await.map_err(passing)? {
-            // A reply that starts too early repeats bytes that are there.
-            let known = (partial.len - position).min(bytes.len() as u64) as usize;
-            partial.append(&bytes[known..]).map_err(Setback::Disk)?;
+        let mut pace = self.pace_from(position);
+        while let Some(bytes) = body.chunk().await? {
+            if !partial.extend(position, &bytes).map_err(Setback::Disk)? {
+                return Err(Setback::Mismatch);
+            }
             position += bytes.len() as u64;
             advance(bytes.len());
             if position > LONGEST_FILE {
                 return Err(Setback::Gateway(anyhow!("its reply does not end")));
+            } else if pace.lag(position) > self.patience {
+                return Err(Setback::Passing(anyhow!("it is too slow")));
             }
         }
-        match total.filter(|&total| position < total) {
-            Some(total) => {
+        match total {
+            Some(total) if position < total => {
                 Err(Setback::Passing(anyhow!("its reply ends at byte {position} of {total}")))
             }
-            None => Ok(()),
+            None if position < partial.mark.len => Err(Setback::Mismatch),
+            Some(_) | None => Ok(()),
         }
     }
-}
-
-/// Where in the file a reply's body starts, which is at most `wanted`, and the file's length if the reply has it.
-fn extent(response: &Response, wanted: u64) -> Result<(u64, Option<u64>), Setback> {
-    let status = response.status();
-    let extent = match status {
-        StatusCode::OK => Some((0, response.content_length())),
-        StatusCode::PARTIAL_CONTENT => response.headers().get(CONTENT_RANGE).and_then(|range| {
-            let (range, total) = range.to_str().ok()?.strip_prefix("bytes ")?.split_once('/')?;
-            Some((range.split_once('-')?.0.parse().ok()?, total.parse().ok()))
-        }),
-        _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            return Err(Setback::Passing(anyhow!("it answers {status}")));
-        }
-        _ => return Err(Setback::Gateway(anyhow!("it answers {status}"))),
-    };
-    extent
-        .filter(|&(start, total)| start <= wanted && total.unwrap_or(0) <= LONGEST_FILE)
-        .ok_or_else(|| Setback::Gateway(anyhow!("its reply is not the range that was asked for")))
 }

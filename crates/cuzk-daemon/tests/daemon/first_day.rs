@@ -1,18 +1,13 @@
-//! What a new operator meets: keys that are not there yet, `fetch`, and a daemon that has to say what is wrong.
+//! What a new operator meets: keys that are not there yet, and a daemon that has to say what is wrong.
 
 use std::fs::{self, File, Permissions};
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
-use std::time::Duration;
 
 use cuzk_filecoin::internal::key_path;
-use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::doctor::{own_keys, without_privilege};
+use crate::doctor::without_privilege;
 use crate::harness::{Home, ON_CPU, eventually};
 use crate::keys::small;
 
@@ -37,7 +32,7 @@ fn a_daemon_is_ready_only_while_it_has_keys_and_once_their_slow_circuits_are_com
     eventually(|| (daemon.metric("cuzk_ready") == 1.0).then_some(()));
     assert!(home.path("circuits/snap-8m.r1cs").exists());
     assert_eq!(
-        daemon.metric(&format!("cuzk_build_info{{version=\"{}\"}}", env!("CARGO_PKG_VERSION"))),
+        daemon.metric(&format!("cuzk_build_info{{version=\"{}\"}}", env!("CUZK_BUILD"))),
         1.0
     );
 }
@@ -89,55 +84,18 @@ fn a_lock_that_another_user_has_left_does_not_matter_or_is_named() {
 }
 
 #[test]
-fn fetch_follows_ipfs_gateway_and_waits_for_curios_lock() {
-    let mut home = Home::new("");
-    let source = own_keys(&mut home);
-    let mut manifest = json!({});
-    for cid in ["params", "vk"] {
-        let path = source.with_extension(cid);
-        let digest = blake2b_simd::blake2b(&fs::read(&path).unwrap()).to_hex()[..32].to_owned();
-        manifest[path.file_name().unwrap().to_str().unwrap()] =
-            json!({"cid": cid, "digest": digest, "sector_size": 2048});
-    }
-    fs::write(home.path("manifest"), manifest.to_string()).unwrap();
-    let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
-
-    home.params = home.path("fetched");
-    fs::create_dir(&home.params).unwrap();
-    let curios_lock = File::create(home.params.join("fetch.lock")).unwrap();
-    fcntl_lock(&curios_lock, FlockOperation::LockExclusive).unwrap();
-    let mut command = home.command(&["fetch", "--size", "2KiB", "window-post", "--manifest"]);
-    command
-        .arg(home.path("manifest"))
-        .env("IPFS_GATEWAY", format!("http://{}", gateway.local_addr().unwrap()));
-    let mut fetch = command.env("NO_PROXY", "*").stdout(Stdio::null()).spawn().unwrap();
-    std::thread::sleep(Duration::from_secs(1));
-    assert_eq!(fs::read_dir(&home.params).unwrap().count(), 1);
-    fs::remove_file(home.params.join("fetch.lock")).unwrap();
-    drop(curios_lock);
-
-    for mut stream in gateway.incoming().flatten().take(2) {
-        let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        let body =
-            fs::read(source.with_extension(&head[0].split(' ').nth(1).unwrap()[1..])).unwrap();
-        stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &body[..]].concat()).unwrap();
-    }
-    assert!(fetch.wait().unwrap().success());
-    assert_eq!(fs::read_dir(&home.params).unwrap().count(), 2);
-    assert!(
-        fs::read(home.params.join(source.file_name().unwrap())).unwrap()
-            == fs::read(source).unwrap()
-    );
-}
-
-#[test]
 fn the_alerts_and_the_dashboard_use_only_metrics_that_a_daemon_has() {
     let (request, daemon) = (small(1), Home::new("srs.preload = ['wpost-2k']").start(ON_CPU));
     daemon.prove(&request);
     let exported = daemon.metrics();
-    // Only a card, or a front, has these.
-    let others = ["cuzk_device_free_bytes", "cuzk_device_link_bytes_total", "cuzk_fleet_workers"];
+    // Only a card, a front or a bad derived key gives these.
+    let others = [
+        "cuzk_derived_key_set_aside",
+        "cuzk_device_disk_bytes_total",
+        "cuzk_device_free_bytes",
+        "cuzk_device_link_bytes_total",
+        "cuzk_fleet_workers",
+    ];
     for file in ["alerts.yml", "dashboard.json"] {
         let path = format!("{}/../../packaging/monitoring/{file}", env!("CARGO_MANIFEST_DIR"));
         let text = fs::read_to_string(path).unwrap();

@@ -25,6 +25,7 @@ mod refusals;
 mod released;
 mod reloads;
 mod restarts;
+mod setup;
 mod sharing;
 mod soak;
 mod state_disk;

@@ -12,6 +12,7 @@ use storage_proofs_core::parameter_cache::{PARAMETERS, ParameterMap, SRS_PARAMET
 use super::circuits::compiled_circuit;
 use super::digest::check_key_file;
 use super::files::{FileKeys, KeyFiles};
+use super::links::check_links;
 use super::provider::KeyProvider;
 use crate::statement::aggregate::{Aggregator, MOST_PROOFS, SRS_FILE};
 use crate::{CircuitId, Config, Error, Kind};
@@ -45,10 +46,12 @@ pub struct Published {
     pub cid: String,
     /// The first 32 hex digits of its BLAKE2b-512.
     pub digest: String,
+    /// Whether cuzk needs it. Curio needs every `.vk` file, and may be unable to fetch one once it has met cuzk's lock.
+    pub is_needed: bool,
 }
 
-/// The files with these `parts` of the circuits' keys, and the aggregation key if a PoRep is among them. They are
-/// looked up in the `manifest`, which is a `parameters.json`, or else in Filecoin's own.
+/// The files with these `parts` of the circuits' keys, in their order; the aggregation key if a PoRep is among them; and
+/// all other `.vk` files. They are looked up in the `manifest`, which is a `parameters.json`, or else in Filecoin's own.
 pub fn published_files(
     circuits: &[CircuitId],
     parts: &[KeyPart],
@@ -60,23 +63,28 @@ pub fn published_files(
     };
     let own: Option<ParameterMap> = manifest.map(read).transpose()?;
     let mut names = Vec::new();
-    for part in parts {
-        for &circuit in circuits {
+    for &circuit in circuits {
+        for part in parts {
             names.push(part.name(circuit)?);
         }
     }
     names.extend(
         circuits.iter().any(|circuit| circuit.kind == Kind::PoRep).then(|| SRS_FILE.into()),
     );
-    let look_up = |name: String| {
-        let listed = own.as_ref().unwrap_or(&PARAMETERS).get(&name).or(SRS_PARAMETERS.get(&name));
+    let (manifest, needed) = (own.as_ref().unwrap_or(&PARAMETERS), names.len());
+    let is_other =
+        |name: &&String| name.ends_with(".vk") && !name.contains('/') && !names.contains(name);
+    names.extend(Vec::from_iter(manifest.keys().filter(is_other).cloned()));
+    let look_up = |(index, name): (usize, String)| {
+        let listed = manifest.get(&name).or(SRS_PARAMETERS.get(&name));
         let listed = listed.ok_or_else(|| Error::Key {
             path: name.clone().into(),
             problem: "is not in the manifest".into(),
         })?;
-        Ok(Published { cid: listed.cid.clone(), digest: listed.digest.clone(), name })
+        let (cid, digest) = (listed.cid.clone(), listed.digest.clone());
+        Ok(Published { name, cid, digest, is_needed: index < needed })
     };
-    names.into_iter().map(look_up).collect()
+    names.into_iter().enumerate().map(look_up).collect()
 }
 
 /// The circuits that have this `part` of their key in the configured directory. A directory that is missing or cannot
@@ -86,6 +94,7 @@ pub fn present_circuits(config: &Config, part: KeyPart) -> Result<Vec<CircuitId>
     let names = names.collect::<Result<Vec<_>, Error>>()?;
     let dir = config.params_dir.clone();
     let look = move || {
+        check_links(&dir)?;
         if !dir.metadata()?.is_dir() {
             return Err(io::ErrorKind::NotADirectory.into());
         }

@@ -10,6 +10,7 @@ use cuzk_synth::CompiledCircuit;
 
 use super::circuits::compiled_circuit;
 use super::files::{FileKeys, derived_path};
+use super::links::check_links;
 use crate::{CircuitId, Config, Error, Kind, SectorSize};
 
 /// What deriving its key would gain a circuit, as advice to an operator. The PoSts' witnesses are dense, so
@@ -94,7 +95,9 @@ impl Derivation {
     /// Creates the directory for the derived key, and returns it.
     pub fn create_dir(&self) -> Result<PathBuf, Error> {
         let dir = self.path.with_file_name("");
-        fs::create_dir_all(&dir).map_err(Error::file(&dir))?;
+        check_links(&self.path)
+            .and_then(|()| fs::create_dir_all(&dir))
+            .map_err(Error::file(&dir))?;
         Ok(dir)
     }
 

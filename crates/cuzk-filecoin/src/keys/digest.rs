@@ -14,6 +14,7 @@ use storage_proofs_core::parameter_cache::{
     get_parameter_data_from_id, get_srs_parameter_data_from_id,
 };
 
+use super::links::check_links;
 use crate::{Config, Error};
 
 const FORMAT_VERSION: u32 = 1;
@@ -26,7 +27,8 @@ static COMPUTED: Mutex<BTreeMap<(PathBuf, String), String>> = Mutex::new(BTreeMa
 /// Fails unless there is a file at `path`, and it is Filecoin's or `config` allows others.
 pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
     let own_path = path.to_owned();
-    let problem = match within(config.disk_patience(), move || own_path.metadata()) {
+    let look = move || check_links(&own_path).and_then(|()| own_path.metadata());
+    let problem = match within(config.disk_patience(), look) {
         Ok(about) if about.len() == 0 => KeyProblem::Empty,
         Ok(_) if config.allow_dev_keys => return Ok(()),
         Ok(_) => return check_published(path, config),
@@ -42,7 +44,7 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
     let listed =
         get_parameter_data_from_id(&name).or_else(|| get_srs_parameter_data_from_id(&name));
     let expected = listed.map_or("unlisted", |data| &data.digest);
-    let found = file_digest(path, config)?;
+    let found = digest(path, &record_path(path, config), config).map_err(Error::file(path))?;
     if found == expected {
         return Ok(());
     }
@@ -53,12 +55,18 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
     Err(Error::Key { path: path.into(), problem })
 }
 
-/// The first 32 hex digits of a file's BLAKE2b-512, which are computed once for each version of the file.
-pub fn file_digest(path: &Path, config: &Config) -> Result<String, Error> {
-    digest(path, &record_path(path, config), config).map_err(Error::file(path))
+/// The first 32 hex digits of a file's BLAKE2b-512, whatever is remembered of it.
+pub fn read_digest(path: &Path, config: &Config) -> Result<String, Error> {
+    let opened = DiskFile::open(path, Some(config.disk_patience()));
+    opened.and_then(|(file, about)| hash(&file, path, &about, config)).map_err(Error::file(path))
 }
 
-/// Saves [`file_digest`] from reading a file whose `digest` the caller has just computed.
+fn remembered(record: &StoredFile, file_version: &(PathBuf, String)) -> Option<String> {
+    let computed = COMPUTED.lock().get(file_version).cloned();
+    computed.or_else(|| Some(String::from_utf8_lossy(&record.read()?).into()))
+}
+
+/// Saves the next check from reading a file whose `digest` the caller has just computed.
 pub fn remember_digest(path: &Path, digest: &str, config: &Config) {
     if let Ok(about) = path.metadata() {
         record_of(&record_path(path, config), &about).write_or_warn(digest.as_bytes());
@@ -82,12 +90,16 @@ fn digest(path: &Path, record: &Path, config: &Config) -> io::Result<String> {
     let (file, about) = DiskFile::open(path, Some(config.disk_patience()))?;
     let record = record_of(record, &about);
     let file_version = (path.to_owned(), record.identity.clone());
-    if let Some(known) = COMPUTED.lock().get(&file_version) {
-        return Ok(known.clone());
+    if let Some(known) = remembered(&record, &file_version) {
+        return Ok(known);
     }
-    if let Some(known) = record.read() {
-        return Ok(String::from_utf8_lossy(&known).into());
-    }
+    let digest = hash(&file, path, &about, config)?;
+    record.write_or_warn(digest.as_bytes());
+    COMPUTED.lock().insert(file_version, digest.clone());
+    Ok(digest)
+}
+
+fn hash(file: &DiskFile, path: &Path, about: &Metadata, config: &Config) -> io::Result<String> {
     tracing::info!(path = %path.display(), bytes = about.len(), "checking the key's digest");
     let mut hasher = blake2b_simd::State::new();
     let step = format!("checking {}", path.file_name().unwrap_or_default().display());
@@ -98,10 +110,7 @@ fn digest(path: &Path, record: &Path, config: &Config) -> io::Result<String> {
         hasher.update(&piece);
         advance(piece.len());
     }
-    let digest = hasher.finalize().to_hex()[..32].to_owned();
-    record.write_or_warn(digest.as_bytes());
-    COMPUTED.lock().insert(file_version, digest.clone());
-    Ok(digest)
+    Ok(hasher.finalize().to_hex()[..32].to_owned())
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use storage_proofs_core::parameter_cache::{parameter_id, verifying_key_id};
 
 use super::circuits::compiled_circuit;
 use super::digest::check_key_file;
+use super::links::check_links;
 use super::provider::{FileVersion, KeyProvider, Offer};
 use crate::config::DerivedKeys;
 use crate::statement::aggregate::SRS_FILE;
@@ -56,7 +57,9 @@ pub(crate) fn derived_version(
     if config.tuning.derived_keys == DerivedKeys::Never {
         return Ok(None);
     }
-    match derived_path(config, circuit).metadata() {
+    let path = derived_path(config, circuit);
+    check_links(&path)?;
+    match path.metadata() {
         Ok(about) => {
             let changed = (about.ctime(), about.ctime_nsec());
             Ok(Some(FileVersion { inode: about.ino(), len: about.len(), changed }))

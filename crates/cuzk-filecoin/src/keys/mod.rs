@@ -6,6 +6,7 @@ mod derivation;
 mod development;
 mod digest;
 mod files;
+mod links;
 mod provider;
 
 use crate::Config;
@@ -20,12 +21,13 @@ pub(crate) use derivation::DeadlineFlag;
 pub use derivation::{Derivation, derivation_advice};
 use development::DevelopmentKeys;
 pub use development::{write_development_keys, write_trapdoor_derivation};
-pub use digest::{check_key_file, file_digest, remember_digest};
+pub use digest::{check_key_file, read_digest, remember_digest};
 use files::FileKeys;
 #[cfg(feature = "verifier")]
 pub(crate) use files::KeyFiles;
 pub(crate) use files::derived_version;
 pub use files::{derived_path, key_path};
+pub use links::check_links;
 pub(crate) use provider::{FileVersion, KeyProvider};
 
 /// The provider that `config` asks for.
