@@ -43,8 +43,10 @@ pub use {cuzk_core, cuzk_gpu, filecoin_proofs_api};
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::base::error::quoted;
+    pub use crate::base::registry::{post_number, update_number};
     pub use crate::config::{DerivedKeys, Tuning};
-    pub use crate::formats::{read_request, write_request};
+    pub use crate::formats::{c1_as_bincode, read_request, write_request};
     pub use crate::jobs::{Fleet, Order, PartitionTimes, Refused, Reply};
     pub use crate::keys::{
         Derivation, KeyPart, Published, check_aggregation_key, check_key_file, check_links,

@@ -187,7 +187,7 @@ impl Error {
 const QUOTED_ENDS: usize = 120;
 
 /// A text that may hold a user's input, as one short line. A parser's message has the cause at its end.
-pub(crate) fn quoted(text: impl fmt::Display) -> String {
+pub fn quoted(text: impl fmt::Display) -> String {
     let text = text.to_string();
     let head = text.floor_char_boundary(QUOTED_ENDS);
     let tail = text.ceil_char_boundary(text.len().saturating_sub(QUOTED_ENDS));

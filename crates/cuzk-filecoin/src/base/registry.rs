@@ -66,6 +66,16 @@ pub(crate) fn number_of<T: PartialEq>(table: &[T], proof_type: T) -> u64 {
     table.iter().position(|known| *known == proof_type).map_or(u64::MAX, |number| number as u64)
 }
 
+/// The chain's number for a PoSt's proof type.
+pub fn post_number(proof_type: RegisteredPoStProof) -> u64 {
+    number_of(&POST, proof_type)
+}
+
+/// The chain's number for a SnapDeals proof type.
+pub fn update_number(proof_type: Update) -> u64 {
+    number_of(&UPDATE, proof_type)
+}
+
 fn numbers(kind: Kind) -> Range<u64> {
     match kind {
         Kind::PoRep => 0..20,

@@ -24,7 +24,8 @@ pub struct Request {
     pub miner_id: u64,
     /// PoRep: the sector's number.
     pub sector_number: u64,
-    /// PoRep: the JSON object with `SectorNum`, `SectorSize` and `Phase1Out`.
+    /// PoRep: the JSON object with `SectorNum`, `SectorSize` and `Phase1Out`, or the bincode of `filecoin_proofs_api`'s
+    /// `SealCommitPhase1Output`, which has a fifth of the size.
     pub vanilla_proof: Vec<u8>,
     /// PoSt: one bincode proof for each sector, ascending. Snap: one for each partition, in order.
     pub vanilla_proofs: Vec<Vec<u8>>,
@@ -90,6 +91,11 @@ impl Request {
         let small = [&self.randomness, &self.comm_r_old, &self.comm_r_new, &self.comm_d_new];
         let fields = self.vanilla_proofs.iter().chain(small).chain([&self.vanilla_proof]);
         fields.map(|bytes| (size_of_val(bytes) + bytes.len()) as u64).sum()
+    }
+
+    /// Whether `vanilla_proof` is bincode. That starts with the proof type as a small u32, and no JSON has a zero byte.
+    pub(crate) fn has_binary_c1(&self) -> bool {
+        matches!(self.vanilla_proof[..], [_, 0, 0, 0, ..])
     }
 
     /// The miner id as unsigned LEB128, padded with zeros.

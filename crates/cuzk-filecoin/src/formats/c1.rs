@@ -3,6 +3,7 @@
 use filecoin_proofs_api::RegisteredSealProof;
 use serde::Deserialize;
 
+use crate::base::error::quoted;
 use crate::base::merkle::Node;
 use crate::base::registry;
 use crate::kinds::porep::wire::{Challenges, Phase1Output, Tagged, Wrapper};
@@ -36,12 +37,20 @@ pub(super) fn read_wrapped(json: &[u8], defaults: &Request) -> Result<Request, E
 /// Reads the JSON of `filecoin_proofs_api`'s `SealCommitPhase1Output`, without a wrapper.
 pub(super) fn read_bare(json: &[u8], defaults: &Request) -> Result<Request, Error> {
     let invalid = |error| {
-        Error::input(format!(
-            "the file looks like a C1 output, but is not one: {}",
-            crate::base::error::quoted(error)
-        ))
+        Error::input(format!("the file looks like a C1 output, but is not one: {}", quoted(error)))
     };
     request_for(&serde_json::from_slice(json).map_err(invalid)?, defaults)
+}
+
+/// From the JSON of `filecoin_proofs_api`'s `SealCommitPhase1Output`, the chain's number for its proof type and its
+/// bincode. The stock type would take nodes that are not field elements, and panic on them later.
+pub fn c1_as_bincode(json: &[u8]) -> Result<(u64, Vec<u8>), Error> {
+    let output: Phase1Output = serde_json::from_slice(json)
+        .map_err(|error| Error::input(format!("the C1 output is not valid: {}", quoted(error))))?;
+    // `bincode::serialize` would convert every node twice, once only to count the bytes.
+    let mut bytes = Vec::new();
+    bincode::serialize_into(&mut bytes, &output).map_err(Error::internal)?;
+    Ok((registry::number_of(&registry::SEAL, output.registered_proof), bytes))
 }
 
 /// Reads the bincode that SupraSeal writes. The proof type is that of `defaults` if the sector sizes agree, and
@@ -87,8 +96,7 @@ fn request_for(output: &Phase1Output, defaults: &Request) -> Result<Request, Err
 /// A PoRep request with the miner and sector of `defaults`, and no vanilla proof. A proof type that is not in the
 /// registry gets a number that [`Request::circuit`] refuses.
 fn empty_request(proof_type: RegisteredSealProof, defaults: &Request) -> Request {
-    let number = registry::SEAL.iter().position(|&known| known == proof_type);
-    let mut request = Request::new(Kind::PoRep, number.unwrap_or(registry::SEAL.len()) as u64);
+    let mut request = Request::new(Kind::PoRep, registry::number_of(&registry::SEAL, proof_type));
     request.miner_id = defaults.miner_id;
     request.sector_number = defaults.sector_number;
     request

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::{Error, Kind, Request};
+pub use c1::c1_as_bincode;
 use request_file::damaged_json;
 
 /// The bytes of a Groth16 proof.

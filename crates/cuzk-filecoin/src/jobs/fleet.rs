@@ -97,8 +97,9 @@ impl Job for FleetJob {
         };
         let check = || self.checked.set(Statement::new(&request)?, &*self.front.keys);
         let partitions = self.threads().install(check)?.partitions();
-        // A partition's share of the request exists twice while it is encoded.
-        let mut plan = Plan::new(partitions, 2 * request.payload_bytes() / partitions as u64);
+        // A partition's share of the request exists twice while it is encoded. A C1 output's is always JSON.
+        let shared = request.payload_bytes() * if request.has_binary_c1() { 5 } else { 1 };
+        let mut plan = Plan::new(partitions, 2 * shared / partitions as u64);
         let parsed = intake::parsed_bytes(&request);
         request.vanilla_proof = Vec::new();
         plan.released_bytes = self.terms.request_bytes - parsed - request.payload_bytes();

@@ -40,12 +40,9 @@ pub(super) fn terms(circuit: CircuitId, request: Option<&Request>) -> Terms<Circ
 
 /// An estimate of the memory that a request holds once it is parsed.
 pub(super) fn parsed_bytes(request: &Request) -> u64 {
-    // A parsed PoRep is far smaller than its JSON. The other kinds are a little larger than their bincode.
-    let binary_bytes = match request.kind {
-        Kind::PoRep => request.payload_bytes() / 3,
-        Kind::Snap | Kind::WindowPost | Kind::WinningPost => request.payload_bytes(),
-    };
-    binary_bytes * 5 / 4
+    // A parsed PoRep is far smaller than its JSON. Any request is a little larger than its bincode.
+    let is_json = request.kind == Kind::PoRep && !request.has_binary_c1();
+    request.payload_bytes() / if is_json { 3 } else { 1 } * 5 / 4
 }
 
 /// The result of a job's check, for its later steps and its ticket. It is empty until the check has passed.

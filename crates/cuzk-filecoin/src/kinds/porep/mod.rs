@@ -12,6 +12,7 @@ use filecoin_proofs::parameters::{public_params, setup_params};
 use filecoin_proofs::{DefaultPieceHasher, PoRepConfig};
 use filecoin_proofs_api::seal::SealCommitPhase1Output;
 use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_porep::stacked::{PublicInputs, StackedCompound, Tau, generate_replica_id};
@@ -61,11 +62,15 @@ impl Commit {
         let circuit = Request::new(Kind::PoRep, number).circuit()?;
         // The stock type's fields are private, and its bincode is that of ours.
         let bytes = bincode::serialize(&output).map_err(Error::internal)?;
-        let output = decode(&bytes)
-            .map_err(|fault| Error::input(format!("the C1 output is not valid: {fault}")))?;
+        let output = decode_c1(&bytes)?;
         let miner = hex::encode(prover_id);
         Ok((Self { circuit, output, prover_id, miner, sector }, bytes.len() as u64 * 5 / 4))
     }
+}
+
+/// Reads the bincode of a C1 output, as a [`Phase1Output`] or the stock type.
+pub(crate) fn decode_c1<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    decode(bytes).map_err(|fault| Error::input(format!("the C1 output is not valid: {fault}")))
 }
 
 /// The id that ties a replica to its miner, sector, ticket and data.
@@ -92,18 +97,11 @@ impl PoRep {
         size: SectorSize,
         only: Option<usize>,
     ) -> Result<Self, Error> {
-        let wrapper = Wrapper::parse(&request.vanilla_proof)?;
-        let (sector, claimed_size) = (request.sector_number, wrapper.sector_size);
-        require!(
-            wrapper.sector_num == sector,
-            "the request is for sector {sector}, but its SectorNum is {}",
-            wrapper.sector_num
-        );
-        require!(
-            claimed_size == size.bytes(),
-            "the request is for {size} sectors, but its SectorSize is {claimed_size}"
-        );
-        let (circuit, output) = (request.circuit()?, wrapper.content()?);
+        let (circuit, sector) = (request.circuit()?, request.sector_number);
+        let output = match request.has_binary_c1() {
+            true => decode_c1(&request.vanilla_proof)?,
+            false => Wrapper::parse(&request.vanilla_proof)?.for_sector(sector, size)?.content()?,
+        };
         let (prover_id, miner) = (request.prover_id(), request.miner_id.to_string());
         Self::new(Commit { circuit, output, prover_id, miner, sector }, only)
     }

@@ -1,4 +1,4 @@
-//! A PoRep request's JSON: Curio's wrapper, and the `SealCommitPhase1Output` inside it.
+//! A PoRep request's `SealCommitPhase1Output`, and Curio's wrapper around the JSON of that.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,7 +8,7 @@ use filecoin_proofs_api::RegisteredSealProof;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::base::error::quoted;
+use crate::base::error::{quoted, require};
 use crate::base::merkle::{Node, Path};
 use crate::{Error, SectorSize};
 
@@ -18,7 +18,7 @@ pub(crate) struct Wrapper<'a> {
     pub(crate) sector_num: u64,
     #[serde(borrow)]
     phase1_out: Cow<'a, str>,
-    pub(crate) sector_size: u64,
+    sector_size: u64,
 }
 
 impl<'a> Wrapper<'a> {
@@ -27,6 +27,21 @@ impl<'a> Wrapper<'a> {
             let cause = quoted(error);
             Error::input(format!("vanilla_proof is not a JSON object with SectorNum, Phase1Out and SectorSize: {cause}"))
         })
+    }
+
+    /// Fails unless the wrapper names this sector and size.
+    pub(super) fn for_sector(self, sector: u64, size: SectorSize) -> Result<Self, Error> {
+        require!(
+            self.sector_num == sector,
+            "the request is for sector {sector}, but its SectorNum is {}",
+            self.sector_num
+        );
+        require!(
+            self.sector_size == size.bytes(),
+            "the request is for {size} sectors, but its SectorSize is {}",
+            self.sector_size
+        );
+        Ok(self)
     }
 
     /// The wrapper's JSON around `output`, which is a [`Phase1Output`] or the stock type.
