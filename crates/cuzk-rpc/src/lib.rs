@@ -1,8 +1,8 @@
 //! The gRPC protocol that Curio speaks to its prover: the messages, a server and a client. Behind
 //! the server stands a service, or a fleet of workers.
 //!
-//! Without the default feature `server`, the crate has only the messages and the client, and builds neither NATS nor a
-//! prover.
+//! [`ProofClient`] gets proofs from a daemon, and waits out its restarts. Without the default feature `server`, the crate
+//! has only the messages and the clients, and builds neither NATS nor a prover.
 //!
 #![cfg_attr(feature = "server", doc = concat!("```no_run\n", include_str!("../examples/serve.rs"), "```"))]
 #![warn(missing_debug_implementations)]
@@ -20,7 +20,7 @@ mod report;
 mod server;
 mod wire;
 
-pub use client::{Client, connect};
+pub use client::{Client, ClientTls, Failure, ProofClient, UpdateCommitments, connect};
 #[cfg(feature = "server")]
 pub use fleet::{FleetConfig, run_worker};
 #[cfg(feature = "server")]

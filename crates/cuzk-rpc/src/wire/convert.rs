@@ -105,22 +105,25 @@ pub(crate) fn result(
     let milliseconds = |time: Duration| time.as_millis() as u64;
     match outcome {
         Ok(Proved { proof, times, .. }) => Ok(AwaitProofResponse {
-            job_id,
-            status: Outcome::Completed.into(),
             proof,
-            error_message: String::new(),
             queue_wait_ms: milliseconds(times.queue_wait),
             srs_load_ms: milliseconds(times.key_load),
             synthesis_ms: milliseconds(times.synthesis),
             gpu_compute_ms: milliseconds(times.device.compute()),
             total_ms: milliseconds(times.total),
+            ..bare_result(&job_id, Outcome::Completed)
         }),
         Err(error) => match error_status::of_job(&error) {
             Some(Outcome::Failed) => Ok(AwaitProofResponse {
                 error_message: error.to_string(),
+                error_code: error_status::class(&error).into(),
+                faulty_sectors: error.faulty_sectors(),
                 ..bare_result(&job_id, Outcome::Failed)
             }),
-            Some(status) => Ok(bare_result(&job_id, status)),
+            Some(status) => Ok(AwaitProofResponse {
+                error_code: error_status::class(&error).into(),
+                ..bare_result(&job_id, status)
+            }),
             None => Err(error_status::of_error(error)),
         },
     }
@@ -152,7 +155,8 @@ mod tests {
         assert_eq!(SubmitProofRequest::from(request).encode_to_vec(), bytes);
 
         let failed = result("j".into(), Err(Error::Engine("e".into()))).unwrap();
-        assert_eq!(failed.encode_to_vec(), b"\x0a\x01j\x10\x02\x22\x01e");
+        // The class follows in field 100, which Curio skips.
+        assert_eq!(failed.encode_to_vec(), b"\x0a\x01j\x10\x02\x22\x01e\xa0\x06\x03");
     }
 
     #[test]

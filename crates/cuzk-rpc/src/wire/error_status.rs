@@ -3,6 +3,7 @@
 use cuzk_filecoin::{Error, ErrorCode};
 use tonic::{Code, Status};
 
+use crate::proto::ErrorCode as Class;
 use crate::proto::await_proof_response::Status as Outcome;
 use crate::wire::refusal::Reason;
 
@@ -25,6 +26,18 @@ pub(crate) fn of_job(error: &Error) -> Option<Outcome> {
         ErrorCode::Unavailable => None,
         ErrorCode::Cancelled => Some(Outcome::Cancelled),
         _ => Some(Outcome::Failed),
+    }
+}
+
+/// The class in the result of a job that an error ends.
+pub(crate) fn class(error: &Error) -> Class {
+    match error.code() {
+        ErrorCode::InvalidRequest => Class::InvalidRequest,
+        ErrorCode::File => Class::File,
+        ErrorCode::Device => Class::Device,
+        ErrorCode::Overloaded | ErrorCode::Unavailable => Class::Unavailable,
+        ErrorCode::Cancelled => Class::Cancelled,
+        _ => Class::Internal,
     }
 }
 
