@@ -14,6 +14,7 @@ mod serve;
 mod settings;
 mod setup;
 mod signals;
+mod stacks;
 mod supervisor;
 mod units;
 mod user;
@@ -37,7 +38,7 @@ use supervisor::StatusLine;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Proves Filecoin's PoRep, SnapDeals, WindowPoSt and WinningPoSt for Curio, over gRPC.
+/// Proves Filecoin's PoRep, SnapDeals, WindowPoSt and WinningPoSt for Curio, lotus-miner and Damocles.
 #[derive(Parser)]
 #[command(version = BUILD)]
 struct Cli {
@@ -67,6 +68,10 @@ enum Command {
     Worker,
     #[command(flatten)]
     Control(control::Command),
+    /// Works for the lotus-miner in MINER_API_INFO, with a daemon's proofs
+    LotusWorker(stacks::LotusArguments),
+    /// Serves a stage of Damocles on standard input and output, with a daemon's proofs
+    Damocles(stacks::DamoclesArguments),
     /// Prints a script that completes the commands and flags in a shell
     Completions {
         /// The shell
@@ -134,6 +139,8 @@ fn run(Cli { command, flags }: Cli) -> Result<()> {
             derive::run(&config, &circuits)
         }
         Some(Command::Unit(step)) => units::run(step, &flags),
+        Some(Command::LotusWorker(arguments)) => block_on(stacks::lotus_worker(flags, arguments)?),
+        Some(Command::Damocles(arguments)) => block_on(stacks::damocles(flags, arguments)),
         Some(Command::Completions { shell }) => {
             Ok(write!(stdout(), "{}", completions::<Cli>(shell))?)
         }

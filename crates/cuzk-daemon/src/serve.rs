@@ -112,7 +112,7 @@ pub(crate) async fn worker(process: Process) -> Result<()> {
 }
 
 /// The usual soft limit of 1,024 is for programs that call `select`. Without the raise, fewer clients can connect.
-fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }

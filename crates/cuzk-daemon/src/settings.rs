@@ -26,7 +26,7 @@ pub(crate) struct Flags {
     config: Option<PathBuf>,
     /// host:port or unix:///path [default: 127.0.0.1:9820]
     #[arg(short, long, global = true, value_name = "ADDR")]
-    listen: Option<Address>,
+    pub(crate) listen: Option<Address>,
     /// Serve /metrics, /healthz, /readyz, /status and a status page at this address
     #[arg(long, global = true, value_name = "ADDR")]
     http: Option<Address>,
@@ -37,7 +37,7 @@ pub(crate) struct Flags {
     #[arg(long, global = true, value_name = "LEVEL")]
     pub(crate) log_level: Option<Level>,
     #[command(flatten)]
-    prover: ProverFlags,
+    pub(crate) prover: ProverFlags,
 }
 
 pub(crate) struct Settings {

@@ -28,6 +28,7 @@ mod restarts;
 mod setup;
 mod sharing;
 mod soak;
+mod stacks;
 mod state_disk;
 mod threads;
 

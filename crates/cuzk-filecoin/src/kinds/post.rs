@@ -128,6 +128,7 @@ impl Post {
 
 impl Block {
     fn parse(bytes: &[u8], paths: usize, size: SectorSize) -> Result<Self, Fault> {
+        ensure(bytes.len() > size_of::<u64>(), "the caller could not read it")?;
         let Entry { sector_id, comm_r, sectors } = decode(bytes)?;
         let [openings]: [Openings; 1] =
             sectors.try_into().map_err(|_| "its proof is not for exactly one sector")?;

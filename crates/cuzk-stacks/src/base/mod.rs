@@ -1,0 +1,4 @@
+//! Errors, and bytes in JSON.
+
+pub(crate) mod bytes;
+pub(crate) mod error;
