@@ -20,10 +20,12 @@ import (
 	"github.com/filecoin-project/lotus/itests/kit"
 	"github.com/filecoin-project/lotus/node"
 	"github.com/filecoin-project/lotus/node/config"
+	"github.com/filecoin-project/lotus/node/modules"
 	pipeline "github.com/filecoin-project/lotus/storage/pipeline"
 	"github.com/filecoin-project/lotus/storage/pipeline/piece"
 	"github.com/filecoin-project/lotus/storage/sealer/ffiwrapper"
 	"github.com/filecoin-project/lotus/storage/sealer/storiface"
+	"github.com/filecoin-project/lotus/storage/wdpost"
 	"github.com/stretchr/testify/require"
 
 	"cuzk/tests/chain/devnet"
@@ -65,6 +67,15 @@ func Synthetic() kit.NodeOpt {
 	return kit.MutateSealingConfig(func(sealing *config.SealingConfig) { sealing.UseSyntheticPoRep = true })
 }
 
+// WithoutPreChecks makes the miner ask for a WindowPoSt without first reading its sectors, so that the worker is the one
+// to find a lost sector.
+func WithoutPreChecks() kit.NodeOpt {
+	settings := config.DefaultStorageMiner()
+	settings.Proving.DisableWDPoStPreChecks = true
+	scheduler := modules.WindowPostScheduler(settings.Fees, settings.Proving)
+	return kit.ConstructorOpts(node.Override(new(*wdpost.WindowPoStScheduler), scheduler))
+}
+
 // Trusting makes the miner send its PoReps and WindowPoSts unchecked, so that an invalid one reaches the chain.
 func Trusting() kit.NodeOpt {
 	return kit.ConstructorOpts(node.Override(new(storiface.Verifier), trusting{ffiwrapper.ProofVerifier}))
@@ -89,6 +100,17 @@ func (m *Miner) BeginSealing() abi.SectorNumber {
 // FinishSealing waits for a sector's PoRep, and puts it on the chain.
 func (m *Miner) FinishSealing(sector abi.SectorNumber) error {
 	return m.drive(sector, pipeline.Proving)
+}
+
+// History is the kinds of event that the miner has logged for a sector, in one text.
+func (m *Miner) History(sector abi.SectorNumber) string {
+	status, err := m.api.SectorsStatus(m.t.Context(), sector, false)
+	require.NoError(m.t, err)
+	var kinds []string
+	for _, event := range status.Log {
+		kinds = append(kinds, event.Kind)
+	}
+	return strings.Join(kinds, " ")
 }
 
 // Update fills an active sector that has no data with random bytes, and puts that SnapDeals update on the chain.
