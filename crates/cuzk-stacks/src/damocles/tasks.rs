@@ -84,6 +84,7 @@ impl Task {
                 let proof_type = post_number(post.proof_type);
                 let mut request = SubmitProofRequest::window_post(proof_type, post.seed, vec![]);
                 request.request_id = format!("wdpost-{}", post.miner_id);
+                request.miner_id = post.miner_id;
                 let sectors = replicas.read(&post).await?;
                 Ok(match window::prove(daemon, request, sectors, DEADLINE).await? {
                     WindowPost::Proved(proof) => json!({"proofs": [Base64(proof)], "faults": []}),
@@ -96,6 +97,7 @@ impl Task {
                 let proof_type = post_number(post.proof_type);
                 let mut request = SubmitProofRequest::winning_post(proof_type, post.seed, read);
                 request.request_id = format!("winpost-{}", post.miner_id);
+                request.miner_id = post.miner_id;
                 let proof =
                     daemon.prove(request, EPOCH).await.map_err(|failure| failure.message)?;
                 Ok(json!({"proofs": [Base64(proof)]}))

@@ -91,6 +91,7 @@ impl Worker {
         let mut request =
             SubmitProofRequest::snap(sector.proof_type % SECTOR_SIZES, commitments, partitions);
         request.request_id = format!("snap-{miner}-{number}");
+        (request.miner_id, request.sector_number) = (miner, number);
         Ok(json!(self.calls.accept(UPDATE, sector.id, Ok(request))))
     }
 }

@@ -67,7 +67,7 @@ impl Posts {
     pub(super) async fn window(&self, post: Post, partition: u32) -> Result<Value, Fault> {
         let mut request = SubmitProofRequest::window_post(post.proof_type, post.randomness, vec![]);
         request.request_id = format!("wdpost-{}-{partition}", post.miner);
-        request.partition_index = partition;
+        (request.miner_id, request.partition_index) = (post.miner, partition);
         let sectors = self.read(&post).await?;
         Ok(match window::prove(&self.daemon, request, sectors, DAEMON_PATIENCE).await? {
             WindowPost::Proved(proof) => json!({"PoStProofs": post.proof(proof), "Skipped": []}),
@@ -87,6 +87,7 @@ impl Posts {
         let read = read.map_err(|fault| format!("sector {sector}: {fault}"))?;
         let mut request = SubmitProofRequest::winning_post(post.proof_type, post.randomness, read);
         request.request_id = format!("winpost-{}", post.miner);
+        request.miner_id = post.miner;
         let proof = self.daemon.prove(request, DAEMON_PATIENCE).await;
         Ok(json!([post.proof(proof.map_err(|failure| failure.message)?)]))
     }

@@ -169,6 +169,7 @@ fn a_bad_input_or_a_damaged_file_is_returned_as_an_error_and_another_miners_call
         seal(body("ProveReplicaUpdate2", json!([sector_ref(&request), old, new, data, ["AA=="]])));
     assert_returns("ReturnProveReplicaUpdate2", &call, "INVALID_REQUEST");
     let sent = daemon.script.lock().requests.pop().unwrap();
+    assert_eq!((sent.registered_proof, sent.miner_id), (0, 1000));
     assert_eq!([sent.comm_r_old, sent.comm_r_new, sent.comm_d_new], [[1; 32], [2; 32], [3; 32]]);
 
     daemon.script.lock().holds = true;
