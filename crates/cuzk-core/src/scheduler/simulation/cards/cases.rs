@@ -1,8 +1,11 @@
 //! Single cases on the simulated host, whose rules hold meanwhile.
 
+use std::time::Duration;
+
 use super::model::{Condition, Key};
-use super::{CPU, Host};
-use crate::{Health, ServiceRefusal};
+use super::{CPU, Call, Host};
+use crate::scheduler::state::{Step, Turn};
+use crate::{Health, Lane, ServiceRefusal};
 
 impl Host {
     /// Sound cards, which no rule takes to be so.
@@ -54,6 +57,28 @@ fn a_second_window_post_has_an_idle_card_load_its_key_only_if_that_is_sooner() {
 }
 
 #[test]
+fn a_batch_is_not_taken_to_be_about_to_end_if_it_has_not_begun_or_none_as_large_was_measured() {
+    for (measured, recalls) in [(4, [false, true]), (1, [true, false])] {
+        let mut host = Host::with_cards(1);
+        host.prove(&[Key::Window, Key::Sealing]);
+        let turn = Turn { partitions: measured, length: Duration::from_millis(1250) };
+        host.scheduler.update_key(Key::Sealing, |key| _ = key.turns.insert(0, turn));
+        (0..8).for_each(|_| _ = host.submit(Key::Sealing));
+        host.tick_until(|host| host.calls.len() == 2);
+        // The first batch is a whole one, however many partitions were ready for it.
+        let leader =
+            host.scheduler.in_flight.values_mut().find(|partition| partition.leads_batch());
+        if let Some(Step::Proving { batch_len, .. }) = leader.map(|leader| &mut leader.step) {
+            *batch_len = Some(4);
+        }
+        host.tick();
+        host.submit(Key::Window);
+        host.tick();
+        assert_eq!(Vec::from_iter(host.calls.iter().map(Call::is_recalled)), recalls);
+    }
+}
+
+#[test]
 fn the_cpu_proves_a_winning_post_that_the_only_card_does_not_and_no_other() {
     for condition in Condition::ALL {
         let mut host = Host { has_standby: true, ..Host::with_cards(1) };
@@ -77,6 +102,19 @@ fn a_winning_post_for_which_the_cpu_is_too_late_fails_with_the_cards_fault() {
     host.has_standby = false;
     host.prove(&[]);
     assert_eq!((host.endings["proved"], host.endings["no sound card"]), (7, 3));
+}
+
+#[test]
+fn a_deadline_has_its_own_slot_on_a_fleet_that_sealing_has_filled() {
+    let mut host = Host::with_cards(1);
+    let fleet = &mut host.scheduler.devices[0];
+    (fleet.takes_turns, fleet.deadline_workers) = (false, 1);
+    (0..8).for_each(|_| _ = host.submit(Key::Sealing));
+    host.tick_until(|host| host.calls.iter().filter_map(Call::lane).count() == 2);
+    host.calls.iter_mut().for_each(|call| call.ticks = 10_000);
+    host.submit(Key::Window);
+    host.tick_until(|host| host.has_call(0, Lane::Deadline));
+    assert_eq!(host.calls.len(), 3);
 }
 
 #[test]
