@@ -38,14 +38,25 @@ impl<J: Job> Scheduler<J> {
         Some(RunningBatch { key: partition.key, partitions, turn_start })
     }
 
+    /// Whether the batch whose first partition is `leader` was sent to its device before any other that takes a turn.
+    fn has_turn(&self, leader: InFlightId, device: usize) -> bool {
+        let batches =
+            self.in_flight.iter().filter(|(id, _)| self.batch_led_by(**id, device).is_some());
+        let first = batches.min_by_key(|(_, partition)| partition.proving_since(device));
+        first.is_some_and(|(&id, _)| id == leader)
+    }
+
     /// Records how long the batch whose first partition is `leader` had the device, now that it has returned.
     pub(super) fn record_turn(&mut self, leader: InFlightId, device: usize, now: Instant) {
         let Some(RunningBatch { key, partitions, turn_start }) = self.batch_led_by(leader, device)
         else {
             return;
         };
-        self.devices[device].last_turn_ended = Some(now);
-        if self.is_recalled(leader) {
+        let is_recalled = self.is_recalled(leader);
+        if !is_recalled || self.has_turn(leader, device) {
+            self.devices[device].last_turn_ended = Some(now);
+        }
+        if is_recalled {
             return;
         }
         let Some(state) = self.keys.get_mut(&key) else { return };
@@ -81,10 +92,8 @@ impl<J: Job> Scheduler<J> {
     pub(super) fn is_about_to_end(&self, leader: InFlightId, device: usize, now: Instant) -> bool {
         let Some(batch) = self.batch_led_by(leader, device) else { return false };
         let Some(length) = self.expected_turn_length(&batch, device) else { return false };
-        let since = self.in_flight[&leader].proving_since(device);
-        let mut calls = self.calls_on(device).filter(|call| call.lane != Lane::Express);
         length.abs_diff(now - batch.turn_start) <= MIN_LEAD_TIME
-            && calls.all(|call| call.proving_since(device) >= since)
+            && self.has_turn(leader, device)
             && batch.partitions <= self.keys[&batch.key].turns[&device].partitions
     }
 
