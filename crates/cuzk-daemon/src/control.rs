@@ -1,18 +1,19 @@
 //! The commands for a daemon that is running.
 
-use std::fs;
 use std::io::{Write, stdout};
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cuzk_filecoin::CircuitId;
 use cuzk_rpc::internal::control::control_client::ControlClient;
 use cuzk_rpc::internal::control::{DrainRequest, ListJobsRequest, ResumeRequest, SelfTestRequest};
+use cuzk_rpc::internal::endpoint;
 use cuzk_rpc::proto::CancelProofRequest;
-use cuzk_rpc::tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use cuzk_rpc::tonic::transport::Channel;
 use cuzk_rpc::tonic::{Code, Response, Status};
 use cuzk_rpc::{Address, Client};
 use serde_json::json;
+
+use crate::client_tls::TlsFlags;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -61,36 +62,15 @@ pub(crate) struct Target {
     /// The daemon's host:port or unix:///path [default: where the configuration has it listen]
     #[arg(short, long, value_name = "ADDR")]
     address: Option<Address>,
-    /// For a daemon with TLS: this client's certificate
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_certificate: Option<PathBuf>,
-    /// The key of that certificate
-    #[arg(long, value_name = "FILE", requires = "tls_ca")]
-    tls_key: Option<PathBuf>,
-    /// The authority of the daemon's certificate, which must name the host in ADDR
-    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
-    tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 impl Target {
     /// `configured` is called only without an address, since not every user may read the configuration.
     async fn connect(&self, configured: impl FnOnce() -> Result<Address>) -> Result<Channel> {
         let address = self.address.clone().map_or_else(configured, Ok)?;
-        let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
-        let mut endpoint = Endpoint::from_shared(match &address {
-            Address::Tcp(authority) => format!("{scheme}://{authority}"),
-            other => other.to_string(),
-        })?;
-        if let Self { tls_certificate: Some(own), tls_key: Some(key), tls_ca: Some(ca), .. } = self
-        {
-            let read = |path: &Path| {
-                fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-            };
-            let tls = ClientTlsConfig::new()
-                .identity(Identity::from_pem(read(own)?, read(key)?))
-                .ca_certificate(Certificate::from_pem(read(ca)?));
-            endpoint = endpoint.tls_config(tls).context("cannot use the certificates and key")?;
-        }
+        let endpoint = endpoint(&address, self.tls.read()?.as_ref())?;
         let cause = |error: anyhow::Error| {
             anyhow!("no daemon answers on {address}: {}", error.root_cause())
         };

@@ -1,5 +1,6 @@
 //! The cuzk proving daemon.
 
+mod client_tls;
 mod config;
 mod control;
 mod derive;

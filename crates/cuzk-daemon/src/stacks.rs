@@ -1,16 +1,16 @@
 //! `lotus-worker` and `damocles`. Both are clients of a daemon, often under a miner's user, so they read no configuration
 //! file.
 
+use std::env;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use cuzk_filecoin::Config;
 use cuzk_filecoin::fixtures::check_stock_settings;
-use cuzk_rpc::{Address, ClientTls, ProofClient};
+use cuzk_rpc::{Address, ProofClient};
 use cuzk_stacks::{READ_TIMEOUT, damocles, lotus};
 
+use crate::client_tls::TlsFlags;
 use crate::logging;
 use crate::serve::raise_descriptor_limit;
 use crate::settings::Flags;
@@ -40,16 +40,9 @@ pub(crate) struct DamoclesArguments {
 struct Common {
     /// The daemon, as host:port or unix:///path
     #[arg(short, long, value_name = "ADDR", default_value_t)]
-    addr: Address,
-    /// For a daemon with TLS: the authority that has signed its certificate
-    #[arg(long, value_name = "FILE", requires_all = ["tls_certificate", "tls_key"])]
-    tls_ca: Option<PathBuf>,
-    /// This client's certificate
-    #[arg(long, value_name = "FILE", requires = "tls_ca")]
-    tls_certificate: Option<PathBuf>,
-    /// This client's private key
-    #[arg(long, value_name = "FILE", requires = "tls_ca")]
-    tls_key: Option<PathBuf>,
+    address: Address,
+    #[command(flatten)]
+    tls: TlsFlags,
     /// A PoSt's sector that takes longer than this to read is skipped
     #[arg(long, value_name = "TIME", default_value_t = READ_TIMEOUT.into())]
     read_timeout: humantime::Duration,
@@ -59,16 +52,7 @@ impl Common {
     /// Checks the flags, and returns a client of the daemon.
     fn daemon(&self) -> Result<ProofClient> {
         ensure!(!self.read_timeout.is_zero(), "a --read-timeout of 0 would skip every sector");
-        let read = |path| fs::read(path).with_context(|| format!("cannot read {path:?}"));
-        let tls = match (&self.tls_ca, &self.tls_certificate, &self.tls_key) {
-            (Some(ca), Some(certificate), Some(key)) => Some(ClientTls {
-                certificate: read(certificate)?,
-                key: read(key)?,
-                server_ca: read(ca)?,
-            }),
-            _ => None,
-        };
-        Ok(ProofClient::new(&self.addr, tls.as_ref())?)
+        Ok(ProofClient::new(&self.address, self.tls.read()?.as_ref())?)
     }
 }
 

@@ -40,6 +40,7 @@ pub use tonic;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::client::channel::endpoint;
     pub use crate::fleet::{Dispatcher, Heartbeat, Prover, Worker, run_preloading_worker};
     pub use crate::jobs::preload::preload;
     pub use crate::report::summary::{Stage, Summary};

@@ -35,35 +35,34 @@ impl fmt::Debug for ClientTls {
 
 /// Connects as Curio does: in plain text, with messages of up to 256 MiB.
 pub async fn connect(address: &Address) -> Result<Client, Error> {
-    let channel = endpoint(address, "http")?.connect().await;
+    let channel = endpoint(address, None)?.connect().await;
     channel.map(client).map_err(|source| Error::Connect { address: address.clone(), source })
 }
 
 /// A client that connects at its first call, and again at the next call after it has lost the connection.
 pub(super) fn connect_lazily(address: &Address, tls: Option<&ClientTls>) -> Result<Client, Error> {
-    let endpoint = match tls {
-        None => endpoint(address, "http")?,
-        Some(tls) => {
-            let settings = ClientTlsConfig::new()
-                .identity(Identity::from_pem(&tls.certificate, &tls.key))
-                .ca_certificate(Certificate::from_pem(&tls.server_ca))
-                .timeout(SILENCE);
-            endpoint(address, "https")?.tls_config(settings).map_err(Error::Tls)?
-        }
-    };
-    let endpoint = endpoint
+    let endpoint = endpoint(address, tls)?
         .connect_timeout(SILENCE)
         .http2_keep_alive_interval(SILENCE / 2)
         .keep_alive_timeout(SILENCE);
     Ok(client(endpoint.connect_lazy()))
 }
 
-fn endpoint(address: &Address, scheme: &str) -> Result<Endpoint, Error> {
+/// What to connect to, for any of a daemon's services.
+pub fn endpoint(address: &Address, tls: Option<&ClientTls>) -> Result<Endpoint, Error> {
     let uri = match address {
-        Address::Tcp(authority) => format!("{scheme}://{authority}"),
+        Address::Tcp(authority) if tls.is_some() => format!("https://{authority}"),
+        Address::Tcp(authority) => format!("http://{authority}"),
         Address::Unix(_) => address.to_string(),
     };
-    Endpoint::from_shared(uri).map_err(|source| Error::Connect { address: address.clone(), source })
+    let plain = Endpoint::from_shared(uri)
+        .map_err(|source| Error::Connect { address: address.clone(), source })?;
+    let Some(tls) = tls else { return Ok(plain) };
+    let settings = ClientTlsConfig::new()
+        .identity(Identity::from_pem(&tls.certificate, &tls.key))
+        .ca_certificate(Certificate::from_pem(&tls.server_ca))
+        .timeout(SILENCE);
+    plain.tls_config(settings).map_err(Error::Tls)
 }
 
 fn client(channel: Channel) -> Client {

@@ -1,6 +1,6 @@
 //! The two clients of a daemon: the protocol's bare methods, and one that gets whole proofs.
 
-mod channel;
+pub(crate) mod channel;
 mod failure;
 mod proofs;
 mod requests;
