@@ -11,13 +11,18 @@ use super::scripted::Scripted;
 
 const RUNS: usize = 5;
 
-/// Prints the times from the first byte of a call to its proof, and bounds the peak of the process's memory.
+/// Prints the times from the first byte of a call to its proof, and the process's own CPU time, which other load on the
+/// host changes little. It bounds the peak of the process's memory.
 fn report(name: &str, bytes: usize, mut times: [Duration; RUNS], process: &Child) {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let [status, stat] = ["status", "stat"]
+        .map(|file| fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap());
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     let mib = peak.unwrap().trim().parse::<usize>().unwrap() >> 10;
+    // These are its user and system times, in hundredths of a second.
+    let ticks = stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap());
+    let cpu = Duration::from_millis(10 * ticks.sum::<u64>()) / RUNS as u32;
     times.sort();
-    println!("{name}: a call of {bytes} bytes takes {times:.2?}, and the process {mib} MiB");
+    println!("{name}: a call of {bytes} bytes takes {times:.2?}, {cpu:?} of CPU and {mib} MiB");
     assert!(mib < 1024);
 }
 
