@@ -12,7 +12,7 @@ use super::scripted::Scripted;
 const RUNS: usize = 5;
 
 /// Prints the times from the first byte of a call to its proof, and the process's own CPU time, which other load on the
-/// host changes little. It bounds the peak of the process's memory.
+/// host changes less. It bounds the peak of the process's memory.
 fn report(name: &str, bytes: usize, mut times: [Duration; RUNS], process: &Child) {
     let [status, stat] = ["status", "stat"]
         .map(|file| fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap());
