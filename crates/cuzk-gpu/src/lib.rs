@@ -45,10 +45,11 @@ pub mod internal {
         CONTEXT_BYTES, CardUse, CudaVersion, card_count, describe_card, driver_version,
         nvrtc_version,
     };
-    pub use crate::groth16::CardStep;
-    pub use crate::kernels::{CandidateTimes, LARGEST_BATCH, Methods, compile_kernels_for};
+    pub use crate::groth16::{CardStep, KeptSums, LARGEST_BATCH};
+    pub use crate::kernels::{CandidateTimes, Methods, compile_kernels_for};
     pub use crate::key::{
-        DiskFile, Footprint, KeyLayout, KeySource, Placement, Points, Query, Workload, within,
+        DiskFile, DiskLimits, Footprint, KeyLayout, KeySource, Placement, Points, Query, ReadRing,
+        Workload, within,
     };
     pub use crate::math::curve::{Curve, GroupId};
     pub use crate::proof::pending::{Outline, PendingWitness};

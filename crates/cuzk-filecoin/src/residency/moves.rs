@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicBool;
 
 use bellperson::groth16::prepare_verifying_key;
 use cuzk_core::KeySizes;
-use cuzk_gpu::internal::{KeySource, Placement, Query};
+use cuzk_gpu::internal::{DiskLimits, KeySource, Placement, Query};
 use cuzk_gpu::{KeyProblem, LoadedCircuit};
 
 use super::Residency;
@@ -252,9 +252,12 @@ impl Residency {
         if streaming == Some(Streaming::File) && key.has_file {
             let tuning = &self.config.tuning;
             is_direct = tuning.direct_reads.unwrap_or_else(|| streamed > self.host.spare_bytes());
-            workload.disk_speed = tuning.prover.disk_speed.or(is_direct.then_some(DISK_SPEED));
+            let speed = tuning.prover.disk_speed.or(is_direct.then_some(DISK_SPEED));
+            let limits =
+                |speed| DiskLimits { speed, read_ahead: 256 << 20, longest_step: usize::MAX };
+            workload.disk = speed.map(limits);
             workload.is_one_batch = self.leaves_after_one_batch(key.circuit.kind);
-            if workload.disk_speed.is_some() || workload.is_one_batch {
+            if workload.disk.is_some() || workload.is_one_batch {
                 placement = manager.placement(&site.layout, room, Some(&workload));
             }
         }

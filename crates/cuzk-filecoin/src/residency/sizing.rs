@@ -102,7 +102,7 @@ impl Residency {
                 Kind::WindowPost | Kind::WinningPost => aux,
             },
             is_compiled: self.config.route == Route::Compiled,
-            disk_speed: None,
+            disk: None,
             is_one_batch: false,
             may_use_host,
         }

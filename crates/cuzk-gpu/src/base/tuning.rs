@@ -28,7 +28,7 @@ pub struct Tuning {
     pub plans: PlanChoices,
     /// Slows the card's link to this many bytes a second.
     pub link_speed: Option<u64>,
-    /// Slows the reads of key files for a card to this many bytes a second.
+    /// Slows the reads of key files, for all cards together, to this many bytes a second.
     pub disk_speed: Option<u64>,
     /// Whether B's MSM in G1 is taken even for a blinding that multiplies it by zero.
     pub always_b_g1: bool,
@@ -53,8 +53,6 @@ pub struct PlanChoices {
     pub witness_pass: Option<WitnessPass>,
     /// Whether the key streams while the transforms run.
     pub prefetches: Option<bool>,
-    /// The length of the transforms' table of roots.
-    pub roots: Option<usize>,
     /// As in [`Tuning::affine_buckets`].
     pub affine_buckets: Option<Option<bool>>,
 }
@@ -73,11 +71,11 @@ pub enum ThirdVector {
 /// When a batch's pass over L, A and B runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WitnessPass {
-    /// Before the quotients, with all of their memory.
+    /// Before the quotients, with all of their memory. Every witness is staged.
     First,
-    /// Between the MSMs over H, which hide its transfers.
+    /// Between the MSMs over H, which hide its transfers. Only the witnesses of one round's quotients are staged.
     Spread,
-    /// Before the quotients, with the witnesses in their memory too. Each quotient uploads its witness again.
+    /// Before the quotients, with no witness staged. Each quotient uploads its own, into memory that it has anyway.
     Unstaged,
 }
 

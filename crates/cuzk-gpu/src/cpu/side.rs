@@ -61,9 +61,7 @@ impl SideMsm {
             on_card(timings)
         })?;
         for ((sums, timings), (own, time)) in sums.iter_mut().zip(timings).zip(own) {
-            let Sums { g1, g2 } = own?;
-            sums.g1.extend(g1);
-            sums.g2.extend(g2);
+            *sums += own?;
             timings.b_g2 = time;
         }
         Ok(sums)

@@ -3,7 +3,7 @@
 use super::arrivals::Arrivals;
 use super::chunks::ColumnChunk;
 use super::plan::Plan;
-use super::staging::Staged;
+use super::staging::{LaterWitnesses, Staged};
 use super::timer::StageTimer;
 use crate::Error;
 use crate::base::threads::Stop;
@@ -22,12 +22,11 @@ pub(super) struct Batch<'a, 'b> {
     pub(super) key: &'a Key,
     /// For each proof on the compiled route, its circuit.
     pub(super) circuits: &'a [Option<&'a LoadedCircuit>],
-    /// One for each proof, unless there are `arrivals`. Only a plan whose witnesses are not staged reads them.
+    /// One for each proof, unless there are `arrivals`.
     pub(super) inputs: &'a [ProofInput<'a>],
     /// There if the plan overlaps its witness's generation. The staged witness then has its outline only.
     pub(super) arrivals: Option<&'a Arrivals>,
-    /// Waits until the staged witnesses after the plan's early ones are uploaded. It may be called once.
-    pub(super) await_late_witnesses: &'a dyn Fn() -> Result<(), Error>,
+    pub(super) later_witnesses: &'a LaterWitnesses,
     pub(super) staged: &'a Staged<'b>,
     pub(super) card: &'a KeyCard,
     pub(super) stream: &'a Stream,

@@ -4,11 +4,12 @@ use super::chunks::MOST_CHUNKS;
 use super::plan::{PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass};
 use crate::base::tuning::PlanChoices;
 use crate::kernels::{MsmSettings, Roots};
+use crate::key::DiskLimits;
 
 /// Smaller chunks would cost a batch more than its last proof gains.
 const MOST_CHUNKS_OF_A_BATCH: usize = 64;
 /// Each proof that shares a pass over H holds a vector. Beyond this many, those would serve better as points of H.
-const LONGEST_ROUND: usize = 3;
+const LONGEST_ROUND: usize = 2;
 /// A full-size MSM has twelve or thirteen windows, so each of this many shares has about one.
 const H_SHARES: u32 = 12;
 
@@ -26,7 +27,8 @@ pub(super) fn candidates<'a>(largest: Plan<'a>, forced: &PlanChoices) -> Vec<Pla
 /// first holds.
 pub(super) fn variants<'a>(largest: Plan<'a>, len: usize, forced: &PlanChoices) -> Vec<Plan<'a>> {
     let msm = MsmSettings { group_entries: 0, ..largest.msm };
-    let batch = Plan { proofs: &largest.proofs[..len], msm, ..largest };
+    let roots = Roots::shortest(largest.layout.domain);
+    let batch = Plan { proofs: &largest.proofs[..len], msm, roots, ..largest };
     let mut plans = vec![batch];
     vary(&mut plans, forced.third_vector, third_vectors, |plan, one| plan.third_vector = one);
     vary(&mut plans, forced.witness_pass, witness_passes, |plan, one| plan.witness_pass = one);
@@ -37,16 +39,28 @@ pub(super) fn variants<'a>(largest: Plan<'a>, len: usize, forced: &PlanChoices) 
         plan.cuts_resident_h = one
     });
     vary(&mut plans, forced.h_shares, h_shares, |plan, one| plan.h_shares = one);
-    vary(
-        &mut plans,
-        forced.roots,
-        |plan| Roots::lens(plan.layout.domain),
-        |plan, one| plan.roots = one,
-    );
     vary(&mut plans, forced.affine_buckets, bucket_methods, |plan, affine_buckets| {
         plan.msm = MsmSettings { affine_buckets, ..plan.msm }
     });
     plans
+}
+
+/// A batch's `choices`, and then the same with twice as many chunks, and so on.
+pub(super) fn finer_cuts(choices: PlanChoices) -> impl Iterator<Item = PlanChoices> {
+    std::iter::successors(Some(choices), |&choices| {
+        let count = choices.chunk_count.filter(|&count| count < MOST_CHUNKS_OF_A_BATCH)?;
+        Some(PlanChoices { chunk_count: Some(2 * count), ..choices })
+    })
+}
+
+/// Whether a host that streams the key from this `disk`, and `may_use_host` memory for a vector, allows a plan.
+pub(super) fn suits(plan: Plan<'_>, may_use_host: bool, disk: Option<DiskLimits>) -> bool {
+    let longest_section =
+        plan.layout.counts().map(|(query, count)| count * query.group().point_bytes()).max();
+    let step = longest_section.unwrap_or(0) / plan.chunk_count;
+    (may_use_host || plan.third_vector != ThirdVector::OnHost)
+        && (plan.chunk_count >= MOST_CHUNKS_OF_A_BATCH
+            || disk.is_none_or(|disk| step <= disk.longest_step))
 }
 
 /// Replaces each plan by one for each of its `options`. If any plan has the `forced` option, only plans with that

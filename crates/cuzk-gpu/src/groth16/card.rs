@@ -1,5 +1,6 @@
 //! A card as a prover's device: it places keys, and takes batches from staging through the kernels to their sums.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,18 +12,20 @@ use super::arrivals::Arrivals;
 use super::batch::Batch;
 use super::chunks::ColumnCuts;
 use super::interlock::{Compute, Interlock, Slot};
-use super::plan::{MemoryRequirement, Plan, Rows};
+use super::kept::KeptSums;
+use super::plan::{LARGEST_BATCH, MemoryRequirement, Plan, Rows};
 use super::planner::{self, Planner, ROUNDING_BYTES};
-use super::protocol::Workspace;
-use super::staging::Staged;
+use super::protocol::{Finished, Workspace};
+use super::schedule::witness_steps;
+use super::staging::{LaterWitnesses, Staged};
 use super::timer::{CardStep, RecentSteps, StageTimer};
 use crate::Error;
 use crate::base::options::Options;
 use crate::base::threads::Stop;
 use crate::base::timings::{Stage, Timings, timed};
-use crate::driver::{Context, ExpressGate, Meter, Stream};
-use crate::kernels::{Capacity, LARGEST_BATCH, Methods, load_kernels, record_of_times};
-use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, Workload};
+use crate::driver::{Context, ExpressGate, Stream};
+use crate::kernels::{Capacity, LARGEST_GROUP, Methods, load_kernels, record_of_times};
+use crate::key::{Footprint, Key, KeyCard, KeyLayout, Placement, Query, ReadRing, Workload};
 use crate::proof::assembly::Sums;
 use crate::proof::inputs::{LoadedCircuit, ProofInput};
 use crate::proof::pending::PendingWitness;
@@ -52,7 +55,12 @@ struct PlannedBatch<'a> {
 }
 
 impl Card {
-    pub(crate) fn open(ordinal: usize, options: &Options) -> Result<Self, Error> {
+    /// It reads key files through `ring`, or without one through a ring of its own.
+    pub(crate) fn open(
+        ordinal: usize,
+        options: &Options,
+        ring: Option<ReadRing>,
+    ) -> Result<Self, Error> {
         let mut context = Context::open(ordinal, options.vram_limit, options.tuning.link_speed)?;
         load_kernels(&mut context, options)?;
         let context = context.enlist();
@@ -60,6 +68,7 @@ impl Card {
         let record_of_times =
             options.cache_dir.as_ref().map(|dir| record_of_times(&context.info, &capacity, dir));
         let gate = Arc::<ExpressGate>::default();
+        let own_ring = || ReadRing::of_one_prover(options.tuning.disk_speed);
         Ok(Self {
             interlock: Interlock::new(context.clone(), || Stream::behind(&context, gate.clone()))?,
             planner: Planner {
@@ -68,7 +77,7 @@ impl Card {
                 link_speed: context.measure_link()?,
                 tuning: options.tuning.clone(),
             },
-            keys: KeyCard::new(context, capacity, Meter::new(options.tuning.disk_speed).into()),
+            keys: KeyCard::new(context, capacity, ring.unwrap_or_else(own_ring)),
             gate,
             recent: Arc::default(),
             is_express: false,
@@ -80,7 +89,10 @@ impl Card {
     pub(crate) fn express(&self) -> Result<Self, Error> {
         let context = self.context();
         Ok(Self {
-            keys: KeyCard::new(context.clone(), self.planner.capacity, self.keys.disk.clone()),
+            keys: KeyCard {
+                disk_bytes: self.keys.disk_bytes.clone(),
+                ..KeyCard::new(context.clone(), self.planner.capacity, self.keys.ring.clone())
+            },
             planner: self.planner.clone(),
             interlock: Interlock::new(context.clone(), || Stream::express(context))?,
             gate: self.gate.clone(),
@@ -168,34 +180,39 @@ impl Card {
     }
 
     /// Each input's sums of those `queries` that lie on the card. The caller has checked that each input fits
-    /// `key`, and that a witness fits its circuit. It gives up within a step of a `stop`.
+    /// `key`, and that a witness fits its circuit. It gives up within a step of a `stop`, and leaves the sums that are
+    /// finished in `kept`, which has an entry for each input.
     pub(crate) fn sums(
         &self,
         key: &Key,
         queries: &[Query],
         inputs: &[ProofInput<'_>],
+        kept: &mut [KeptSums],
         timings: &mut [Timings],
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
         self.check_owner(key)?;
         let _claim = self.is_express.then(|| self.gate.claim());
-        let mut sums = Vec::new();
-        while sums.len() < inputs.len() {
-            let next = sums.len()..inputs.len().min(sums.len() + LARGEST_BATCH);
-            let inputs = &inputs[next.clone()];
-            let timings = &mut timings[next];
+        // Where no pass over the key is saved, a longer batch would only take more memory.
+        let longest = if key.streamed_bytes() > 0 { LARGEST_BATCH } else { LARGEST_GROUP };
+        while kept.iter().any(|own| !own.is_whole) {
+            let unfinished =
+                inputs.iter().copied().zip(&mut *kept).filter(|(_, own)| !own.is_whole);
+            let mut next = Vec::from_iter(unfinished.take(longest));
+            next.sort_by_key(|(_, own)| own.has_h());
+            let (inputs, mut kept): (Vec<_>, Vec<_>) = next.into_iter().unzip();
             let room = key.placement.room;
-            sums.extend(match self.run(key, queries, inputs, room, timings, stop) {
+            match self.run(key, queries, &inputs, room, &mut kept, stop) {
                 // Other keys or programs have taken memory since this key was loaded.
                 Err(Error::CardMemory { .. }) => {
                     self.free_working_memory();
                     let room = room.min(self.room()?.saturating_sub(ROUNDING_BYTES));
-                    self.run(key, queries, inputs, room, timings, stop)
+                    self.run(key, queries, &inputs, room, &mut kept, stop)
                 }
                 other => other,
-            }?);
+            }?;
         }
-        Ok(sums)
+        Ok(kept.iter_mut().zip(timings).map(|(own, timings)| own.take(timings)).collect())
     }
 
     /// The sums of one proof, whose MSMs begin while its witness is generated. It returns `None` if the card lacks the
@@ -227,7 +244,9 @@ impl Card {
             self.interlock.reserve(needed, room)?;
             let circuits = &[Some(circuit)];
             let planned = PlannedBatch { key, plan, needed, circuits, inputs: &[], stop, planning };
-            Ok(self.carry_out(planned, Some(pending), std::slice::from_mut(timings))?.pop())
+            let mut kept = KeptSums::default();
+            self.carry_out(planned, Some(pending), &mut [&mut kept])?;
+            Ok(Some(kept.take(timings)))
         });
         match sums {
             Err(Error::CardMemory { .. }) => Ok(None),
@@ -240,16 +259,16 @@ impl Card {
         key.g1.get(&Query::H).map_or(Ok(()), |h| h.resident(self.context()).map(drop))
     }
 
-    /// Proves as many of the leading `inputs` as fit `room`.
+    /// Finishes the `kept` sums of as many of the leading `inputs` as fit `room`. Those that have H's come last.
     fn run(
         &self,
         key: &Key,
         queries: &[Query],
         inputs: &[ProofInput<'_>],
         room: usize,
-        timings: &mut [Timings],
+        kept: &mut [&mut KeptSums],
         stop: Stop<'_>,
-    ) -> Result<Vec<Sums>, Error> {
+    ) -> Result<(), Error> {
         let start = Instant::now();
         let resident = key.placement.resident(queries.iter().copied());
         let rows = Vec::from_iter(inputs.iter().map(|input| match input {
@@ -261,23 +280,29 @@ impl Card {
         let (plan, needed) = self.planner.within(largest, room, &key.placement)?;
         let planning = start.elapsed();
         let needed = needed.with_slots_for(key.placement.batch_size, plan, room);
-        let inputs = &inputs[..plan.proofs.len()];
+        let (inputs, kept) = (&inputs[..plan.proofs.len()], &mut kept[..plan.proofs.len()]);
+        // A step is for the whole batch, so it can be left out only if every proof has it.
+        let steps = BTreeSet::from_iter(witness_steps(plan).iter().filter_map(|step| step.id()));
+        if kept.iter().any(|own| own.steps != kept[0].steps || !own.steps.is_subset(&steps)) {
+            kept.iter_mut().for_each(|own| own.forget_steps());
+        }
+        let (kept_h, kept_steps) =
+            (kept.iter().filter(|own| own.has_h()).count(), &kept[0].steps.clone());
+        let plan = Plan { kept_h, kept_steps, ..plan };
         let circuits = &Vec::from_iter(inputs.iter().map(|input| input.circuit()));
         self.interlock.reserve(needed, room)?;
-        self.carry_out(
-            PlannedBatch { key, plan, needed, circuits, inputs, stop, planning },
-            None,
-            &mut timings[..inputs.len()],
-        )
+        let planned = PlannedBatch { key, plan, needed, circuits, inputs, stop, planning };
+        self.carry_out(planned, None, kept)
     }
 
-    /// Takes a batch whose memory is reserved from its upload to its sums.
+    /// Takes a batch whose memory is reserved from its upload to its sums, and adds those to `kept`. After a stop it adds
+    /// the ones that are finished.
     fn carry_out(
         &self,
         planned: PlannedBatch<'_>,
         pending: Option<&mut PendingWitness<'_>>,
-        timings: &mut [Timings],
-    ) -> Result<Vec<Sums>, Error> {
+        kept: &mut [&mut KeptSums],
+    ) -> Result<(), Error> {
         let PlannedBatch { key, plan, needed, circuits, inputs, stop, planning } = planned;
         tracing::debug!(proofs = plan.proofs.len(), ?planning, choices = ?plan.choices(), ?needed, "planned a batch");
         let context = self.context();
@@ -289,10 +314,10 @@ impl Card {
         let staged = Staged::new(&mut memory.arena(context, needed.slot_bytes)?, plan);
         let mut lock = || timed(&mut on_host.lock_wait, || self.interlock.compute.lock());
         let locked_early = self.planner.tuning.upload_inside_lock.then(&mut lock);
-        let early = plan.early_witnesses();
-        timed(&mut on_host.upload, || staged.upload(copies, key, inputs, early))?;
+        timed(&mut on_host.upload, || staged.upload(copies, key, inputs))?;
 
-        let compute = |arrivals: Option<&Arrivals>, await_late_witnesses: &dyn Fn() -> _| {
+        let mut finished = Finished::default();
+        let compute = |arrivals: Option<&Arrivals>, later_witnesses: &LaterWitnesses| {
             let mut compute = locked_early.unwrap_or_else(lock);
             let Compute { kernels: stream, memory, roots } = &mut *compute;
             let workspace =
@@ -307,7 +332,7 @@ impl Card {
                 circuits,
                 inputs,
                 arrivals,
-                await_late_witnesses,
+                later_witnesses,
                 staged,
                 card,
                 stream,
@@ -317,25 +342,26 @@ impl Card {
             };
             // SAFETY: the plan is for this key and these inputs, which the caller of `sums` has checked. `staged` is
             // the plan's, and is uploaded but for what the batch waits for.
-            let timer = unsafe { workspace.prove(&batch) }.and_then(|()| timer.stop());
+            let outcome = unsafe { workspace.prove(&batch, &mut finished) };
+            let timer = timer.stop();
             // After a failed launch, earlier kernels may still be using the slot.
             let timer = stream.wait().and(timer)?;
             drop(workspace);
             MutexGuard::unlock_fair(compute);
-            Ok(timer)
+            match outcome {
+                Ok(()) | Err(Error::Stopped) => Ok((timer, outcome)),
+                Err(error) => Err(error),
+            }
         };
-        let timer = match pending {
-            None => {
-                staged.while_uploading_the_rest(copies, inputs, early, |wait| compute(None, wait))
-            }
-            Some(pending) => {
-                Arrivals::during(context, plan, pending, &staged.witnesses[0], stop, |arrivals| {
-                    // Until the first chunk is there, the other worker can have the card.
-                    timed(&mut on_host.upload, || arrivals.wait_for(1))?;
-                    compute(Some(arrivals), &|| Ok(()))
-                })
-            }
-        }?;
+        let for_quotients = inputs.get(..plan.quotients()).unwrap_or_default();
+        let (timer, outcome) = staged.while_uploading_the_rest(copies, for_quotients, |later| {
+            let Some(pending) = pending else { return compute(None, later) };
+            Arrivals::during(context, plan, pending, &staged.witnesses[0], stop, |arrivals| {
+                // Until the first chunk is there, the other worker can have the card.
+                timed(&mut on_host.upload, || arrivals.wait_for(1))?;
+                compute(Some(arrivals), later)
+            })
+        })?;
 
         if plan.streams() {
             staged.check_points(copies, key)?;
@@ -344,10 +370,15 @@ impl Card {
         // On a small card, the other worker is waiting for this slot.
         MutexGuard::unlock_fair(slot);
         let sums = timed(&mut on_host.assembly, finish)?;
-        timer.add_to(timings, &self.recent, self.is_express)?;
-        for own in timings {
-            Stage::ALL.iter().for_each(|&stage| own[stage] += on_host[stage] / sums.len() as u32);
+        let mut timings = vec![Timings::default(); sums.len()];
+        timer.add_to(&mut timings, &self.recent, self.is_express)?;
+        let count = sums.len() as u32;
+        for (proof, ((own, sums), timings)) in kept.iter_mut().zip(sums).zip(timings).enumerate() {
+            own.add(sums, &finished.steps, proof < finished.h_msms);
+            own.is_whole = outcome.is_ok();
+            own.timings += timings;
+            Stage::ALL.iter().for_each(|&stage| own.timings[stage] += on_host[stage] / count);
         }
-        Ok(sums)
+        outcome
     }
 }

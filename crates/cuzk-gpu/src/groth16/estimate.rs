@@ -1,10 +1,11 @@
-//! How long a plan would take. The planner only compares these times, so they need not be exact.
+//! How long a plan would take. The times are for comparing, with each other and with a disk's, and need not be exact.
 
 use blstrs::Scalar;
 
 use super::plan::{Plan, ThirdVector, WitnessPass};
 use super::protocol::Workspace;
-use crate::kernels::Roots;
+use super::schedule::Step;
+use crate::key::DiskLimits;
 
 /// The speeds that a plan is judged at.
 #[derive(Clone, Copy)]
@@ -13,8 +14,8 @@ pub(super) struct Speeds {
     pub(super) products: f64,
     /// Bytes over the card's link, a second.
     pub(super) link: f64,
-    /// Bytes of the key that reach the card in a second, from wherever they stream.
-    pub(super) key: f64,
+    /// What the key streams from, unless that is the host's memory.
+    pub(super) disk: Option<DiskLimits>,
 }
 
 /// A batch's time, in seconds.
@@ -25,10 +26,9 @@ pub(super) struct Estimate {
     pub(super) waiting: f64,
 }
 
-/// Follows the card and the streamer's two buffers step by step.
+/// Follows the card and the streamer's two buffers step by step. The disk reads ahead, as far as its ring allows.
 pub(super) fn estimate(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds) -> Estimate {
-    let mut now = 0.0;
-    let mut waiting = 0.0;
+    let (mut now, mut waiting, mut read) = (0.0, 0.0, 0f64);
     for (round, _) in &workspace.rounds {
         let start = now;
         now += round.proofs.clone().map(|proof| quotient(plan, proof, speeds)).sum::<f64>();
@@ -36,12 +36,18 @@ pub(super) fn estimate(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds
         let mut buffers_free = [link_free; 2];
         for step in &round.steps {
             let computing = workspace.products(plan, round, step) / speeds.products;
-            if !step.streams() {
+            if !step.is_fed {
                 now += computing;
                 continue;
             }
-            let bytes = step.streamed.len() * step.query.group().point_bytes();
-            link_free = link_free.max(buffers_free[0]) + bytes as f64 / speeds.key;
+            let points = (step.streamed.len() * step.query.group().point_bytes()) as f64;
+            link_free = link_free.max(buffers_free[0]);
+            if let Some(DiskLimits { speed, read_ahead, .. }) = speeds.disk {
+                let earliest = link_free - read_ahead as f64 / speed as f64;
+                read = earliest.max(read) + points / speed as f64;
+            }
+            let crossing = (points + slice_bytes(plan, step) as f64) / speeds.link;
+            link_free = (link_free + crossing).max(read);
             waiting += (link_free - now).max(0.0);
             now = now.max(link_free) + computing;
             buffers_free = [buffers_free[1], now];
@@ -50,12 +56,20 @@ pub(super) fn estimate(plan: Plan<'_>, workspace: &Workspace<'_>, speeds: Speeds
     Estimate { seconds: now, waiting }
 }
 
+/// The bytes of the witnesses that cross the link for a step.
+fn slice_bytes(plan: Plan<'_>, step: &Step<'_>) -> usize {
+    step.columns.filter(|_| plan.slices_witnesses()).map_or(0, |chunk| {
+        plan.proofs.len() * chunk.words().len() * 2 * size_of::<u64>()
+            + plan.elements_in(chunk) * size_of::<Scalar>()
+    })
+}
+
 /// The seconds for one proof's matrices and transforms, with the copies that the card waits for meanwhile.
 fn quotient(plan: Plan<'_>, proof: usize, speeds: Speeds) -> f64 {
     let n = plan.layout.domain;
     let is_derived = plan.layout.is_derived();
     // Measured at 2^27, in products of the base field for each value.
-    let each_transform = 0.22 * f64::from(n.ilog2()) * Roots::slowdown(n, plan.roots);
+    let each_transform = 0.22 * f64::from(n.ilog2());
     let transforms = if is_derived { 4.0 } else { 6.0 };
     let matrices = if plan.third_vector == ThirdVector::Evaluated { 3.5 } else { 1.5 };
 
@@ -64,7 +78,7 @@ fn quotient(plan: Plan<'_>, proof: usize, speeds: Speeds) -> f64 {
         ThirdVector::OnHost if is_derived => 3,
         ThirdVector::OnHost => 4,
     };
-    let witnesses = if plan.witness_pass == WitnessPass::Unstaged { 2 } else { 0 };
+    let witnesses = usize::from(plan.witness_pass == WitnessPass::Unstaged);
     let scalars = vectors * n + witnesses * plan.cuts.whole().elements(proof).len();
     n as f64 * (transforms * each_transform + matrices) / speeds.products
         + (scalars * size_of::<Scalar>()) as f64 / speeds.link

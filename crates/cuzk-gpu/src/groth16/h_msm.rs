@@ -67,7 +67,7 @@ impl<'a> HMsm<'a> {
         let len = step.points.len();
         let points = points.items::<G1Affine>(len);
         let settings = MsmSettings { shares: step.shares, ..plan.msm };
-        let room_for = |meaning| batch.staged.g1.next(Query::H, meaning);
+        let room_for = |meaning| batch.staged.g1.next(stream, Query::H, meaning);
         for quotient in quotients {
             let proof = quotient.proof;
             timer.begin(Stage::HMsm, Some(proof))?;
@@ -76,7 +76,7 @@ impl<'a> HMsm<'a> {
                 let out = room_for(PartialSums::Windows {
                     windows: msm.windows,
                     proofs: proof..proof + 1,
-                });
+                })?;
                 let scalars = coefficients_of_step(quotient.scalars(), step);
                 // SAFETY: the one index that a chunk can lack is all ones, and only that reverses to itself.
                 unsafe { msm.run(stream, points, scalars, out) }?;
@@ -86,7 +86,7 @@ impl<'a> HMsm<'a> {
             let count = packed.count_nonzero(stream, range.clone())?;
             let msm = self.quickest_that_fits(plan, settings, count, len);
             let scale = slope_scale(plan.layout.domain);
-            let out = room_for(PartialSums::Scaled { windows: msm.windows(), proof, scale });
+            let out = room_for(PartialSums::Scaled { windows: msm.windows(), proof, scale })?;
             let scalars = NonzeroScalars { packed, range, count };
             // SAFETY: a quotient that is queued has packed its scalars.
             unsafe { msm.run(stream, points, scalars, step.share, out) }?;

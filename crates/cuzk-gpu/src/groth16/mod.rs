@@ -9,6 +9,7 @@ mod chunks;
 mod estimate;
 mod h_msm;
 mod interlock;
+mod kept;
 mod plan;
 mod planner;
 mod protocol;
@@ -23,4 +24,6 @@ mod trial;
 mod witness_msms;
 
 pub(crate) use card::Card;
+pub use kept::KeptSums;
+pub use plan::LARGEST_BATCH;
 pub use timer::CardStep;

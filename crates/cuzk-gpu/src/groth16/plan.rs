@@ -1,9 +1,10 @@
 //! How a batch of proofs is carried out. A plan holds sizes only, so its memory can be measured before there
 //! is a key or a witness.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::chunks::{ColumnChunk, ColumnCuts};
+use super::schedule::StepId;
 use crate::base::tuning::PlanChoices;
 pub(super) use crate::base::tuning::{ThirdVector, WitnessPass};
 use crate::driver::Arena;
@@ -18,6 +19,9 @@ pub(super) enum Rows {
     /// The card multiplies the circuit's matrices by the witness.
     Evaluated,
 }
+
+/// The most proofs that share a pass over a key.
+pub const LARGEST_BATCH: usize = 256;
 
 /// The fewest chunks that a pending witness arrives in. The card waits for the first, and the more there are, the more
 /// windows each MSM needs.
@@ -53,6 +57,10 @@ pub(super) struct Plan<'a> {
     pub(super) sums_repeats: Option<bool>,
     /// Whether the batch is one proof whose witness the host has yet to generate.
     pub(super) is_witness_pending: bool,
+    /// How many of its last proofs have their sum over H from a batch that was stopped.
+    pub(super) kept_h: usize,
+    /// The steps over the witnesses that all of its proofs have from such a batch.
+    pub(super) kept_steps: &'a BTreeSet<StepId>,
 }
 
 impl<'a> Plan<'a> {
@@ -70,13 +78,29 @@ impl<'a> Plan<'a> {
         self.is_witness_pending && self.witness_pass == WitnessPass::First
     }
 
-    /// How many of the staged witnesses the first kernels need. The others cross the link while those run, so a card
-    /// with room for one slot only does not wait for them between batches.
-    pub(super) fn early_witnesses(self) -> usize {
+    /// How many witnesses lie whole in the worker's slot. Any later ones take their places, round by round.
+    pub(super) fn staged_witnesses(self) -> usize {
         match self.witness_pass {
-            WitnessPass::Spread => 1,
-            WitnessPass::First | WitnessPass::Unstaged => self.proofs.len(),
+            WitnessPass::First => self.proofs.len(),
+            WitnessPass::Spread => self.round_len.min(self.proofs.len()),
+            WitnessPass::Unstaged => 0,
         }
+    }
+
+    /// Whether each step over the witnesses gets its slices of them from the host. The card's memory then hardly depends
+    /// on the length of the batch.
+    pub(super) fn slices_witnesses(self) -> bool {
+        self.staged_witnesses() < self.proofs.len()
+    }
+
+    /// The elements that all witnesses together have in a chunk.
+    pub(super) fn elements_in(self, chunk: ColumnChunk<'_>) -> usize {
+        (0..self.proofs.len()).map(|proof| chunk.elements(proof).len()).sum()
+    }
+
+    /// How many of its first proofs need a quotient.
+    pub(super) fn quotients(self) -> usize {
+        self.proofs.len() - self.kept_h
     }
 
     /// Whether any points come from the host.
@@ -94,20 +118,19 @@ impl<'a> Plan<'a> {
             third_vector: Some(self.third_vector),
             witness_pass: Some(self.witness_pass),
             prefetches: Some(self.prefetches),
-            roots: Some(self.roots),
             affine_buckets: Some(self.msm.affine_buckets),
         }
     }
 
-    /// Room for a proof's witness.
-    pub(super) fn witness<'b>(self, arena: &mut Arena<'b>, proof: usize) -> CardWitness<'b> {
+    /// Room for the witness of any one of `proofs`.
+    pub(super) fn witness<'b>(
+        self,
+        arena: &mut Arena<'b>,
+        proofs: impl Iterator<Item = usize>,
+    ) -> CardWitness<'b> {
         let whole = self.cuts.whole();
-        CardWitness::new(arena, whole.words().len(), whole.elements(proof).len())
-    }
-
-    /// Room for every proof's witness.
-    pub(super) fn witnesses<'b>(self, arena: &mut Arena<'b>) -> Vec<CardWitness<'b>> {
-        (0..self.proofs.len()).map(|proof| self.witness(arena, proof)).collect()
+        let elements = proofs.map(|proof| whole.elements(proof).len()).max().unwrap_or(0);
+        CardWitness::new(arena, whole.words().len(), elements)
     }
 }
 
@@ -130,6 +153,7 @@ impl MemoryRequirement {
     /// Enlarges the slot of `plan`'s requirement to hold a batch of `proofs` proofs, if the requirement then fits `room`
     /// with two slots. Growing a slot later would stall its batch, since freeing memory waits for the kernels under way.
     pub(super) fn with_slots_for(self, proofs: usize, plan: Plan<'_>, room: usize) -> Self {
+        let proofs = if plan.witness_pass == WitnessPass::First { proofs } else { 0 };
         let slot_bytes = self.slot_bytes.max(self.slot_bytes * proofs / plan.proofs.len());
         let roomy = Self { slot_bytes, ..self };
         if roomy.bytes() + slot_bytes <= room { roomy } else { self }

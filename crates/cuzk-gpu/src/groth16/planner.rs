@@ -4,23 +4,27 @@
 //! is short, the planner lays out every plan and takes the quickest that fits. It does so when a key is placed, and keeps
 //! the plans worth trying. A batch then lays out only the first few of those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::candidates::{batch_lens, candidates, variants};
+use super::candidates::{batch_lens, candidates, finer_cuts, suits, variants};
 use super::chunks::ColumnCuts;
 use super::estimate::{Estimate, Speeds, estimate};
-use super::plan::{MemoryRequirement, PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass};
+use super::plan::{
+    LARGEST_BATCH, MemoryRequirement, PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass,
+};
 use super::protocol::Workspace;
+use super::schedule::StepId;
 use super::staging::Staged;
 use crate::Error;
 use crate::base::threads::map_in_parallel;
 use crate::base::tuning::Tuning;
 use crate::driver::Arena;
-use crate::kernels::{Capacity, LARGEST_BATCH, Methods, MsmSettings, Roots};
-use crate::key::{Footprint, KeyLayout, Place, Placement, PlanAhead, Query, Workload};
+use crate::kernels::{Capacity, Methods, MsmSettings, Roots};
+use crate::key::{DiskLimits, Footprint, KeyLayout, Place, Placement, PlanAhead, Query, Workload};
 
 /// The driver rounds each of a plan's three allocations up to 2 MiB.
 pub(super) const ROUNDING_BYTES: usize = 6 << 20;
@@ -36,6 +40,8 @@ const DISCOUNT_ON_WAITING: f64 = 0.125;
 /// A plan that overlaps a witness's generation counts this much less. It is an estimate of the part of a
 /// WindowPoSt's time that the overlap hides on 16 cores.
 const DISCOUNT_ON_OVERLAP: f64 = 0.2;
+
+static NO_STEPS: BTreeSet<StepId> = BTreeSet::new();
 
 /// What plans depend on, beside their key and their proofs.
 #[derive(Clone)]
@@ -121,17 +127,18 @@ impl Planner {
             plain_witness_msms: self.tuning.plain_witness_msms,
             sums_repeats: self.tuning.sums_repeats,
             is_witness_pending: false,
+            kept_h: 0,
+            kept_steps: &NO_STEPS,
         }
     }
 
-    /// The seconds that a plan takes for each of its proofs, if the key streams at up to `disk_speed`.
-    fn time(&self, plan: Plan<'_>, workspace: &Workspace<'_>, disk_speed: Option<u64>) -> f64 {
-        let speeds = Speeds {
-            products: self.capacity.products_per_second(),
-            link: self.link_speed as f64,
-            key: self.link_speed.min(disk_speed.unwrap_or(u64::MAX)) as f64,
-        };
-        let Estimate { seconds, waiting } = estimate(plan, workspace, speeds);
+    fn speeds(&self, disk: Option<DiskLimits>) -> Speeds {
+        Speeds { products: self.capacity.products_per_second(), link: self.link_speed as f64, disk }
+    }
+
+    /// The seconds that a plan takes for each of its proofs, if the key streams from this `disk` or from memory.
+    fn time(&self, plan: Plan<'_>, workspace: &Workspace<'_>, disk: Option<DiskLimits>) -> f64 {
+        let Estimate { seconds, waiting } = estimate(plan, workspace, self.speeds(disk));
         let discount = if plan.overlaps_generation() { DISCOUNT_ON_OVERLAP } else { 0.0 };
         (seconds - waiting * DISCOUNT_ON_WAITING) * (1.0 - discount) / plan.proofs.len() as f64
     }
@@ -149,13 +156,19 @@ impl Planner {
         room: usize,
         placement: &Placement,
     ) -> Result<Planned<'a>, Error> {
-        let lens = Vec::from_iter(batch_lens(largest.proofs.len()));
-        let suits = |ahead: &&PlanAhead| {
-            lens.contains(&ahead.proofs) && ahead.is_witness_pending == largest.is_witness_pending
-        };
-        let made_ahead = placement.plans.iter().filter(suits);
+        let len = largest.proofs.len();
+        let alike = placement.plans.iter();
+        let alike = alike.filter(|ahead| ahead.is_witness_pending == largest.is_witness_pending);
+        // The whole batch takes the plans for the next greater length, or for the greatest. Shorter ones take a part.
+        let lens = alike.clone().map(|ahead| ahead.proofs);
+        let nearest = lens.clone().filter(|&other| other >= len).min().or(lens.max());
         let mut made_ahead =
-            made_ahead.flat_map(|ahead| variants(largest, ahead.proofs, &ahead.choices));
+            alike.filter(|ahead| Some(ahead.proofs) <= nearest).flat_map(|ahead| {
+                let len = if Some(ahead.proofs) == nearest { len } else { ahead.proofs };
+                // A batch that is longer than was planned for has larger slices, unless its chunks are smaller.
+                let cuts = finer_cuts(ahead.choices).take(len.div_ceil(ahead.proofs));
+                cuts.flat_map(move |choices| variants(largest, len, &choices))
+            });
         let ready = self.as_it_is(largest, room);
         match ready.or_else(|| made_ahead.find_map(|plan| fitting(plan, room))) {
             Some(planned) => Ok(planned),
@@ -184,18 +197,16 @@ impl Planner {
         mut plans: Vec<Plan<'a>>,
         placement: &Placement,
     ) -> Vec<(f64, Planned<'a>)> {
-        plans.retain(|plan| {
-            placement.has_vector_on_host || plan.third_vector != ThirdVector::OnHost
-        });
+        plans.retain(|&plan| suits(plan, placement.has_vector_on_host, placement.disk));
         let mut judged = Vec::from_iter(map_in_parallel(&plans, |&plan| {
             let (memory, workspace) = lay_out(plan);
-            (self.time(plan, &workspace, placement.disk_speed), (plan, memory))
+            (self.time(plan, &workspace, placement.disk), (plan, memory))
         }));
         judged.sort_by(|(one, _), (other, _)| one.total_cmp(other));
         judged
     }
 
-    /// For each length of a workload's batches, the plans than which no other is both quicker and smaller. The smaller
+    /// For a workload's full batch, half of it and so on, the plans than which no other is both quicker and smaller. The smaller
     /// ones serve if a batch's witnesses are less even than expected, or another program takes some of the room.
     fn plan_ahead(
         &self,
@@ -207,7 +218,7 @@ impl Planner {
         let cuts = ColumnCuts::expected(layout, workload, proofs.len());
         let resident = placement.resident(layout.queries());
         let largest = self.largest(layout, &resident, &proofs, &cuts);
-        let mut batches = Vec::from_iter((1..=proofs.len()).map(|len| (largest, len)));
+        let mut batches = Vec::from_iter(batch_lens(proofs.len()).map(|len| (largest, len)));
         if proofs == [Rows::Evaluated] {
             batches.push((pending(largest), 1));
         }
@@ -229,6 +240,23 @@ impl Planner {
         }
         kept.sort_by(|(one, _), (other, _)| one.total_cmp(other));
         kept.into_iter().map(|(_, ahead)| ahead).collect()
+    }
+
+    /// About how long the card computes for each proof of a workload's full batch, or zero if that has no plan.
+    fn computing(
+        &self,
+        layout: &KeyLayout,
+        placement: &Placement,
+        workload: &Workload<'_>,
+    ) -> Duration {
+        let proofs = rows_of(workload);
+        let cuts = ColumnCuts::expected(layout, workload, proofs.len());
+        let resident = placement.resident(layout.queries());
+        let largest = self.largest(layout, &resident, &proofs, &cuts);
+        self.within(largest, placement.room, placement).map_or(Duration::ZERO, |(plan, _)| {
+            let Estimate { seconds, waiting } = estimate(plan, &lay_out(plan).1, self.speeds(None));
+            Duration::from_secs_f64((seconds - waiting) / plan.proofs.len() as f64)
+        })
     }
 
     /// The working memory of the densest proof, with the whole key on the card.
@@ -278,6 +306,9 @@ impl Planner {
             Some(workload) => {
                 placement.batch_size = rows_of(workload).len();
                 placement.plans = self.plan_ahead(layout, &placement, workload);
+                if placement.streamed_bytes(layout) > 0 {
+                    placement.computing = self.computing(layout, &placement, workload);
+                }
             }
             None => placement.has_vector_on_host = true,
         }
@@ -298,7 +329,7 @@ impl Planner {
         let largest = self.largest(layout, &nothing_resident, &proofs, &cuts);
         let keeps_points = !self.tuning.stream_keys && !workload.is_one_batch;
         let mut plans = candidates(largest, &self.tuning.plans);
-        plans.retain(|plan| workload.may_use_host || plan.third_vector != ThirdVector::OnHost);
+        plans.retain(|&plan| suits(plan, workload.may_use_host, workload.disk));
         let placed = map_in_parallel(&plans, |&plan| {
             let passes_over_h = plan.proofs.len().div_ceil(plan.round_len);
             let beside = |bytes: usize| {
@@ -313,18 +344,18 @@ impl Planner {
             let most_resident = beside(streaming)?.resident(layout.queries());
             let with_resident = lay_out(Plan { resident: &most_resident, ..plan }).0.bytes();
             let mut placement = beside(streaming.max(with_resident))?;
-            placement.disk_speed = workload.disk_speed;
+            placement.disk = workload.disk;
             placement.has_vector_on_host = plan.third_vector == ThirdVector::OnHost;
             let resident = placement.resident(layout.queries());
             let plan = Plan { resident: &resident, ..plan };
             let traffic = placement.traffic(layout, passes_over_h) / plan.proofs.len();
             let courtesy = traffic as f64 / self.link_speed as f64 * COST_OF_TRAFFIC;
-            Some((self.time(plan, &lay_out(plan).1, workload.disk_speed) + courtesy, placement))
+            Some((self.time(plan, &lay_out(plan).1, workload.disk) + courtesy, placement))
         });
         let quickest = placed.flatten().min_by(|(one, _), (other, _)| one.total_cmp(other));
         let fallback = || {
             let placement = Placement::on_card(layout, room, 0, 1);
-            Placement { disk_speed: workload.disk_speed, has_vector_on_host: true, ..placement }
+            Placement { disk: workload.disk, has_vector_on_host: true, ..placement }
         };
         quickest.map_or_else(fallback, |(_, placement)| placement)
     }
@@ -336,6 +367,8 @@ mod tests {
     use crate::base::tuning::PlanChoices;
 
     const GIB: usize = 1 << 30;
+    const NVME: DiskLimits =
+        DiskLimits { speed: 3_000_000_000, read_ahead: GIB, longest_step: usize::MAX };
 
     fn planner() -> Planner {
         let capacity = Capacity::of_an_h100();
@@ -350,22 +383,22 @@ mod tests {
         assert!((8 * GIB..825 * GIB / 100).contains(&least), "{least}");
     }
 
-    fn sealing(disk_speed: Option<u64>) -> Workload<'static> {
+    fn sealing(disk: Option<DiskLimits>) -> Workload<'static> {
         Workload {
             densities: None,
             batch_size: 10,
             wide_variables: 1_700_000,
             is_compiled: true,
-            disk_speed,
+            disk,
             is_one_batch: false,
             may_use_host: true,
         }
     }
 
     /// The plan for ten partitions of PoRep with a derived key, the GiB that stream for them, and the GiB to pin.
-    fn sealing_in(room: usize, disk_speed: Option<u64>) -> (PlanChoices, [usize; 2]) {
+    fn sealing_in(room: usize, disk: Option<DiskLimits>) -> (PlanChoices, [usize; 2]) {
         let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
-        let workload = sealing(disk_speed);
+        let workload = sealing(disk);
         let planner = planner();
         let placement = planner.place(&layout, room, Some(&workload));
         let resident = placement.resident(layout.queries());
@@ -385,14 +418,32 @@ mod tests {
     fn on_the_usual_cards_a_porep_keeps_its_traffic_low() {
         // A limit of 23 GiB leaves this much, and one of 15.5 GiB 7.5 less.
         let room = 215 * GIB / 10;
-        for disk_speed in [None, Some(3_000_000_000)] {
-            let (plan, [traffic, pinned]) = sealing_in(room, disk_speed);
+        for disk in [None, Some(NVME)] {
+            let (plan, [traffic, pinned]) = sealing_in(room, disk);
             assert_eq!(plan.witness_pass, Some(WitnessPass::Spread));
             assert_eq!(plan.third_vector, Some(ThirdVector::Evaluated));
             assert!(traffic <= 49 && pinned <= 33, "{traffic} and {pinned} GiB");
         }
         let (_, [traffic, pinned]) = sealing_in(room - 75 * GIB / 10, None);
         assert!(traffic <= 109 && pinned <= 41, "{traffic} and {pinned} GiB");
+    }
+
+    #[test]
+    fn a_card_of_24gb_keeps_h_for_a_batch_of_any_length_and_takes_steps_that_others_can_follow() {
+        let layout = KeyLayout::of_a_32gib_porep().derived().without(Query::BG1);
+        let disk = DiskLimits { longest_step: 400 << 20, ..NVME };
+        let (planner, workload) = (planner(), Workload { batch_size: 30, ..sealing(Some(disk)) });
+        let placement = planner.place(&layout, 215 * GIB / 10, Some(&workload));
+        assert_eq!(placement.streamed_bytes_of_h(&layout), 0);
+        let resident = placement.resident(layout.queries());
+        for len in [10, 30, 120] {
+            let (rows, cuts) =
+                (vec![Rows::Evaluated; len], ColumnCuts::expected(&layout, &workload, len));
+            let largest = planner.largest(&layout, &resident, &rows, &cuts);
+            let (plan, _) = planner.within(largest, placement.room, &placement).unwrap();
+            assert_eq!((plan.proofs.len(), plan.witness_pass), (len, WitnessPass::Spread));
+            assert!(plan.chunk_count >= 32, "{len}: {:?}", plan.choices());
+        }
     }
 
     /// Checks the plan for ten partitions on a card with room for the whole key and the largest plan.
@@ -417,8 +468,8 @@ mod tests {
             assert_chosen(layout, PlanChoices { cuts_resident_h: Some(true), ..free }, |plan| {
                 plan.cuts_resident_h
             });
-            assert_chosen(layout, PlanChoices { round_len: Some(3), ..free }, |plan| {
-                plan.round_len == 3
+            assert_chosen(layout, PlanChoices { round_len: Some(2), ..free }, |plan| {
+                plan.round_len == 2
             });
         }
         assert_chosen(&derived, PlanChoices { h_shares: Some(12), ..free }, |plan| {
@@ -439,7 +490,7 @@ mod tests {
         let placement = planner.place(&layout, 215 * GIB / 10, Some(&workload));
         let resident = placement.resident(layout.queries());
         // The batch's length, and what another program has taken of its room.
-        for (len, taken) in [(10, 0), (7, 0), (1, 0), (10, GIB / 2)] {
+        for (len, taken) in [(10, 0), (5, 0), (1, 0), (10, GIB / 2)] {
             let cuts = ColumnCuts::expected(&layout, &workload, len);
             let largest = planner.largest(&layout, &resident, &[Rows::Evaluated; 10][..len], &cuts);
             let room = placement.room - taken;
@@ -460,7 +511,7 @@ mod tests {
     fn no_batch_puts_a_vector_on_the_host_unless_its_placement_counts_one() {
         let (planner, layout) = (planner(), KeyLayout::of_a_32gib_porep().without(Query::BG1));
         let place = |may_use_host| {
-            let workload = Workload { may_use_host, ..sealing(Some(3_000_000_000)) };
+            let workload = Workload { may_use_host, ..sealing(Some(NVME)) };
             planner.place(&layout, 14 * GIB, Some(&workload))
         };
         assert_eq!(place(true).host_bytes(&layout), 4 * GIB);
@@ -482,7 +533,7 @@ mod tests {
                 batch_size: 1,
                 wide_variables: layout.aux,
                 is_compiled: true,
-                disk_speed: Some(3_000_000_000),
+                disk: Some(NVME),
                 is_one_batch,
                 may_use_host: true,
             };

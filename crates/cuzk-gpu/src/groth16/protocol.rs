@@ -4,35 +4,40 @@ use super::batch::Batch;
 use super::h_msm::HMsm;
 use super::plan::{Plan, WitnessPass};
 use super::quotient::Quotient;
-use super::schedule::{Round, Step, rounds};
+use super::schedule::{Round, Step, StepId, rounds};
 use super::staging::Staged;
-use super::streamer::KeyStreamer;
+use super::streamer::{Feed, ReadyStep, Streamer};
 use super::witness_msms::WitnessMsms;
 use crate::Error;
 use crate::base::timings::Stage;
 use crate::driver::Arena;
-use crate::kernels::{CardWitness, NonzeroMask};
+use crate::kernels::NonzeroMask;
 
 /// The memory that the workers share. Each step reuses what the steps before it no longer need.
 pub(super) struct Workspace<'a> {
-    /// The witnesses, if they are not staged.
-    witnesses: Vec<CardWitness<'a>>,
     witness_msms: WitnessMsms<'a>,
     quotients: Vec<Quotient<'a>>,
     h_msm: HMsm<'a>,
-    pub(super) rounds: Vec<(Round<'a>, KeyStreamer<'a>)>,
+    pub(super) rounds: Vec<(Round<'a>, Streamer<'a>)>,
+}
+
+/// What a batch has queued every kernel of.
+#[derive(Default)]
+pub(super) struct Finished {
+    /// The steps over the witnesses.
+    pub(super) steps: Vec<StepId>,
+    /// How many of its first proofs have their whole MSM over H.
+    pub(super) h_msms: usize,
 }
 
 impl<'a> Workspace<'a> {
     pub(super) fn new(arena: &mut Arena<'a>, plan: Plan<'a>, staged: &Staged<'a>) -> Self {
         let rounds = rounds(plan);
-        let (apart, with_proofs) = rounds.split_at(usize::from(rounds[0].proofs.is_empty()));
+        let is_spread = plan.witness_pass == WitnessPass::Spread;
+        let (apart, with_proofs) = rounds.split_at(usize::from(!is_spread));
         let mut for_witness_pass = *arena;
-        let witnesses = match plan.witness_pass {
-            WitnessPass::Unstaged => plan.witnesses(&mut for_witness_pass),
-            WitnessPass::First | WitnessPass::Spread => Vec::new(),
-        };
-        let first_streamer = KeyStreamer::new(&mut for_witness_pass, apart);
+        let first_streamer =
+            Streamer::new(&mut for_witness_pass, plan, apart.iter().flat_map(|round| &round.steps));
 
         // A round's results come first. Its quotients and then its MSMs take turns with the memory after those.
         let evaluates = staged.rows.iter().any(Option::is_none);
@@ -42,7 +47,8 @@ impl<'a> Workspace<'a> {
         let masks =
             Vec::from_iter(results.iter().map(|_| plan.layout.is_derived().then(&mut new_mask)));
         let mut for_msms = *arena;
-        let streamer = KeyStreamer::new(&mut for_msms, with_proofs);
+        let streamer =
+            Streamer::new(&mut for_msms, plan, with_proofs.iter().flat_map(|round| &round.steps));
         let for_quotients = if plan.prefetches { for_msms } else { *arena };
         let mut quotients = Vec::new();
         for (proof, &uploaded) in staged.rows.iter().enumerate() {
@@ -51,7 +57,7 @@ impl<'a> Workspace<'a> {
             quotients.push(Quotient::new(&mut own, plan, proof, result, mask, uploaded));
             arena.cover(own);
         }
-        if apart.is_empty() {
+        if is_spread {
             for_witness_pass = for_msms;
         }
         let mut witness_msms = WitnessMsms::new(&mut for_witness_pass, plan);
@@ -61,60 +67,67 @@ impl<'a> Workspace<'a> {
         witness_msms.extend_to(arena);
         h_msm.extend_to(arena);
 
-        let with_streamer = |round: Round<'a>| match round.proofs.is_empty() {
+        let with_streamer = |round: Round<'a>| match round.proofs.is_empty() && !is_spread {
             true => (round, first_streamer),
             false => (round, streamer),
         };
         let rounds = rounds.into_iter().map(with_streamer).collect();
-        Self { witnesses, witness_msms, quotients, h_msm, rounds }
+        Self { witness_msms, quotients, h_msm, rounds }
     }
 
-    /// Queues every kernel of the batch. They leave each MSM's partial sums in the staged results.
+    /// Queues every kernel of the batch. They leave each MSM's partial sums in the staged results. It notes what is
+    /// `finished` as it goes, and a stop comes between two steps.
     ///
     /// # Safety
     ///
     /// `batch` must be as its type describes, with the plan and the staged memory given to `new`.
-    pub(super) unsafe fn prove(&self, batch: &Batch<'_, '_>) -> Result<(), Error> {
-        let (witnesses, early) = (self.ready_witnesses(batch)?, batch.plan.early_witnesses());
-        let mut late = &witnesses[early..];
-        let mut ready_the_rest = || {
-            if !late.is_empty() {
-                batch.timer.begin(Stage::Upload, None)?;
-                (batch.await_late_witnesses)()?;
-            }
-            std::mem::take(&mut late).iter().try_for_each(|witness| witness.rank(batch.stream))
-        };
-        for (round, streamer) in &self.rounds {
+    pub(super) unsafe fn prove(
+        &self,
+        batch: &Batch<'_, '_>,
+        finished: &mut Finished,
+    ) -> Result<(), Error> {
+        let mut feed = Feed::new(batch, self.rounds.iter().map(|(round, _)| round))?;
+        let takes_turns = batch.plan.witness_pass == WitnessPass::Spread;
+        for (index, (round, streamer)) in self.rounds.iter().enumerate() {
             let quotients = &self.quotients[round.proofs.clone()];
-            streamer.run(batch, &round.steps, |receiver| {
+            if index > 0 && takes_turns {
+                batch.timer.begin(Stage::Upload, None)?;
+                batch.later_witnesses.wait()?;
+            }
+            if index == 0 || takes_turns {
+                batch.timer.begin(Stage::MsmPreparation, None)?;
+                batch.staged.witnesses.iter().try_for_each(|own| own.rank(batch.stream))?;
+            }
+            streamer.run(batch, &mut feed, &round.steps, |receiver| {
                 for quotient in quotients {
                     batch.stop.check()?;
-                    if quotient.proof >= early {
-                        ready_the_rest()?;
-                    }
                     // h = (A·B - C) / Z, from the rows' values. A derived key has h's linear terms in L.
                     // SAFETY: its staged witness is ranked, and the caller vouches for the batch.
                     unsafe { quotient.run(batch) }?;
                 }
-                for step in &round.steps {
+                batch.later_witnesses.release(batch.stream)?;
+                for planned in &round.steps {
                     batch.stop.check()?;
-                    // SAFETY: the step is the plan's, and the round's quotients are queued. The witnesses are uploaded
-                    // and ranked, and those that are not staged are needed before the first quotient only.
-                    receiver.with_points(batch, step, |points| unsafe {
-                        match step.columns {
-                            // Σ hᵢ·Hᵢ, for each proof of the round.
-                            None => self.h_msm.run(batch, step, points, quotients),
-                            // Σ aᵢ·Lᵢ, Σ aᵢ·Aᵢ or Σ aᵢ·Bᵢ, for each witness a of the batch.
-                            Some(chunk) => {
-                                ready_the_rest()?;
-                                batch.await_values(chunk)?;
-                                self.witness_msms.run(batch, step.query, chunk, points, witnesses)
+                    receiver.with_step(batch, planned, |ReadyStep { step, points, slices }| {
+                        // SAFETY: the step is the plan's, with its own points and slices, and the round's quotients
+                        // are queued.
+                        unsafe {
+                            match step.columns {
+                                // Σ hᵢ·Hᵢ, for each proof of the round.
+                                None => self.h_msm.run(batch, step, points, quotients),
+                                // Σ aᵢ·Lᵢ, Σ aᵢ·Aᵢ or Σ aᵢ·Bᵢ, for each witness a of the batch.
+                                Some(chunk) => {
+                                    self.witness_msms.run(batch, step.query, chunk, points, &slices)
+                                }
                             }
-                        }
+                        }?;
+                        finished.steps.extend(step.id());
+                        Ok(())
                     })?;
                 }
                 Ok(())
             })?;
+            finished.h_msms = round.proofs.end;
         }
         Ok(())
     }
@@ -125,24 +138,5 @@ impl<'a> Workspace<'a> {
             None => round.proofs.len() as f64 * HMsm::products(plan, step),
             Some(_) => self.witness_msms.products(step.query),
         }
-    }
-
-    /// The batch's witnesses on the card, with the ranking of the early ones queued.
-    fn ready_witnesses<'s>(
-        &'s self,
-        batch: &'s Batch<'_, '_>,
-    ) -> Result<&'s [CardWitness<'s>], Error> {
-        let mut witnesses = &batch.staged.witnesses;
-        if batch.plan.witness_pass == WitnessPass::Unstaged {
-            batch.timer.begin(Stage::Upload, None)?;
-            for (witness, input) in self.witnesses.iter().zip(batch.inputs) {
-                witness.upload(batch.stream, input.witness())?;
-            }
-            witnesses = &self.witnesses;
-        }
-        batch.timer.begin(Stage::MsmPreparation, None)?;
-        let early = &witnesses[..batch.plan.early_witnesses()];
-        early.iter().try_for_each(|witness| witness.rank(batch.stream))?;
-        Ok(witnesses)
     }
 }

@@ -50,7 +50,7 @@ impl<'a> Quotient<'a> {
             for_witness = *arena;
         }
         let is_unstaged = plan.witness_pass == WitnessPass::Unstaged;
-        let witness = is_unstaged.then(|| plan.witness(&mut for_witness, proof));
+        let witness = is_unstaged.then(|| plan.witness(&mut for_witness, [proof].into_iter()));
         arena.cover(for_witness);
         Self { proof, rows, scratch, witness, mask }
     }
@@ -139,7 +139,7 @@ impl<'a> Quotient<'a> {
                 own.rank(stream)?;
                 own
             }
-            None => &batch.staged.witnesses[self.proof],
+            None => &batch.staged.witnesses[self.proof % batch.staged.witnesses.len()],
         };
         timer.begin(Stage::Matrices, Some(self.proof))?;
         Ok(Some((&circuit.on(stream.context())?.matrices, witness)))

@@ -21,7 +21,12 @@ pub(super) struct Step<'a> {
     pub(super) share: u32,
     /// The variables that the points are for. H has none.
     pub(super) columns: Option<ColumnChunk<'a>>,
+    /// Whether it needs anything from the host: points, or slices of the witnesses.
+    pub(super) is_fed: bool,
 }
+
+/// Names a step over the witnesses in any plan: its query, and the first and the last word of its columns.
+pub(super) type StepId = (Query, usize, usize);
 
 impl<'a> Step<'a> {
     fn new(
@@ -34,7 +39,13 @@ impl<'a> Step<'a> {
         let count = plan.layout.count(query);
         let points = points.start.min(count)..points.end.min(count);
         let streamed = plan.resident[&query].clamp(points.start, points.end)..points.end;
-        Self { query, points, full_len, streamed, shares: 1, share: 0, columns }
+        let is_fed = !streamed.is_empty() || (columns.is_some() && plan.slices_witnesses());
+        Self { query, points, full_len, streamed, shares: 1, share: 0, columns, is_fed }
+    }
+
+    /// A step over H has none.
+    pub(super) fn id(&self) -> Option<StepId> {
+        self.columns.map(|chunk| (self.query, chunk.words().start, chunk.words().end - 1))
     }
 
     pub(super) fn streams(&self) -> bool {
@@ -49,14 +60,16 @@ pub(super) struct Round<'a> {
     pub(super) steps: Vec<Step<'a>>,
 }
 
-/// Each proof is in one round, with a whole pass over H. The rounds together make one pass over the other queries.
+/// Each proof that needs a quotient is in one round, with a whole pass over H. The rounds together make one pass over
+/// the other queries, but for the steps that are kept.
 pub(super) fn rounds(plan: Plan<'_>) -> Vec<Round<'_>> {
-    let over_witnesses = witness_steps(plan);
+    let mut over_witnesses = witness_steps(plan);
+    over_witnesses.retain(|step| step.id().is_none_or(|id| !plan.kept_steps.contains(&id)));
     let (streamed_h, resident_h): (Vec<_>, Vec<_>) = h_steps(plan).partition(Step::streams);
-    let count = plan.proofs.len().div_ceil(plan.round_len);
+    let count = plan.quotients().div_ceil(plan.round_len);
     let mut rounds = Vec::new();
     let mut to_spread = &over_witnesses[..];
-    if plan.witness_pass != WitnessPass::Spread {
+    if plan.witness_pass != WitnessPass::Spread || count == 0 {
         rounds.push(Round { proofs: 0..0, steps: over_witnesses.clone() });
         to_spread = &[];
     }
@@ -68,7 +81,7 @@ pub(super) fn rounds(plan: Plan<'_>) -> Vec<Round<'_>> {
         let lists =
             [(&resident_h[..], resident_offset), (&streamed_h, 0.5), (&to_spread[own], 0.5)];
         let first = index * plan.round_len;
-        let proofs = first..plan.proofs.len().min(first + plan.round_len);
+        let proofs = first..plan.quotients().min(first + plan.round_len);
         rounds.push(Round { proofs, steps: interleave(lists) });
     }
     rounds
@@ -86,7 +99,7 @@ fn interleave<'a>(lists: [(&[Step<'a>], f32); 3]) -> Vec<Step<'a>> {
 }
 
 /// The queries take turns, so that any run of these steps has about the same bytes and the same work.
-fn witness_steps(plan: Plan<'_>) -> Vec<Step<'_>> {
+pub(super) fn witness_steps(plan: Plan<'_>) -> Vec<Step<'_>> {
     let mut steps = Vec::new();
     for chunk in plan.column_chunks() {
         for (query, columns) in plan.witness_queries() {

@@ -10,7 +10,7 @@ use super::plan::{Plan, Rows, WitnessPass};
 use super::results::Results;
 use crate::Error;
 use crate::base::threads::in_parallel;
-use crate::driver::{Arena, Span, Stream};
+use crate::driver::{Arena, Event, Span, Stream};
 use crate::kernels::{CardWitness, Vector};
 use crate::key::{Key, Masks, Query};
 use crate::proof::assembly::Sums;
@@ -42,6 +42,7 @@ pub(super) struct Staged<'a> {
     pub(super) shift: Option<Span<'a, u64>>,
     /// For each proof, its rows if they are uploaded.
     pub(super) rows: Vec<Option<RowValues<'a>>>,
+    /// Proof `i`'s witness takes its turn in the one at `i` modulo their number.
     pub(super) witnesses: Vec<CardWitness<'a>>,
     pub(super) g1: Results<'a, G1Affine>,
     pub(super) g2: Results<'a, G2Affine>,
@@ -60,11 +61,13 @@ impl<'a> Staged<'a> {
             (rows == Rows::Uploaded && is_staged)
                 .then(|| RowValues { a: arena.take(layout.domain), b: arena.take(layout.domain) })
         });
+        let (rows, places) = (rows.collect(), plan.staged_witnesses());
+        let witness = |place| plan.witness(arena, (place..plan.proofs.len()).step_by(places));
         Self {
             masks,
             shift,
-            rows: rows.collect(),
-            witnesses: if is_staged { plan.witnesses(arena) } else { Vec::new() },
+            rows,
+            witnesses: (0..places).map(witness).collect(),
             g1: Results::new(arena, plan),
             g2: Results::new(arena, plan),
             first_bad_points: arena.take(Query::ALL.len()),
@@ -85,13 +88,12 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    /// Uploads all but the witnesses after the `early` ones. `key` and `inputs` are those that the plan was made for.
+    /// Uploads all but the witnesses of later rounds. `key` and `inputs` are those that the plan was made for.
     pub(super) fn upload(
         &self,
         stream: &Stream,
         key: &Key,
         inputs: &[ProofInput<'_>],
-        early: usize,
     ) -> Result<(), Error> {
         self.g1.clear(stream)?;
         self.g2.clear(stream)?;
@@ -107,34 +109,34 @@ impl<'a> Staged<'a> {
                 rows.upload(stream, assignment)?;
             }
         }
-        for (input, witness) in inputs.iter().zip(&self.witnesses).take(early) {
-            witness.upload(stream, input.witness())?;
-        }
+        upload_witnesses(stream, &self.witnesses, inputs)?;
         stream.wait()
     }
 
-    /// Runs `work` while a thread uploads the witnesses after the `early` ones. `work` gets the function that waits for
-    /// them.
+    /// Runs `work` while a thread uploads the witnesses of later rounds. `inputs` are those that need a quotient.
     pub(super) fn while_uploading_the_rest<T>(
         &self,
         stream: &mut Stream,
         inputs: &[ProofInput<'_>],
-        early: usize,
-        work: impl FnOnce(&dyn Fn() -> Result<(), Error>) -> Result<T, Error>,
+        work: impl FnOnce(&LaterWitnesses) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut late = inputs.iter().zip(&self.witnesses).skip(early);
-        if late.len() == 0 {
-            return work(&|| Ok(()));
-        }
-        let (done, outcome) = mpsc::channel();
-        let upload = move || {
+        let places = &self.witnesses[..];
+        let (free, freed) = mpsc::channel::<Event>();
+        let (done, uploaded) = mpsc::channel();
+        let upload_all = move || {
             let stream = &*stream;
-            done.send(late.try_for_each(|(input, witness)| witness.upload(stream, input.witness())))
+            for (round, event) in inputs.chunks(places.len()).skip(1).zip(freed) {
+                done.send(event.wait().and_then(|()| upload_witnesses(stream, places, round))).ok();
+            }
         };
         thread::scope(|scope| {
-            let thread = thread::Builder::new().name("cuzk-upload".into());
-            thread.spawn_scoped(scope, upload).map_err(Error::Thread)?;
-            work(&|| outcome.recv().map_err(|_| Error::Stopped)?)
+            // Dropping it ends the thread, also after an error.
+            let later = LaterWitnesses { free, uploaded };
+            if (1..inputs.len()).contains(&places.len()) {
+                let thread = thread::Builder::new().name("cuzk-upload".into());
+                thread.spawn_scoped(scope, upload_all).map_err(Error::Thread)?;
+            }
+            work(&later)
         })
     }
 
@@ -147,6 +149,7 @@ impl<'a> Staged<'a> {
         let g1 = self.g1.fetch(stream)?;
         let g2 = self.g2.fetch(stream)?;
         Ok(move || {
+            let (g1, g2) = (g1(), g2());
             // G2's sums take as long as all of G1's, and a lone proof has threads to spare.
             let mut sums = Vec::from_iter(proofs.map(|_| Sums::default()));
             let in_each_group = sums.iter_mut().enumerate().flat_map(|(proof, Sums { g1, g2 })| {
@@ -161,6 +164,35 @@ impl<'a> Staged<'a> {
             })?;
             Ok(sums)
         })
+    }
+}
+
+fn upload_witnesses(
+    stream: &Stream,
+    places: &[CardWitness<'_>],
+    inputs: &[ProofInput<'_>],
+) -> Result<(), Error> {
+    places.iter().zip(inputs).try_for_each(|(place, input)| place.upload(stream, input.witness()))
+}
+
+/// The kernels' end of the thread that uploads each later round's witnesses, behind the MSMs of the round before.
+pub(super) struct LaterWitnesses {
+    /// Each event is the point from which the staged witnesses are free.
+    free: mpsc::Sender<Event>,
+    uploaded: mpsc::Receiver<Result<(), Error>>,
+}
+
+impl LaterWitnesses {
+    /// Lets the next round's witnesses come, once the kernels that are queued on `stream` are done.
+    pub(super) fn release(&self, stream: &Stream) -> Result<(), Error> {
+        // There is no thread after the last round.
+        self.free.send(stream.mark()?).ok();
+        Ok(())
+    }
+
+    /// Waits for the next round's witnesses.
+    pub(super) fn wait(&self) -> Result<(), Error> {
+        self.uploaded.recv().map_err(|_| Error::Stopped)?
     }
 }
 

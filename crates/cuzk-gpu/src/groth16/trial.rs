@@ -3,6 +3,7 @@
 //! Each sample makes its own input in the card's working memory, and has the card for about a tenth of a second. A
 //! proof that arrives meanwhile waits for that sample only, and ends the trial.
 
+use std::cell::OnceCell;
 use std::time::{Duration, SystemTime};
 
 use blstrs::{G1Affine, G1Projective, Scalar};
@@ -36,7 +37,8 @@ struct Trial<'a> {
     may_go_on: &'a dyn Fn() -> bool,
     scalars: usize,
     values: usize,
-    points: Vec<G1Affine>,
+    /// They are made once the trial is known to have room.
+    points: OnceCell<Vec<G1Affine>>,
 }
 
 /// The card's memory for one sample of an MSM.
@@ -89,14 +91,14 @@ impl<'a> Trial<'a> {
     fn new(card: &'a Card, may_go_on: &'a dyn Fn() -> bool) -> Self {
         let scalars = card.planner.capacity.bandwidth() / BANDWIDTH_PER_SCALAR;
         let scalars = 1 << scalars.clamp(SCALARS[0], SCALARS[1]).ilog2();
+        let values = (scalars * VALUES_PER_SCALAR).min(FULL_SIZE);
+        Self { card, may_go_on, scalars, values, points: OnceCell::new() }
+    }
+
+    fn points(&self) -> &[G1Affine] {
         let doubles = std::iter::successors(Some(G1Projective::generator()), |p| Some(p.double()));
-        Self {
-            card,
-            may_go_on,
-            scalars,
-            values: (scalars * VALUES_PER_SCALAR).min(FULL_SIZE),
-            points: doubles.take(scalars.min(DISTINCT_POINTS)).map(|p| p.to_affine()).collect(),
-        }
+        let distinct = doubles.take(self.scalars.min(DISTINCT_POINTS));
+        self.points.get_or_init(|| distinct.map(|point| point.to_affine()).collect())
     }
 
     fn memory(&self) -> MemoryRequirement {
@@ -125,6 +127,8 @@ impl<'a> Trial<'a> {
     }
 
     fn run(&self, needed: MemoryRequirement) -> Result<Option<CandidateTimes>, Error> {
+        // A sample holds the card's lock, so this comes first.
+        self.points();
         let Some(msm) = self.compare(needed, Self::msm)? else { return Ok(None) };
         let transform = self.compare(needed, Self::transform)?;
         Ok(transform.map(|transform| CandidateTimes { msm, transform, taken: SystemTime::now() }))
@@ -161,8 +165,8 @@ impl<'a> Trial<'a> {
         let Compute { kernels: stream, memory, .. } = compute;
         let mut arena = memory.arena(self.card.context(), 0)?;
         let MsmMemory { points, scalars, out, msm } = self.msm_memory(&mut arena, is_affine);
-        stream.upload(points, &self.points)?;
-        for log_len in self.points.len().ilog2()..points.len().ilog2() {
+        stream.upload(points, self.points())?;
+        for log_len in self.points().len().ilog2()..points.len().ilog2() {
             stream.copy(points.skip(1 << log_len), points.first(1 << log_len))?;
         }
         fill_with_roots(stream, scalars)?;

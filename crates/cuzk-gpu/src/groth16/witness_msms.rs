@@ -1,4 +1,5 @@
-//! The MSMs over a batch's witnesses, which share one pass over L, A and B.
+//! The MSMs over a batch's witnesses, which share one pass over L, A and B. Each chunk of points serves the proofs in
+//! groups, one group after the other.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,13 +14,13 @@ use crate::Error;
 use crate::base::timings::Stage;
 use crate::driver::{Arena, Span};
 use crate::kernels::{
-    CardWitness, Counts, Msm, MsmSettings, Pairing, RankedMask, Repeats, Scalars,
+    Counts, LARGEST_GROUP, Msm, MsmSettings, Pairing, RankedMask, Repeats, Scalars, WitnessSlice,
 };
 use crate::key::{Columns, Query};
 use crate::math::curve::{Curve, GroupId};
 use crate::math::windows::Windows;
 
-/// A batch's MSMs over the wide variables of a chunk run as one if they have no more scalars than this in all. Apart,
+/// A group's MSMs over the wide variables of a chunk run as one if they have no more scalars than this in all. Apart,
 /// each is too small to fill a card, and pays for the latency of its last kernels.
 const MOST_SCALARS_TOGETHER: usize = 1 << 25;
 
@@ -103,14 +104,14 @@ impl<'a> WitnessMsms<'a> {
     /// # Safety
     ///
     /// `batch` must be as its type describes, with the plan given to `new`, and the chunk must be that plan's.
-    /// `witnesses` must be those of its inputs, uploaded and ranked.
+    /// `witnesses` must be its inputs' slices of that chunk, uploaded and ranked.
     pub(super) unsafe fn run(
         &self,
         batch: &Batch<'_, '_>,
         query: Query,
         chunk: ColumnChunk<'_>,
         points: Span<'_, u8>,
-        witnesses: &[CardWitness<'_>],
+        witnesses: &[WitnessSlice<'_>],
     ) -> Result<(), Error> {
         let g1 = GroupPass { batch, witnesses, results: &batch.staged.g1 };
         let g2 = GroupPass { batch, witnesses, results: &batch.staged.g2 };
@@ -129,10 +130,10 @@ impl<'a> WitnessMsms<'a> {
     }
 }
 
-/// What the MSMs in one group read and write.
+/// What the MSMs in G1 or in G2 read and write.
 struct GroupPass<'a, 'b, G: Curve> {
     batch: &'a Batch<'a, 'b>,
-    witnesses: &'a [CardWitness<'a>],
+    witnesses: &'a [WitnessSlice<'a>],
     results: &'a Results<'b, G>,
 }
 
@@ -151,7 +152,9 @@ struct QueryMsms<'a, G> {
     mask_ranks: Counts<'a>,
     method: Method<'a, G>,
     msm: Msm<'a, G>,
-    /// How many proofs `msm` serves in one run.
+    /// The most proofs in a group.
+    group_len: usize,
+    /// How many proofs `msm` serves in one run: one, or a group.
     proofs_per_run: usize,
     /// The work of the largest chunk, as [`Msm::products`] counts it.
     products: f64,
@@ -193,23 +196,33 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
             let method = Method::Plain { scalars: arena.take(points) };
             let msm = Msm::new(&settings, arena, points, points);
             let products = plan.proofs.len() as f64 * msm.products;
-            return Self { query, columns, mask_ranks, method, msm, proofs_per_run: 1, products };
+            let (group_len, proofs_per_run) = (1, 1);
+            return Self {
+                query,
+                columns,
+                mask_ranks,
+                method,
+                msm,
+                group_len,
+                proofs_per_run,
+                products,
+            };
         }
 
         let proofs = 0..plan.proofs.len();
+        let groups = proofs.len().div_ceil(LARGEST_GROUP);
+        let group_len = proofs.len().div_ceil(groups);
         let elements = most(&|chunk| {
             proofs.clone().map(|proof| chunk.elements(proof).len()).max().unwrap_or(0)
         });
-        let bits = most(&|chunk| {
-            proofs.clone().map(|proof| 64 * chunk.words().len() - chunk.elements(proof).len()).sum()
-        });
+        let bits = most(&|chunk| proofs.len() * 64 * chunk.words().len() - plan.elements_in(chunk));
         // The ones are done with before the wide variables start, so the two share their memory.
         let mut for_ones = *arena;
-        let patterns = Windows::for_patterns(proofs.len());
+        let patterns = Windows::for_patterns(group_len);
         let ones =
             Msm::with_windows(&settings, &mut for_ones, patterns, 1, points, points.min(bits));
-        let run_together = proofs.len() * elements <= MOST_SCALARS_TOGETHER;
-        let proofs_per_run = if run_together { proofs.len() } else { 1 };
+        let run_together = group_len * elements <= MOST_SCALARS_TOGETHER;
+        let proofs_per_run = if run_together { group_len } else { 1 };
         let wide_points = arena.take(proofs_per_run * elements);
         let sums_repeats =
             extras.sums_repeats.unwrap_or(wide_points.len() >= FEWEST_SCALARS_FOR_REPEATS);
@@ -231,15 +244,16 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         );
         arena.cover(for_ones);
         arena.cover(for_msm);
-        let products = ones.products + (proofs.len() / proofs_per_run) as f64 * msm.products;
+        let runs = proofs.len().div_ceil(proofs_per_run);
+        let products = groups as f64 * ones.products + runs as f64 * msm.products;
         let method = Method::Split { ones: Box::new(ones), wide_points, repeats };
-        Self { query, columns, mask_ranks, method, msm, proofs_per_run, products }
+        Self { query, columns, mask_ranks, method, msm, group_len, proofs_per_run, products }
     }
 
     /// # Safety
     ///
-    /// The pass's batch must be as its type describes, with the plan given to `new`, and its witnesses must be
-    /// uploaded and ranked. `chunk` must be one of the plan's.
+    /// The pass's batch must be as its type describes, with the plan given to `new`, and its slices must be
+    /// uploaded and ranked. `chunk` must be one of the plan's, and theirs.
     unsafe fn run(
         &self,
         pass: &GroupPass<'_, '_, G>,
@@ -254,15 +268,18 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         // SAFETY: the inputs fit the key, so the chunk has as many points as its mask has bits. The caller
         // vouches for the plan and the witnesses.
         unsafe {
-            self.sum_ones(pass, &mask, points)?;
-            for first in (0..pass.witnesses.len()).step_by(self.proofs_per_run) {
-                self.sum_others(pass, &mask, points, chunk, first..first + self.proofs_per_run)?;
+            let count = pass.witnesses.len();
+            for first in (0..count).step_by(self.group_len) {
+                self.sum_ones(pass, &mask, points, first..count.min(first + self.group_len))?;
+            }
+            for first in (0..count).step_by(self.proofs_per_run) {
+                self.sum_others(pass, &mask, points, first..first + self.proofs_per_run)?;
             }
         }
         Ok(())
     }
 
-    /// Sums, for all proofs at once, the points whose variable is one.
+    /// Sums, for a group's `proofs` at once, the points whose variable is one.
     ///
     /// # Safety
     ///
@@ -272,13 +289,16 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         pass: &GroupPass<'_, '_, G>,
         mask: &RankedMask<'_>,
         points: Span<'_, G>,
+        proofs: Range<usize>,
     ) -> Result<(), Error> {
         let Method::Split { ones, .. } = &self.method else { return Ok(()) };
-        let out = pass.results.next(self.query, PartialSums::Ones);
+        let witnesses = &pass.witnesses[proofs.clone()];
+        let out = pass.results.next(pass.batch.stream, self.query, PartialSums::Ones { proofs })?;
+        pass.begin(Stage::MsmPreparation, None)?;
         // SAFETY: `first` has checked that each point has a key. A pattern is a bucket, and no wide column is
         // among the ones, so those fit their entries.
         unsafe {
-            mask.write_patterns(pass.witnesses, ones.keys().first(points.len()))?;
+            mask.write_patterns(witnesses, ones.keys().first(points.len()))?;
             pass.begin(Stage::BitSums, None)?;
             ones.sum_keys(
                 pass.batch.stream,
@@ -291,42 +311,42 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
         }
     }
 
-    /// Takes the MSMs of one run's `proofs` over the variables that [`Self::sum_ones`] leaves.
+    /// Takes the MSMs of one run's `proofs` over the variables that [`Self::sum_ones`] leaves. The last
+    /// run may reach past the batch's end.
     ///
     /// # Safety
     ///
-    /// `mask` and `points` must be those of `chunk`, which must be the plan's. The pass's witnesses must be the
-    /// plan's too, and be ranked.
+    /// `mask`, `points` and the pass's slices must be those of one of the plan's chunks, and the slices be ranked.
     unsafe fn sum_others(
         &self,
         pass: &GroupPass<'_, '_, G>,
         mask: &RankedMask<'_>,
         points: Span<'_, G>,
-        chunk: ColumnChunk<'_>,
         proofs: Range<usize>,
     ) -> Result<(), Error> {
         let stream = pass.batch.stream;
         let timed_proof = (proofs.len() == 1).then_some(proofs.start);
         let room_for = |windows| {
-            pass.results.next(self.query, PartialSums::Windows { windows, proofs: proofs.clone() })
+            let meaning = PartialSums::Windows { windows, proofs: proofs.clone() };
+            pass.results.next(stream, self.query, meaning)
         };
         pass.begin(Stage::MsmPreparation, timed_proof)?;
         match &self.method {
             Method::Split { wide_points, repeats, .. } => {
-                let lens = proofs.clone().map(|proof| chunk.elements(proof).len());
-                let row_len = lens.max().unwrap_or(0);
+                let witnesses = &pass.witnesses[proofs.start..proofs.end.min(pass.witnesses.len())];
+                let row_len = witnesses.iter().map(|own| own.elements.len()).max().unwrap_or(0);
                 let lists = wide_points.first(proofs.len() * row_len);
                 if proofs.len() > 1 {
                     // A sort reads whole rows, also past the end of a proof's elements.
                     stream.fill(lists, 0xff)?;
                 }
                 let mut scalars = Vec::new();
-                for (row, proof) in proofs.clone().enumerate() {
-                    let witness = &pass.witnesses[proof];
+                for (row, witness) in witnesses.iter().enumerate() {
                     // SAFETY: the row is as long as any proof's elements in the chunk.
                     unsafe { mask.match_elements(witness, lists.skip(row * row_len)) }?;
-                    scalars.push(witness.elements.slice(chunk.elements(proof)));
+                    scalars.push(witness.elements);
                 }
+                scalars.resize(proofs.len(), scalars[0].first(0));
                 pass.begin(Stage::TailMsms, timed_proof)?;
                 if lists.len() == 0 {
                     return Ok(());
@@ -338,7 +358,13 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
                         Some(repeats) => repeats.sum(stream, points, &scalars, lists)?,
                         None => (points.into(), lists),
                     };
-                    self.msm.run_listed(stream, points, &scalars, lists, room_for(self.msm.windows))
+                    self.msm.run_listed(
+                        stream,
+                        points,
+                        &scalars,
+                        lists,
+                        room_for(self.msm.windows)?,
+                    )
                 }
             }
             Method::Plain { scalars } => {
@@ -346,7 +372,7 @@ impl<'a, G: Curve> QueryMsms<'a, G> {
                 // SAFETY: `first` has checked that there is a scalar for each point.
                 unsafe { mask.expand(&pass.witnesses[proofs.start], scalars) }?;
                 pass.begin(Stage::TailMsms, timed_proof)?;
-                let out = room_for(self.msm.windows);
+                let out = room_for(self.msm.windows)?;
                 // SAFETY: there is a point for each scalar.
                 unsafe {
                     self.msm.run(stream, points, Scalars::all(scalars, Pairing::InOrder), out)

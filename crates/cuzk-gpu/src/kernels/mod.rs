@@ -39,5 +39,7 @@ pub(crate) use scan::Counts;
 pub use source::{compile_kernels, compile_kernels_for};
 pub(crate) use source::{load_kernels, record_of_times};
 pub(crate) use transform::PointTile;
-pub use witness::LARGEST_BATCH;
-pub(crate) use witness::{CardWitness, RankedMask, column_words, first_aux_column, upload_columns};
+pub(crate) use witness::{
+    CardWitness, LARGEST_GROUP, RankedMask, WitnessSlice, column_words, first_aux_column,
+    upload_columns,
+};

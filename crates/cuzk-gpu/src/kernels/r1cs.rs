@@ -114,7 +114,7 @@ impl CardMatrices {
         out: Span<'_, Scalar>,
     ) -> Result<(), Error> {
         stream.fill(out.skip(self.rows), 0)?;
-        let arguments = arguments![self.arguments(matrix), witness.arguments(0), out.address()];
+        let arguments = arguments![self.arguments(matrix), witness.arguments(), out.address()];
         // SAFETY: there is a tile for each block, `skip` has checked that every row fits `out`, and each
         // slot leads to a column of the circuit, which the caller says the witness has.
         unsafe { stream.launch("r1cs_product", self.grid(), arguments) }
@@ -136,7 +136,7 @@ impl CardMatrices {
         stream.fill(values.skip(self.rows), 0)?;
         let addend = addend.first(self.rows).address();
         let arguments =
-            arguments![self.arguments(matrix), witness.arguments(0), values.address(), addend];
+            arguments![self.arguments(matrix), witness.arguments(), values.address(), addend];
         // SAFETY: there is a tile for each block, `skip` and `first` have checked that every row fits both
         // vectors, and each slot leads to a column of the circuit, which the caller says the witness has.
         unsafe { stream.launch("r1cs_weigh", self.grid(), arguments) }

@@ -13,8 +13,8 @@ use super::scan::Counts;
 use crate::Error;
 use crate::driver::{Address, Arena, Grid, Span, Stream, arguments};
 
-/// The most witnesses whose ones are summed in one pass over the points.
-pub const LARGEST_BATCH: usize = 16;
+/// The most witnesses whose ones are summed together. Each pattern of their bits has a bucket.
+pub(crate) const LARGEST_GROUP: usize = 16;
 
 pub(super) const AGREEMENTS: &[Agreement] = &[
     ("sizeof(Witness)", size_of::<WitnessArguments>()),
@@ -30,7 +30,7 @@ pub(super) struct WitnessArguments {
 
 #[repr(C)]
 struct OnesArguments {
-    of: [Address; LARGEST_BATCH],
+    of: [Address; LARGEST_GROUP],
     witnesses: u32,
 }
 
@@ -56,11 +56,23 @@ pub(crate) fn upload_columns(
 }
 
 /// A packed witness on the card.
+#[derive(Clone, Copy)]
 pub(crate) struct CardWitness<'a> {
     ones: Span<'a, u64>,
     wide: Span<'a, u64>,
     wide_ranks: Counts<'a>,
     /// The inputs, and then the wide aux variables.
+    elements: Span<'a, Scalar>,
+}
+
+/// A range of a [`CardWitness`]'s columns, in whole words.
+pub(crate) struct WitnessSlice<'a> {
+    ones: Span<'a, u64>,
+    wide: Span<'a, u64>,
+    wide_ranks: Span<'a, u32>,
+    /// The elements that the ranks count.
+    all_elements: Span<'a, Scalar>,
+    /// Those of its own wide columns.
     pub(crate) elements: Span<'a, Scalar>,
 }
 
@@ -75,10 +87,21 @@ impl<'a> CardWitness<'a> {
         }
     }
 
+    /// Some `words` of its columns, which have these `elements`.
+    pub(crate) fn slice(&self, words: Range<usize>, elements: Range<usize>) -> WitnessSlice<'a> {
+        WitnessSlice {
+            ones: self.ones.slice(words.clone()),
+            wide: self.wide.slice(words.clone()),
+            wide_ranks: self.wide_ranks.values.slice(words),
+            all_elements: self.elements,
+            elements: self.elements.slice(elements),
+        }
+    }
+
+    /// Uploads a witness, which may have fewer elements than there is room for.
     pub(crate) fn upload(&self, stream: &Stream, witness: &Witness) -> Result<(), Error> {
-        let inputs = witness.inputs();
-        self.upload_outline(stream, inputs, witness.wide())?;
-        self.upload_part(stream, inputs.len(), witness, 0..self.ones.len(), 0..self.elements.len())
+        let elements = witness.inputs().len() + witness.elements().len();
+        self.slice(0..self.ones.len(), 0..elements).upload(stream, witness, 0, 0)
     }
 
     /// Uploads all but the values of the aux variables.
@@ -115,18 +138,53 @@ impl<'a> CardWitness<'a> {
 
     /// Queues the ranks of the wide columns, by which every other kernel finds an element.
     pub(crate) fn rank(&self, stream: &Stream) -> Result<(), Error> {
-        rank(stream, self.wide, self.wide_ranks)
+        self.rank_first(stream, self.wide.len())
     }
 
-    /// The columns from word `first_word` on.
-    pub(super) fn arguments(&self, first_word: usize) -> WitnessArguments {
+    /// Queues the ranks in its first `words` only.
+    pub(crate) fn rank_first(&self, stream: &Stream, words: usize) -> Result<(), Error> {
+        rank(stream, self.wide.first(words), self.wide_ranks)
+    }
+
+    pub(super) fn arguments(&self) -> WitnessArguments {
+        self.slice(0..self.ones.len(), 0..0).arguments()
+    }
+}
+
+impl WitnessSlice<'_> {
+    /// Fills it with a witness's columns from word `first_word` on, whose first element is `first_element`.
+    pub(crate) fn upload(
+        &self,
+        stream: &Stream,
+        witness: &Witness,
+        first_word: usize,
+        first_element: usize,
+    ) -> Result<(), Error> {
+        /// Fills `to` from item `first` on of `inputs` followed by `aux`.
+        fn joined<T>(
+            stream: &Stream,
+            to: Span<'_, T>,
+            first: usize,
+            (inputs, aux): (&[T], &[T]),
+        ) -> Result<(), Error> {
+            let (split, end) = (inputs.len(), first + to.len());
+            let of_inputs = &inputs[first.min(split)..end.min(split)];
+            stream.upload(to, of_inputs)?;
+            let of_aux = &aux[first.saturating_sub(split)..end.saturating_sub(split)];
+            stream.upload(to.skip(of_inputs.len()), of_aux)
+        }
+        let inputs = witness.inputs();
+        let [none, all] = [false, true].map(|bit| Bits::repeat(bit, inputs.len()));
+        joined(stream, self.ones, first_word, (none.words(), witness.ones().words()))?;
+        joined(stream, self.wide, first_word, (all.words(), witness.wide().words()))?;
+        joined(stream, self.elements, first_element, (inputs, witness.elements()))
+    }
+
+    fn arguments(&self) -> WitnessArguments {
         WitnessArguments {
-            ones: self.ones.skip(first_word).address(),
-            wide: RankedArguments {
-                words: self.wide.skip(first_word).address(),
-                ranks: self.wide_ranks.values.skip(first_word).address(),
-            },
-            elements: self.elements.address(),
+            ones: self.ones.address(),
+            wide: RankedArguments { words: self.wide.address(), ranks: self.wide_ranks.address() },
+            elements: self.all_elements.address(),
         }
     }
 }
@@ -134,7 +192,7 @@ impl<'a> CardWitness<'a> {
 /// A range of columns, and which of them have a point. The points are numbered from the range's start.
 pub(crate) struct RankedMask<'a> {
     stream: &'a Stream,
-    words: Range<usize>,
+    words: usize,
     arguments: RankedArguments,
 }
 
@@ -146,10 +204,10 @@ impl<'a> RankedMask<'a> {
         words: Range<usize>,
         ranks: Counts<'a>,
     ) -> Result<Self, Error> {
-        let mask = mask.slice(words.clone());
+        let mask = mask.slice(words);
         rank(stream, mask, ranks)?;
         let arguments = RankedArguments { words: mask.address(), ranks: ranks.values.address() };
-        Ok(Self { stream, words, arguments })
+        Ok(Self { stream, words: mask.len(), arguments })
     }
 
     /// Queues, for each point, the pattern of the `witnesses` in which its variable is one. A pattern of zero is
@@ -160,14 +218,14 @@ impl<'a> RankedMask<'a> {
     /// `keys` must have room for a key for each point.
     pub(crate) unsafe fn write_patterns(
         &self,
-        witnesses: &[CardWitness<'_>],
+        witnesses: &[WitnessSlice<'_>],
         keys: Span<'_, u32>,
     ) -> Result<(), Error> {
-        let mut ones = OnesArguments { of: [0; LARGEST_BATCH], witnesses: witnesses.len() as u32 };
+        let mut ones = OnesArguments { of: [0; LARGEST_GROUP], witnesses: witnesses.len() as u32 };
         for (index, witness) in witnesses.iter().enumerate() {
-            ones.of[index] = witness.ones.slice(self.words.clone()).address();
+            ones.of[index] = witness.ones.first(self.words).address();
         }
-        // SAFETY: `slice` has checked each witness's length, and the caller vouches for the keys.
+        // SAFETY: `first` has checked each slice's length, and the caller vouches for the keys.
         unsafe { self.launch("witness_patterns", ones, keys.address()) }
     }
 
@@ -178,10 +236,10 @@ impl<'a> RankedMask<'a> {
     /// `witness` must be ranked and have the range's columns, and `points` must have room for those elements.
     pub(crate) unsafe fn match_elements(
         &self,
-        witness: &CardWitness<'_>,
+        witness: &WitnessSlice<'_>,
         points: Span<'_, u32>,
     ) -> Result<(), Error> {
-        let witness = witness.arguments(self.words.start);
+        let witness = witness.arguments();
         // SAFETY: the caller vouches for the witness and the output.
         unsafe { self.launch("witness_match_wide", witness, points.address()) }
     }
@@ -194,10 +252,10 @@ impl<'a> RankedMask<'a> {
     /// point.
     pub(crate) unsafe fn expand(
         &self,
-        witness: &CardWitness<'_>,
+        witness: &WitnessSlice<'_>,
         scalars: Span<'_, Scalar>,
     ) -> Result<(), Error> {
-        let witness = witness.arguments(self.words.start);
+        let witness = witness.arguments();
         // SAFETY: the caller vouches for the witness and the output.
         unsafe { self.launch("witness_expand", witness, scalars.address()) }
     }
@@ -206,7 +264,7 @@ impl<'a> RankedMask<'a> {
     ///
     /// `kernel` must take `input`, a mask, a number of columns and `out`, and stay within both of those.
     unsafe fn launch(&self, kernel: &str, input: impl Any, out: Address) -> Result<(), Error> {
-        let columns = 64 * self.words.len();
+        let columns = 64 * self.words;
         let arguments = arguments![input, self.arguments, columns as u32, out];
         // SAFETY: `new` has ranked these columns of the mask, and the caller vouches for the rest.
         unsafe { self.stream.launch(kernel, Grid::covering(columns, BLOCK), arguments) }

@@ -1,25 +1,25 @@
 //! Brings a key's points onto a card, and back off it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use blstrs::Scalar;
 use rayon::prelude::*;
 
-use super::section::{Advance, Emit, Section};
+use super::pass::{Part, Pass};
+use super::ring::ReadRing;
+use super::section::{Advance, Emit, LONGEST_PIECE, Section};
 use super::source::Logarithms;
 use super::table::Table;
 use crate::Error;
-use crate::base::plain::bytes_of_mut;
 use crate::base::threads::in_parallel;
 use crate::driver::pool::Pool;
-use crate::driver::{Arena, Buffer, Context, HostBuffer, Meter, Reusable, Span, Stream};
+use crate::driver::{Arena, Buffer, Context, HostBuffer, Reusable, Span, Stream};
 use crate::kernels::{Capacity, FixedBase, decode_points, encode_points};
 use crate::math::curve::Curve;
 
-/// Bytes that pass through pinned memory at a time. It is a whole number of points of either group.
-const TRANSFER: usize = 192 << 16;
-/// Bytes that are checked at a time, of points that do not stay on the card.
-const CHECKED: usize = 16 * TRANSFER;
+/// The bytes in a part of a load, and those that are checked at a time of points that do not stay on the card.
+const PART: usize = 16 * LONGEST_PIECE;
 /// Multiples of the generator that are made at a time.
 const MULTIPLES: usize = 1 << 22;
 /// Logarithms that a CPU thread computes at a time.
@@ -29,42 +29,37 @@ const LOGARITHMS_PER_TASK: usize = 1 << 14;
 pub(crate) struct KeyCard {
     pub(crate) context: Arc<Context>,
     pub(crate) capacity: Capacity,
-    /// Pinned memory for what comes from a file, and for what does not fit the card.
+    /// Pinned memory for a quotient's vector that does not fit the card.
     pub(crate) staging: Pool,
-    /// Reads of key files for this card.
-    pub(crate) disk: Arc<Meter>,
+    pub(crate) ring: ReadRing,
+    /// What the ring has read because this card was the first to want it.
+    pub(crate) disk_bytes: Arc<AtomicU64>,
 }
 
 impl KeyCard {
-    pub(crate) fn new(context: Arc<Context>, capacity: Capacity, disk: Arc<Meter>) -> Self {
+    pub(crate) fn new(context: Arc<Context>, capacity: Capacity, ring: ReadRing) -> Self {
         let staging = Pool::new(Some(context.clone()), None, &Default::default());
-        Self { context, capacity, staging, disk }
+        Self { context, capacity, staging, ring, disk_bytes: Arc::default() }
     }
 
-    /// Fills `to` from `offset` bytes into a section, without decoding.
+    /// Begins to read `parts` ahead.
+    pub(crate) fn pass<'a>(&self, parts: Vec<Part<'a>>) -> Result<Pass<'a>, Error> {
+        Pass::new(parts, &self.ring, Some(&self.context), &self.disk_bytes)
+    }
+
+    /// Copies the `part` whose turn it is to the start of `to`, without decoding.
     pub(crate) fn upload(
         &self,
-        section: &Section,
-        offset: usize,
+        pass: &Pass<'_>,
+        part: usize,
         to: Span<'_, u8>,
         advance: Advance<'_>,
     ) -> Result<(), Error> {
-        in_parallel((0..to.len()).step_by(TRANSFER), |starts| {
+        in_parallel(pass.stretches(part).into_iter(), |stretches| {
             let stream = Stream::new(&self.context)?;
-            let mut staging = None;
-            for start in starts {
-                let len = TRANSFER.min(to.len() - start);
-                advance(len)?;
-                if let Some(bytes) = section.in_memory(offset + start) {
-                    stream.upload(to.skip(start), &bytes[..len])?;
-                    continue;
-                }
-                let scalars = section.staging_len(TRANSFER).div_ceil(size_of::<Scalar>());
-                let buffer = staging.take().map_or_else(|| self.staging.take(scalars), Ok)?;
-                let (buffer, at) =
-                    self.disk.pass(len, || section.stage(offset + start, len, buffer))?;
-                stream
-                    .upload(to.skip(start), &bytes_of_mut(staging.insert(buffer))[at..][..len])?;
+            for stretch in stretches {
+                let to = to.skip(stretch.start - pass.start_of(part));
+                pass.take(part, stretch, advance, |bytes| stream.upload(to, bytes))?;
             }
             Ok(())
         })
@@ -78,7 +73,12 @@ impl KeyCard {
         advance: Advance<'_>,
     ) -> Result<Buffer<G>, Error> {
         let points = Buffer::new(&self.context, count)?;
-        self.read_into(points.span(), section, 0, advance)?;
+        let bytes = points.span().bytes();
+        let mut pass = self.pass(Part::cut(section, 0..bytes.len(), PART))?;
+        while let Some(part) = pass.next() {
+            self.upload(&pass, part, bytes.skip(pass.start_of(part)), advance)?;
+        }
+        self.decode(points.span(), section, 0)?;
         Ok(points)
     }
 
@@ -89,23 +89,26 @@ impl KeyCard {
         first: usize,
         advance: Advance<'_>,
     ) -> Result<(), Error> {
-        let step = (CHECKED / size_of::<G>()).min((section.count - first).div_ceil(4));
+        let size = size_of::<G>();
+        let step = (PART / size).min((section.count - first).div_ceil(4));
         let scratch = Buffer::<G>::new(&self.context, step)?;
-        (first..section.count).step_by(step).try_for_each(|first| {
+        let mut pass = self.pass(Part::cut(section, first * size..section.bytes(), step * size))?;
+        while let Some(part) = pass.next() {
+            let first = pass.start_of(part) / size;
             let points = scratch.span().first(step.min(section.count - first));
-            self.read_into(points, section, first, advance)
-        })
+            self.upload(&pass, part, points.bytes(), advance)?;
+            self.decode(points, section, first)?;
+        }
+        Ok(())
     }
 
-    /// Fills `points` from a section's point `first` on, and checks them.
-    fn read_into<G: Curve>(
+    /// Decodes and checks `points`, which are a section's from its point `first` on.
+    fn decode<G: Curve>(
         &self,
         points: Span<'_, G>,
         section: &Section,
         first: usize,
-        advance: Advance<'_>,
     ) -> Result<(), Error> {
-        self.upload(section, first * size_of::<G>(), points.bytes(), advance)?;
         let stream = Stream::new(&self.context)?;
         let first_bad = Buffer::from_slice(&self.context, &[u32::MAX])?;
         decode_points(&stream, points, first, section.allows_infinity, first_bad.span())?;
@@ -154,10 +157,10 @@ pub(super) fn write_points<G: Curve>(points: &Buffer<G>, emit: Emit<'_>) -> Resu
     let context = points.context();
     let points = points.span();
     let stream = Stream::new(context)?;
-    let len = TRANSFER.min(points.bytes().len());
+    let len = LONGEST_PIECE.min(points.bytes().len());
     let encoded = Buffer::<u8>::new(context, len)?;
     let mut staging = HostBuffer::new(Some(context), len)?;
-    let step = TRANSFER / size_of::<G>();
+    let step = LONGEST_PIECE / size_of::<G>();
     for first in (0..points.len()).step_by(step) {
         let points = points.slice(first..points.len().min(first + step));
         encode_points(&stream, points, encoded.span())?;

@@ -30,8 +30,24 @@ const POLL: Duration = Duration::from_millis(50);
 const HELPER_IDLE: Duration = Duration::from_secs(1);
 
 type Call = Box<dyn FnOnce() + Send>;
-/// A file's device and inode.
-type FileId = (u64, u64);
+
+/// Tells a file from all others, and from itself before it was written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FileId {
+    pub(super) device: u64,
+    inode: u64,
+    changed: (i64, i64),
+}
+
+impl FileId {
+    fn of(about: &Metadata) -> Self {
+        Self {
+            device: about.dev(),
+            inode: about.ino(),
+            changed: (about.ctime(), about.ctime_nsec()),
+        }
+    }
+}
 
 thread_local! {
     /// The way to this thread's helper. It has no buffer, so a call is either taken or handed back.
@@ -97,14 +113,16 @@ pub struct DiskFile {
     pub(super) file: Arc<File>,
     /// The same file, opened for reads that go past the page cache, if its file system has those.
     direct: Option<Arc<File>>,
+    /// A file that is being written has none.
+    pub(super) id: Option<FileId>,
     /// Without it, reads are made on the caller's thread.
-    watch: Option<(Duration, FileId)>,
+    patience: Option<Duration>,
 }
 
-/// A file whose reads may take any time.
+/// A file that is being written. Its reads may take any time.
 impl From<File> for DiskFile {
     fn from(file: File) -> Self {
-        Self { file: file.into(), direct: None, watch: None }
+        Self { file: file.into(), direct: None, id: None, patience: None }
     }
 }
 
@@ -122,8 +140,8 @@ impl DiskFile {
             Some(patience) => within(patience, open),
             None => open(),
         }?;
-        let watch = patience.map(|patience| (patience, (about.dev(), about.ino())));
-        Ok((Self { file: file.into(), direct: direct.map(Arc::new), watch }, about))
+        let id = Some(FileId::of(&about));
+        Ok((Self { file: file.into(), direct: direct.map(Arc::new), id, patience }, about))
     }
 
     /// Makes `buffer` the `len` bytes from `offset` on.
@@ -187,7 +205,7 @@ impl DiskFile {
         &self,
         read: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let Some((patience, id)) = self.watch else { return read() };
+        let Some((patience, id)) = self.patience.zip(self.id) else { return read() };
 
         let start = Instant::now();
         while has_abandoned_read(id) {

@@ -11,7 +11,7 @@ use cuzk_synth::CompiledCircuit;
 
 use super::format;
 use super::layout::KeyLayout;
-use super::placement::Placement;
+use super::placement::{Place, Placement};
 use super::points::Points;
 use super::query::Query;
 use super::section::Section;
@@ -40,6 +40,24 @@ impl Key {
     #[doc(hidden)]
     pub fn streamed_bytes(&self) -> usize {
         self.placement.streamed_bytes(&self.layout)
+    }
+
+    /// The bytes that come from its files: for each pass over H, and for each pass over the other queries.
+    #[doc(hidden)]
+    pub fn file_bytes(&self) -> (usize, usize) {
+        let of = |query: Query| match (self.placement.places[&query], self.section(query)) {
+            (Place::Card { resident }, Some(section)) => {
+                section.memory_start().saturating_sub(resident * query.group().point_bytes())
+            }
+            _ => 0,
+        };
+        (of(Query::H), self.layout.queries().filter(|&query| query != Query::H).map(of).sum())
+    }
+
+    /// Where its points lie, and how its batches are carried out.
+    #[doc(hidden)]
+    pub fn placement(&self) -> &Placement {
+        &self.placement
     }
 
     /// Where a query's points stream from, if any do.

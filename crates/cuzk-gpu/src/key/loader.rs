@@ -11,9 +11,11 @@ use blstrs::{G1Affine, G2Affine, Scalar};
 use super::card::KeyCard;
 use super::format;
 use super::loaded::Key;
+use super::pass::{Part, Pass};
 use super::placement::{Place, Placement};
 use super::points::Points;
 use super::query::Query;
+use super::ring::ReadRing;
 use super::section::{Advance, Emit, Section, Storage, encode};
 use super::source::{KeySource, Logarithms, Origin};
 use super::table::Table;
@@ -23,8 +25,6 @@ use crate::base::threads::{Stop, in_parallel};
 use crate::driver::{Buffer, HostBuffer};
 use crate::math::curve::{Curve, GroupId};
 
-/// Bytes that a thread reads from a file at a time.
-const READ: usize = 16 << 20;
 /// Multiples that do not stay on the device are made in this many pieces, so that a small card has room.
 const PIECES_OF_MULTIPLES: usize = 32;
 
@@ -61,13 +61,8 @@ impl KeyLoader<'_> {
             count(bytes);
             stop.check()
         };
-        let groups = self
-            .load_group(source, &placement, check, &advance)
-            .and_then(|g1| Ok((g1, self.load_group(source, &placement, check, &advance)?)));
-        if let Some(card) = self.card {
-            card.staging.shrink_idle_to(0);
-        }
-        let (g1, g2) = groups?;
+        let g1 = self.load_group(source, &placement, check, &advance)?;
+        let g2 = self.load_group(source, &placement, check, &advance)?;
         let KeySource { vk, layout, shift, .. } = source.clone();
         Ok(Key { vk, layout, shift, placement, g1, g2, verifier: Default::default() })
     }
@@ -209,20 +204,7 @@ impl KeyLoader<'_> {
         let context = self.card.map(|card| &card.context);
         if let Origin::Encoded(section) = &source.origins[&query] {
             let mut bytes = HostBuffer::new(context, (count - first) * size)?;
-            in_parallel(bytes.chunks_mut(READ).enumerate(), |pieces| {
-                let mut scratch = Vec::new();
-                for (index, piece) in pieces {
-                    let len = piece.len();
-                    let mut read =
-                        || section.read_at(first * size + index * READ, piece, &mut scratch);
-                    match self.card {
-                        Some(card) => card.disk.pass(len, read),
-                        None => read(),
-                    }?;
-                    advance(len)?;
-                }
-                Ok(())
-            })?;
+            self.read_end(section, &mut bytes, advance)?;
             return Ok(Section { pinned_end: Some(bytes.into()), ..section.clone() });
         }
         let mut bytes = HostBuffer::new(context, count * size)?;
@@ -234,6 +216,34 @@ impl KeyLoader<'_> {
         let allows_infinity = query.is_derived(source.layout.basis);
         let storage = Storage::Memory(bytes.into());
         Ok(Section::new(source.path.clone(), query, count, allows_infinity, storage))
+    }
+
+    /// Fills `out` with a section's last bytes.
+    fn read_end(
+        self,
+        section: &Section,
+        out: &mut [u8],
+        advance: Advance<'_>,
+    ) -> Result<(), Error> {
+        let bytes = section.bytes() - out.len()..section.bytes();
+        let whole = vec![Part { section: Some(section), bytes, class: 0 }];
+        let pass = match self.card {
+            Some(card) => card.pass(whole),
+            None => Pass::new(whole, &ReadRing::of_one_prover(None), None, &Arc::default()),
+        }?;
+        let mut rest = out;
+        let with_room = |stretch: Range<usize>| {
+            let room = rest.split_off_mut(..stretch.len()).unwrap_or_default();
+            (stretch, room)
+        };
+        in_parallel(pass.stretches(0).into_iter().map(with_room), |stretches| {
+            for (stretch, mut room) in stretches {
+                pass.take(0, stretch, advance, |bytes| {
+                    room.write_all(bytes).map_err(Error::Write)
+                })?;
+            }
+            Ok(())
+        })
     }
 
     /// Writes a key in bellperson's format, without loading it.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use blstrs::Scalar;
 use cuzk_synth::Densities;
@@ -30,13 +31,25 @@ pub struct Workload<'a> {
     pub wide_variables: usize,
     /// Whether the proofs take the compiled route.
     pub is_compiled: bool,
-    /// The bytes in a second of the disk that the key streams from, unless it is in memory.
-    pub disk_speed: Option<u64>,
+    /// The disk that the key streams from, unless it is in memory.
+    pub disk: Option<DiskLimits>,
     /// Whether the key will leave the card after one batch. No point then stays: loading it would take as long as
     /// streaming it, with no kernel to hide the time, and its memory serves the batch better.
     pub is_one_batch: bool,
     /// Whether a quotient may keep a vector in host memory although there is a plan without one.
     pub may_use_host: bool,
+}
+
+/// What a plan has to allow for if its key streams from a disk.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskLimits {
+    /// In bytes a second.
+    pub speed: u64,
+    /// The bytes that can be read before the card has room for them.
+    pub read_ahead: usize,
+    /// About the most bytes that one step should take. Cards share a read only if the ring holds it until they all have
+    /// come to its step.
+    pub longest_step: usize,
 }
 
 /// Where one query's points lie.
@@ -63,9 +76,11 @@ pub struct Placement {
     /// The working memory that the key's proofs may take of a card.
     pub(crate) room: usize,
     /// As in the [`Workload`] that it was chosen for.
-    pub(crate) disk_speed: Option<u64>,
+    pub(crate) disk: Option<DiskLimits>,
     /// The proofs in a batch of the [`Workload`] that it was chosen for, or 1 without one.
     pub(crate) batch_size: usize,
+    /// About how long the card computes for each proof of such a batch, if any of the key streams.
+    pub(crate) computing: Duration,
     /// Whether quotients may keep a vector in host memory.
     pub(crate) has_vector_on_host: bool,
     /// The quickest for each proof come first. Without a workload there are none, and each batch is planned afresh.
@@ -115,6 +130,12 @@ impl Placement {
         self.has_vector_on_host
     }
 
+    /// About how long the card computes for each proof of the [`Workload`] that it was chosen for. It is zero unless some
+    /// of the key streams.
+    pub fn computing(&self) -> Duration {
+        self.computing
+    }
+
     /// Whether it streams every point that `other` does.
     pub fn streams_all_of(&self, other: &Self) -> bool {
         self.clone().streaming_also(other).places == self.places
@@ -162,6 +183,25 @@ impl Placement {
         self
     }
 
+    /// The bytes of H that come from the host in each pass over that.
+    pub fn streamed_bytes_of_h(&self, layout: &KeyLayout) -> usize {
+        self.traffic(layout, 1) - self.traffic(layout, 0)
+    }
+
+    /// A placement that streams at most `bytes` of what this one does: those that are needed most often. H's come first,
+    /// since a batch passes over them many times.
+    pub fn last_bytes(&self, layout: &KeyLayout, mut bytes: usize) -> Self {
+        let mut places = self.places.clone();
+        for (&query, place) in &mut places {
+            if let Place::Card { resident } = place {
+                let (count, point_bytes) = (layout.count(query), query.group().point_bytes());
+                *resident = (*resident).max(count.saturating_sub(bytes / point_bytes));
+                bytes -= (count - *resident) * point_bytes;
+            }
+        }
+        Self { places, ..Self::default() }
+    }
+
     /// A placement that streams the whole of each query of which this one streams any.
     pub fn streaming_whole_queries(mut self, layout: &KeyLayout) -> Self {
         for (&query, place) in &mut self.places {
@@ -185,6 +225,19 @@ fn passes(query: Query, passes_over_h: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn of_what_streams_a_part_has_h_first() {
+        let layout = KeyLayout::of_a_32gib_porep();
+        let whole = Placement::on_card(&layout, 80 << 30, 10 << 30, 10);
+        let gib_of_h_and_all = |gib: usize| {
+            let part = whole.last_bytes(&layout, gib << 30);
+            assert!(whole.streams_all_of(&part));
+            [part.streamed_bytes_of_h(&layout), part.streamed_bytes(&layout)]
+                .map(|bytes| (bytes + (1 << 29)) >> 30)
+        };
+        assert_eq!([0, 1, 20, 90].map(gib_of_h_and_all), [[0, 0], [1, 1], [2, 20], [2, 34]]);
+    }
 
     #[test]
     fn sections_stay_in_their_order_and_the_first_that_does_not_fit_stays_in_part() {

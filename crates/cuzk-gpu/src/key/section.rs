@@ -9,7 +9,7 @@ use blstrs::{G1Affine, G2Affine};
 use rayon::prelude::*;
 
 use super::blocks::Blocks;
-use super::disk::DiskFile;
+use super::disk::{DiskFile, FileId};
 use super::query::Query;
 use crate::base::plain::bytes_of_mut;
 use crate::driver::HostBuffer;
@@ -19,6 +19,10 @@ use crate::{Error, KeyProblem};
 
 /// Points that a CPU thread decodes or encodes at a time.
 const POINTS_PER_TASK: usize = 1 << 14;
+/// The most bytes that are read, or copied to a card, at a time. It is a whole number of points of either group.
+pub(super) const LONGEST_PIECE: usize = 192 << 16;
+/// A section has at least this many pieces, as far as each still has a point.
+const FEWEST_PIECES: usize = 64;
 
 /// Counts bytes as done, and fails if the rest is no longer wanted.
 pub(crate) type Advance<'a> = &'a (dyn Fn(usize) -> Result<(), Error> + Sync);
@@ -53,6 +57,8 @@ pub(crate) struct Section {
     pub(super) pinned_end: Option<Arc<HostBuffer<u8>>>,
     /// Whether large reads go past the page cache.
     pub(super) reads_directly: bool,
+    /// Whether its reads go before those of other sections on its disk.
+    pub(super) is_urgent: bool,
 }
 
 impl Section {
@@ -71,6 +77,7 @@ impl Section {
             storage,
             pinned_end: None,
             reads_directly: false,
+            is_urgent: false,
         }
     }
 
@@ -83,6 +90,21 @@ impl Section {
 
     pub(super) fn bytes(&self) -> usize {
         self.count * self.query.group().point_bytes()
+    }
+
+    /// The bytes in each of the pieces that it is read in, but the last.
+    pub(super) fn piece_len(&self) -> usize {
+        let points_of_g2 = (self.bytes() / (192 * FEWEST_PIECES)).max(1);
+        LONGEST_PIECE.min(192 << points_of_g2.ilog2())
+    }
+
+    /// Its file, and where it starts there.
+    pub(super) fn in_file(&self) -> Option<(FileId, u64)> {
+        match &self.storage {
+            Storage::File { file, start } => Some((file.id?, *start)),
+            Storage::Blocks(blocks) => Some((blocks.disk.id?, blocks.start)),
+            Storage::Memory(_) => None,
+        }
     }
 
     /// The bytes of a buffer into which [`Self::stage`] can read any `len` bytes.
@@ -129,28 +151,22 @@ impl Section {
         Ok(buffer)
     }
 
-    /// Fills `out` from `offset` bytes into the section. `scratch` saves an allocation from one call to the next.
-    pub(super) fn read_at(
-        &self,
-        offset: usize,
-        out: &mut [u8],
-        scratch: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        if let Storage::Blocks(blocks) = &self.storage {
-            return blocks.read_at(offset, out);
+    /// Its last bytes, as far as they are in host memory.
+    fn end_in_memory(&self) -> &[u8] {
+        match (&self.storage, &self.pinned_end) {
+            (Storage::Memory(bytes), _) | (_, Some(bytes)) => bytes,
+            (Storage::File { .. } | Storage::Blocks(_), None) => &[],
         }
-        *scratch = self.read(offset, out.len(), std::mem::take(scratch))?;
-        out.copy_from_slice(scratch);
-        Ok(())
+    }
+
+    /// The bytes before this offset are only on a disk.
+    pub(super) fn memory_start(&self) -> usize {
+        self.bytes() - self.end_in_memory().len()
     }
 
     /// The section's bytes from `offset` on, unless they are only on a disk.
     pub(super) fn in_memory(&self, offset: usize) -> Option<&[u8]> {
-        let end = match &self.storage {
-            Storage::Memory(bytes) => bytes,
-            Storage::File { .. } | Storage::Blocks(_) => self.pinned_end.as_ref()?,
-        };
-        Some(&end[(offset + end.len()).checked_sub(self.bytes())?..])
+        Some(&self.end_in_memory()[offset.checked_sub(self.memory_start())?..])
     }
 
     fn error(&self, problem: KeyProblem) -> Error {

@@ -138,12 +138,21 @@ impl KeySource {
     /// Makes a card's reads of the key's files go past the page cache. That is quicker where the cache cannot hold
     /// what streams, and leaves the cache to others.
     pub fn reading_directly(mut self) -> Self {
-        for origin in self.origins.values_mut() {
-            if let Origin::Encoded(section) = origin {
-                section.reads_directly = true;
-            }
-        }
+        self.sections_mut().for_each(|section| section.reads_directly = true);
         self
+    }
+
+    /// Makes the reads of the key's files go before those of other keys on their disks.
+    pub fn reading_first(mut self) -> Self {
+        self.sections_mut().for_each(|section| section.is_urgent = true);
+        self
+    }
+
+    fn sections_mut(&mut self) -> impl Iterator<Item = &mut Section> {
+        self.origins.values_mut().filter_map(|origin| match origin {
+            Origin::Encoded(section) => Some(section),
+            Origin::Points(_) | Origin::Multiples(_) => None,
+        })
     }
 
     /// Leaves a query out, so that its points are never read.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
 use ff::Field;
-use group::Curve;
+use group::{Curve, Group};
 
 use crate::key::Query;
 
@@ -60,6 +61,18 @@ impl fmt::Debug for Blinding {
 pub(crate) struct Sums {
     pub(crate) g1: BTreeMap<Query, G1Projective>,
     pub(crate) g2: BTreeMap<Query, G2Projective>,
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        fn add<P: Group>(totals: &mut BTreeMap<Query, P>, terms: BTreeMap<Query, P>) {
+            for (query, term) in terms {
+                *totals.entry(query).or_insert_with(P::identity) += term;
+            }
+        }
+        add(&mut self.g1, other.g1);
+        add(&mut self.g2, other.g2);
+    }
 }
 
 /// The prover's last step, in the notation of Groth (2016), section 3.2.

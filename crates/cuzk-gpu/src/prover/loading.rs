@@ -50,7 +50,9 @@ impl Manager<'_> {
     pub fn load_source(self, source: &KeySource) -> Result<Key, Error> {
         let room = self.0.on_card().map_or(Ok(0), |card| card.room())?;
         let placement = self.placement(source.layout(), room, None);
-        self.load(source, placement, StreamedCheck::AtLoad, &AtomicBool::new(false))
+        let key = self.load(source, placement, StreamedCheck::AtLoad, &AtomicBool::new(false));
+        self.0.free_read_buffers();
+        key
     }
 
     /// Loads only the points that stay on the device with this `placement`. A point that streams is checked by each

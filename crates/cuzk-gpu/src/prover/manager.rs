@@ -1,5 +1,6 @@
 //! The card's memory, and what the card has done.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{Device, Manager};
@@ -14,7 +15,7 @@ use crate::kernels::Methods;
 pub struct Traffic {
     /// Over its link, in both directions.
     pub link_bytes: u64,
-    /// From key files, whether the disk or the page cache had them.
+    /// From key files, whether the disk or the page cache had them. A read that several cards share counts for one.
     pub disk_bytes: u64,
 }
 
@@ -34,7 +35,7 @@ impl<'a> Manager<'a> {
         self.0.on_card().map_or(0, Card::working_bytes)
     }
 
-    /// The pinned memory that the prover holds beside its pool: buffers for reading keys, and a quotient's vector.
+    /// The pinned memory that the prover holds beside its pool and its ring: a quotient's vector.
     pub fn staging_bytes(self) -> usize {
         self.0.on_card().map_or(0, |card| card.keys.staging.allocated_bytes())
     }
@@ -83,7 +84,7 @@ impl<'a> Manager<'a> {
     pub fn traffic(self) -> Traffic {
         self.0.on_card().map_or_else(Traffic::default, |card| Traffic {
             link_bytes: card.context().link_bytes(),
-            disk_bytes: card.keys.disk.bytes(),
+            disk_bytes: card.keys.disk_bytes.load(Ordering::Relaxed),
         })
     }
 

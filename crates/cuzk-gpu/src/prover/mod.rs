@@ -11,6 +11,7 @@ mod verified;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellperson::Circuit;
 use blstrs::Scalar;
@@ -24,7 +25,7 @@ use crate::cpu::{Cpu, SideMsm};
 use crate::driver::pool::Pool;
 use crate::driver::{CardInfo, cards};
 use crate::groth16::Card;
-use crate::key::Key;
+use crate::key::{Key, ReadRing};
 use crate::proof::assignment::Assignment;
 use crate::proof::inputs::LoadedCircuit;
 
@@ -65,12 +66,18 @@ impl Device {
 impl Prover {
     /// Opens the device, compiling the kernels if they are not in the cache.
     pub fn open(options: Options) -> Result<Self, Error> {
+        Self::open_sharing(options, None)
+    }
+
+    /// Opens a device that shares its reads of key files with the others that have this `ring`.
+    #[doc(hidden)]
+    pub fn open_sharing(options: Options, ring: Option<ReadRing>) -> Result<Self, Error> {
         let ordinal = match options.backend {
             Backend::Auto => cards()?.first().map(|card| card.ordinal),
             Backend::Cpu => None,
             Backend::Gpu(ordinal) => Some(ordinal),
         };
-        let card = ordinal.map(|ordinal| Card::open(ordinal, &options)).transpose()?;
+        let card = ordinal.map(|ordinal| Card::open(ordinal, &options, ring)).transpose()?;
         let Options { pool_limit, progress, tuning, .. } = options;
         let pool = Pool::new(card.as_ref().map(|card| card.context().clone()), pool_limit, &tuning);
         let device = match card {
@@ -135,6 +142,11 @@ impl Prover {
     pub fn free_memory(&self) {
         self.manager().free_working_memory();
         self.pool.shrink_idle_to(0);
+        self.free_read_buffers();
+    }
+
+    fn free_read_buffers(&self) {
+        self.on_card().inspect(|card| card.keys.ring.free_if_idle_for(Duration::ZERO));
     }
 
     /// The pool of host buffers. Give one to [`Witness::with_buffer`](cuzk_synth::Witness::with_buffer) for a large witness.

@@ -9,6 +9,7 @@ use super::{Device, Manager, Prover};
 use crate::Error;
 use crate::base::threads::Stop;
 use crate::base::timings::{Timings, timed};
+use crate::groth16::KeptSums;
 use crate::key::{Key, Query};
 use crate::proof::assembly::{Blinding, Sums, assemble};
 use crate::proof::inputs::{LoadedCircuit, ProofInput};
@@ -23,13 +24,27 @@ impl Manager<'_> {
         batch: &[(ProofInput<'_>, &Blinding)],
         stop: &AtomicBool,
     ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
+        let mut kept = Vec::from_iter(batch.iter().map(|_| KeptSums::default()));
+        self.resume_unverified(key, batch, &mut kept, stop)
+    }
+
+    /// [`prove_unverified`](Self::prove_unverified), from the sums that each proof has `kept`. If a card is stopped, it
+    /// leaves there what it has finished, and any card can go on from that.
+    pub fn resume_unverified(
+        self,
+        key: &Key,
+        batch: &[(ProofInput<'_>, &Blinding)],
+        kept: &mut [KeptSums],
+        stop: &AtomicBool,
+    ) -> Result<Vec<(Proof<Bls12>, Timings)>, Error> {
+        assert_eq!(kept.len(), batch.len());
         let inputs = Vec::from_iter(batch.iter().map(|(input, _)| *input));
         inputs.iter().try_for_each(|input| self.0.check_input(key, *input))?;
         let queries =
             self.0.queries(key, &Vec::from_iter(batch.iter().map(|(_, blinding)| *blinding)))?;
 
         let mut timings = vec![Timings::default(); batch.len()];
-        let sums = self.0.sums(key, &queries, &inputs, &mut timings, Stop(stop))?;
+        let sums = self.0.sums(key, &queries, &inputs, kept, &mut timings, Stop(stop))?;
         let mut proofs = Vec::new();
         for ((sums, (_, blinding)), mut timings) in sums.iter().zip(batch).zip(timings) {
             let proof =
@@ -103,6 +118,7 @@ impl Prover {
         key: &Key,
         queries: &[Query],
         inputs: &[ProofInput<'_>],
+        kept: &mut [KeptSums],
         timings: &mut [Timings],
         stop: Stop<'_>,
     ) -> Result<Vec<Sums>, Error> {
@@ -114,10 +130,12 @@ impl Prover {
                 })
                 .collect()
             }
-            Device::Card { card, side: None } => card.sums(key, queries, inputs, timings, stop),
+            Device::Card { card, side: None } => {
+                card.sums(key, queries, inputs, kept, timings, stop)
+            }
             Device::Card { card, side: Some(side) } => {
                 let on_card =
-                    |timings: &mut [Timings]| card.sums(key, queries, inputs, timings, stop);
+                    |timings: &mut [Timings]| card.sums(key, queries, inputs, kept, timings, stop);
                 side.beside(key, queries, inputs, timings, on_card)
             }
         }

@@ -1,5 +1,6 @@
 //! Every check runs twice: on the CPU twin, and, when ignored tests are asked for, on a card.
 
+mod batch_plans;
 mod circuits;
 mod derived;
 mod embedding;

@@ -211,7 +211,7 @@ fn a_witness_that_arrives_in_chunks_gives_the_same_proof() {
     }
 }
 
-fn load_derived(card: &Prover, original: &Path, compiled: &CompiledCircuit) -> KeySource {
+pub fn load_derived(card: &Prover, original: &Path, compiled: &CompiledCircuit) -> KeySource {
     let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
     let source = card.manager().derived_development_key(compiled, 1).unwrap();
     card.manager().write_derived_key(&source, compiled, file, &path).unwrap();
@@ -253,7 +253,7 @@ fn each_section_can_lie_partly_on_the_card_in_any_order_of_the_steps() {
         prefetches,
         is_derived,
     ) in [
-        (10, 1, (false, 1), 3, Spread, true, false),
+        (10, 1, (false, 1), 2, Spread, true, false),
         (35, 2, (true, 1), 2, Spread, false, true),
         (55, 4, (true, 1), 1, Spread, true, true),
         (70, 2, (false, 1), 2, First, true, false),
