@@ -1,5 +1,9 @@
 //! The store of the keys, and what it and the engine tell each other.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use crate::Job;
 
 /// The host's side of the keys. A key is opened before any other use, and closed after the last.
@@ -85,6 +89,12 @@ pub struct KeyReport {
     pub misplaced_on: Vec<usize>,
     /// The devices that stream from its copy. They unload the key before that is discarded.
     pub copy_users: Vec<usize>,
+    /// By device, the sizes of batch that suit the key as it lies there. A shorter batch is no quicker than the first, so
+    /// idle devices divide partitions no further. The last takes the place of [`Device::batch_size`](crate::Device::batch_size).
+    pub batch_sizes: BTreeMap<usize, RangeInclusive<usize>>,
+    /// How long a batch reads the key from a disk, if it does, and if batches that run at the same time share their reads.
+    /// A batch then waits for the jobs, partitions and devices that are about to be ready.
+    pub shared_pass: Option<Duration>,
 }
 
 /// The bytes that the budget holds for a key.

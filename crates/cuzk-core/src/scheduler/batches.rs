@@ -65,6 +65,9 @@ impl<J: Job> Scheduler<J> {
         let ready = compatible.iter().flat_map(|job| self.ready_partitions(job));
         let batch = Vec::from_iter(ready.take(target_size));
 
+        if self.would_waste_a_pass(device, first, batch.len(), target_size, now) {
+            return None;
+        }
         if first.lane() == Lane::Background {
             // An earlier job whose check has taken longer gets the threads for synthesis, and may fill the batch too.
             let waits_to_fill = batch.len() < target_size
@@ -106,7 +109,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// How many of these jobs' partitions make a full batch for a device, or `None` if it is to take no batch. A busy
-    /// device leaves batches to idle ones, and several idle devices divide the partitions evenly.
+    /// device leaves batches to idle ones, and several idle devices divide the partitions, as far as that is quicker.
     fn target_batch_size(
         &self,
         device: usize,
@@ -131,7 +134,8 @@ impl<J: Job> Scheduler<J> {
             return Some(largest);
         }
         let partitions: usize = jobs.iter().map(|job| self.undispatched_partitions(job)).sum();
-        Some(largest.min(partitions.div_ceil(idle_devices)))
+        let share = partitions.div_ceil(idle_devices).max(self.least_batch_size(device, key));
+        Some(largest.min(share))
     }
 
     /// Whether a device can take another call for a lane. The express lane has its own slots, and the other two use

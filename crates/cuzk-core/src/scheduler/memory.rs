@@ -60,7 +60,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// The bytes of the partitions in flight that `filter` selects.
-    fn partition_bytes(&self, filter: impl Fn(&InFlightPartition<J>) -> bool) -> u64 {
+    pub(super) fn partition_bytes(&self, filter: impl Fn(&InFlightPartition<J>) -> bool) -> u64 {
         self.in_flight
             .values()
             .filter(|partition| filter(partition))

@@ -28,6 +28,7 @@ mod memory;
 mod moves;
 mod order;
 mod pace;
+mod passes;
 mod placement;
 mod recall;
 mod report;

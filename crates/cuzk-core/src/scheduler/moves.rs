@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use super::Scheduler;
-use super::state::HostCopy;
+use super::state::{HostCopy, Residency};
 use crate::task::Task;
 use crate::{Job, KeyReport, Lane};
 
@@ -23,6 +23,13 @@ impl<J: Job> Scheduler<J> {
         for (&key, state) in self.keys.iter_mut().filter(|(_, state)| state.report.is_some()) {
             if let Some(report) = report_of(key) {
                 state.reserved.host = state.reserved.host.min(report.sizes.host);
+                for (&device, sizes) in &report.batch_sizes {
+                    let on_device =
+                        self.devices.get_mut(device).and_then(|own| own.keys.get_mut(&key));
+                    if let Some(Residency::Loaded { batch_size }) = on_device {
+                        *batch_size = (*sizes.end()).max(1);
+                    }
+                }
                 state.report = Some(report);
             }
         }

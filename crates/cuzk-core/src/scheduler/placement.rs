@@ -186,7 +186,9 @@ impl<J: Job> Scheduler<J> {
     /// job waits for any deadline, and for its copy.
     pub(super) fn load_planned_keys(&mut self, device: usize, order: &[JobId], now: Instant) {
         for id in order {
-            if let Some(job) = self.jobs.get(id).filter(|job| self.may_run_on(job, device, now)) {
+            let is_due =
+                |job: &&_| self.may_run_on(job, device, now) && !self.awaits_other_loads(job);
+            if let Some(job) = self.jobs.get(id).filter(is_due) {
                 self.try_load(job.key(), Some(*id), device, now);
             }
         }

@@ -1,7 +1,6 @@
 //! Recalls a background batch from a device that a job with a deadline is waiting for.
 //!
-//! The batch's work so far is lost, and its partitions are proved again. Sealing so loses a few seconds, a few times
-//! an hour, and the job with the deadline gains as much.
+//! The batch's partitions go back to wait. A device that keeps what it has finished of them loses next to nothing.
 
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -33,7 +32,8 @@ impl<J: Job> Scheduler<J> {
             return false;
         };
         let is_in_the_way = self.deadline_needs_room_of(key, device)
-            || self.deadline_needs_turn(device, since, now);
+            || self.deadline_needs_turn(device, since, now)
+            || self.deadline_needs_host_memory();
         is_in_the_way && !self.is_about_to_end(leader, device, now)
     }
 
@@ -43,6 +43,28 @@ impl<J: Job> Scheduler<J> {
         let mut urgent = self.jobs.values().filter(|job| job.lane() == Lane::Deadline);
         !state.plans(key)
             && urgent.any(|job| state.plans(job.key()) && self.is_eligible(job, device))
+    }
+
+    /// Whether a job with a deadline can begin no partition, until a batch that has not been recalled frees its memory.
+    fn deadline_needs_host_memory(&self) -> bool {
+        let in_lane = |partition: &InFlightPartition<J>| partition.lane == Lane::Deadline;
+        let urgent = self.jobs.values().filter(|job| job.lane() == Lane::Deadline);
+        let needs = urgent.filter(|job| !job.waiting.is_empty()).filter_map(|job| {
+            let key = self.keys.get(&job.key())?;
+            Some(job.plan()?.partition_bytes + key.sizes().host.saturating_sub(key.reserved.host))
+        });
+        let Some(needed) = needs.min().filter(|_| !self.in_flight.values().any(in_lane)) else {
+            return false;
+        };
+        // The partitions of a batch have gone to one device at one moment.
+        let call_of = |partition: &InFlightPartition<J>| match partition.step {
+            Step::Proving { device, since, .. } => Some((device, since)),
+            _ => None,
+        };
+        let running = self.recallable.keys().filter(|&&leader| !self.is_recalled(leader));
+        let running = Vec::from_iter(running.map(|leader| call_of(&self.in_flight[leader])));
+        let held = self.partition_bytes(|partition| running.contains(&call_of(partition)));
+        self.key_bytes() + held + needed > self.attainable_budget()
     }
 
     /// Whether a partition with a deadline waits for the batch that went to `device` at `batch_start`: either its own

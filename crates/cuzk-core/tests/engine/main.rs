@@ -3,5 +3,6 @@
 mod batches;
 mod faults;
 mod flow;
+mod passes;
 mod rig;
 mod urgency;

@@ -9,8 +9,8 @@ use bellperson::groth16::{PreparedVerifyingKey, Proof, prepare_verifying_key, ve
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::{Bls12, Scalar};
 use cuzk_core::{
-    Config, Device, Engine, Failure, Fault, Finished, Job, KeySizes, KeyStore, Plan, Priority,
-    Stage, Terms, Ticket,
+    Config, Device, Engine, Failure, Fault, Finished, Job, KeyReport, KeySizes, KeyStore, Plan,
+    Priority, Stage, Terms, Ticket,
 };
 use cuzk_gpu::{Assignment, Backend, Blinding, Key, Options, Prover};
 use cuzk_synth::CompiledCircuit;
@@ -65,6 +65,8 @@ type Script = dyn Fn(&Step) -> Result<bool, Fault<String>> + Send + Sync;
 pub struct Shared {
     /// What every device reports as its progress.
     pub progress: AtomicU64,
+    /// What the store reports of every key.
+    pub report: Mutex<Option<KeyReport>>,
     script: Box<Script>,
     log: Mutex<Vec<Step>>,
     /// For each batch of two or more, its partitions' labels in a row.
@@ -211,6 +213,10 @@ impl KeyStore<Squares> for Shared {
     fn discard(&self, _: u8) {}
 
     fn close(&self, _: u8) {}
+
+    fn report(&self, _: u8) -> Option<KeyReport> {
+        self.report.lock().clone()
+    }
 }
 
 pub struct Setup {
@@ -241,6 +247,7 @@ impl Setup {
             bytes,
             peak_bytes,
             progress,
+            report: Mutex::default(),
         });
         let patience = |index| self.patience.filter(|_| index == 0);
         let device = |index| {
