@@ -104,7 +104,8 @@ fn the_headroom_of_an_emulated_card_is_left_free_and_only_what_streams_is_pinned
     assert!(daemon.status().pinned_memory_bytes >= streamed);
     daemon.assert_ends_proved(&id, &small(1));
     assert!(metric(&daemon, "free_bytes") >= 18_000_000);
-    assert_eq!(metric(&daemon, "disk_bytes_total"), whole);
+    // The piece in which the card's points end is read for the copy too.
+    assert!((whole..whole * 51 / 50).contains(&metric(&daemon, "disk_bytes_total")));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use cuzk_gpu::internal::ReadRing;
 use cuzk_gpu::{Backend, Blinding, Options, Progress, Prover};
 
 use crate::Error;
@@ -84,8 +85,8 @@ pub struct Config {
     /// least that a preloaded WindowPoSt needs. Keys also wait this long before they follow a change in what other
     /// programs take.
     pub release_after: Duration,
-    /// The most PoRep or Snap partitions that share a pass over their key, up to 16. By default it is 10 on a
-    /// card and 1 on the CPU. A PoSt is never batched.
+    /// The most PoRep or Snap partitions that share a pass over their key, up to 256. By default it is 1 on the CPU,
+    /// and on a card 10, or as many as hide the reading of a key from its disk. A PoSt is never batched.
     pub max_batch_size: Option<NonZeroUsize>,
     /// The scheduler's settings. Its budgets and `synthesis_threads` are set from the fields above.
     pub scheduler: cuzk_core::Config,
@@ -115,6 +116,8 @@ pub struct Tuning {
     pub keys_from_file: bool,
     /// Whether a key that streams from its file is read past the page cache. By default it is if the cache is too small.
     pub direct_reads: Option<bool>,
+    /// How many times each card is opened, if more than once. A large card can so play several small ones.
+    pub plays_cards: Option<NonZeroUsize>,
     /// For tests: stands in for the memory that the host has available.
     pub available_memory: Option<Arc<AtomicU64>>,
     /// Which circuits are proved with a derived key.
@@ -182,21 +185,32 @@ impl Config {
     /// Opens the first of the devices that works.
     #[doc(hidden)]
     pub fn open_prover(&self) -> Result<Prover, Error> {
-        Ok(self.open_provers(1)?.remove(0))
+        Ok(self.open_provers(1, None)?.remove(0))
     }
 
     /// Opens the device that has the most memory free.
     #[doc(hidden)]
     pub fn open_roomiest_prover(&self) -> Result<Prover, Error> {
-        let provers = self.open_provers(usize::MAX)?.into_iter();
+        let provers = self.open_provers(usize::MAX, None)?.into_iter();
         let roomiest = provers.min_by_key(|prover| std::cmp::Reverse(prover.manager().room()));
         roomiest.ok_or_else(|| Error::internal("no device was opened"))
     }
 
+    /// The devices that a service opens.
+    pub(crate) fn backends(&self) -> Result<Vec<Backend>, Error> {
+        let times = self.tuning.plays_cards.map_or(1, NonZeroUsize::get);
+        let backends = self.devices.backends()?.into_iter();
+        Ok(backends.flat_map(|backend| std::iter::repeat_n(backend, times)).collect())
+    }
+
     /// Opens at least one of the devices, and at most `most`. A card that fails is left out, unless it was asked for
-    /// by name or no other works.
-    pub(crate) fn open_provers(&self, most: usize) -> Result<Vec<Prover>, Error> {
-        let backends = self.devices.backends()?;
+    /// by name or no other works. With a `ring`, they share their reads of key files.
+    pub(crate) fn open_provers(
+        &self,
+        most: usize,
+        ring: Option<&ReadRing>,
+    ) -> Result<Vec<Prover>, Error> {
+        let backends = self.backends()?;
         let is_named = matches!(&self.devices, Devices::Cards(names) if !names.is_empty());
         let mut provers = Vec::new();
         let mut failures = Vec::new();
@@ -204,7 +218,8 @@ impl Config {
             if provers.len() == most {
                 break;
             }
-            match (self.open_backend(backend), backend) {
+            let opened = Prover::open_sharing(self.options(backend), ring.cloned());
+            match (opened.map_err(Error::from), backend) {
                 (Ok(prover), _) => provers.push(prover),
                 (Err(error), Backend::Gpu(card)) if is_named || backends.len() > 1 => {
                     failures.push(format!("card {card}: {error}"));
@@ -224,6 +239,10 @@ impl Config {
     /// Opens one device.
     #[doc(hidden)]
     pub fn open_backend(&self, backend: Backend) -> Result<Prover, Error> {
+        Ok(Prover::open(self.options(backend))?)
+    }
+
+    fn options(&self, backend: Backend) -> Options {
         let mut options = Options::default();
         options.backend = backend;
         options.cache_dir = Some(self.kernel_dir());
@@ -231,6 +250,6 @@ impl Config {
         options.progress = self.progress.clone();
         options.vram_limit = self.vram_limit.map(|bytes| bytes as usize);
         options.tuning = self.tuning.prover.clone();
-        Ok(Prover::open(options)?)
+        options
     }
 }

@@ -1,5 +1,6 @@
 //! A job for a service's own devices.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use super::report::PartitionTimes;
 use super::submission::RequestJob;
 use super::threads::Threads;
 use crate::kinds::porep::Commit;
-use crate::residency::{KeyFacts, KeyedJob, Lease, PartitionSize, Residency};
+use crate::residency::{KeyFacts, KeyedJob, Lease, PartitionSize, Residency, Unfinished};
 use crate::statement::Statement;
 use crate::{CircuitId, Error, Kind, Request, Route};
 
@@ -44,6 +45,8 @@ pub(crate) struct ProofJob {
     /// It is there until the check takes it.
     goal: Mutex<Option<Goal>>,
     checked: Checked,
+    /// By partition. They outlast its witness, whose memory a deadline may take.
+    unfinished: Mutex<BTreeMap<usize, Unfinished>>,
     residency: Arc<Residency>,
     threads: Arc<Threads>,
     _deadline: Option<Arc<()>>,
@@ -51,6 +54,8 @@ pub(crate) struct ProofJob {
 
 /// A synthesised partition.
 pub(crate) struct Work {
+    /// Its index in the statement.
+    partition: usize,
     input: Input,
     times: PartitionTimes,
     /// A clone of [`KeyFacts::partitions`]. Verification drops it, since the caller's next request may come before the
@@ -62,8 +67,8 @@ pub(crate) struct Work {
 enum Input {
     Witness(Witness),
     Assignment(Assignment),
-    /// A partition of the statement, with the witness that is generated while a card proves it.
-    Pending(usize, Mutex<Witness>),
+    /// The witness that is generated while a card proves the partition.
+    Pending(Mutex<Witness>),
 }
 
 impl ProofJob {
@@ -88,6 +93,7 @@ impl ProofJob {
             terms,
             goal: Some(goal).into(),
             checked: Checked::default(),
+            unfinished: Mutex::default(),
             residency,
             threads,
             _deadline,
@@ -186,18 +192,19 @@ impl KeyedJob for ProofJob {
 
     fn prove(batch: &[(&Self, &Work)], lease: &Lease<'_>) -> Result<Vec<ProvedPartition>, Error> {
         let blindings = Vec::from_iter(batch.iter().map(|(job, _)| job.blinding()));
-        let proved = |proof, times| {
+        let proved = |proof, times, provenance| {
             let mut proved =
                 ProvedPartition::new(proof, lease.verifier(), times, lease.device_name());
-            proved.provenance = Some(lease.provenance);
+            proved.provenance = Some(provenance);
             proved
         };
-        if let [(job, work @ Work { input: Input::Pending(partition, witness), .. })] = batch {
+        if let [(job, work @ Work { partition, input: Input::Pending(witness), .. })] = batch {
             let (proof, times) =
                 job.prove_pending(*partition, &mut witness.lock(), &blindings[0], lease)?;
             return Ok(vec![proved(
                 proof,
                 PartitionTimes { pinning: work.times.pinning, ..times },
+                lease.provenance,
             )]);
         }
         let inputs = batch.iter().zip(&blindings).map(|((_, work), blinding)| match &work.input {
@@ -207,11 +214,18 @@ impl KeyedJob for ProofJob {
             Input::Assignment(assignment) => Ok((ProofInput::Assigned(assignment), blinding)),
             Input::Pending(..) => Err(Error::internal("a batch has a pending witness")),
         });
-        let proofs = lease.prove_unverified(&inputs.collect::<Result<Vec<_>, _>>()?)?;
-        let each = proofs.into_iter().zip(batch);
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        let mut unfinished = Vec::from_iter(
+            batch.iter().map(|(job, work)| job.unfinished.lock().remove(&work.partition)),
+        );
+        let proofs = lease.prove_unverified(&inputs, &mut unfinished);
+        for ((job, work), left) in batch.iter().zip(unfinished) {
+            job.unfinished.lock().extend(left.map(|left| (work.partition, left)));
+        }
+        let each = proofs?.into_iter().zip(batch);
         Ok(each
-            .map(|((proof, device), (_, work))| {
-                proved(proof, PartitionTimes { device, ..work.times })
+            .map(|((proof, device, provenance), (_, work))| {
+                proved(proof, PartitionTimes { device, ..work.times }, provenance)
             })
             .collect())
     }
@@ -274,7 +288,7 @@ impl Job for ProofJob {
         let start = Instant::now();
         let input = match self.residency.config().route {
             Route::Compiled if self.defers_witness(statement, &key) => {
-                Input::Pending(partition, Witness::with_buffer(buffer).into())
+                Input::Pending(Witness::with_buffer(buffer).into())
             }
             Route::Compiled => {
                 let mut witness = Witness::with_buffer(buffer);
@@ -288,7 +302,7 @@ impl Job for ProofJob {
         };
         let times =
             PartitionTimes { pinning, witness: start.elapsed(), ..PartitionTimes::default() };
-        Ok(Work { input, times, counted_by_key: Some(key.partitions).into() })
+        Ok(Work { partition, input, times, counted_by_key: Some(key.partitions).into() })
     }
 
     fn verify(&self, index: usize, work: &Work, output: &ProvedPartition) -> Result<bool, Error> {
@@ -297,7 +311,7 @@ impl Job for ProofJob {
         work.counted_by_key.lock().take();
         let generated;
         let witness = match &work.input {
-            Input::Pending(_, witness) => {
+            Input::Pending(witness) => {
                 generated = witness.lock();
                 &*generated
             }

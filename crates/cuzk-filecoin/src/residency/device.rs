@@ -7,7 +7,7 @@ use std::time::Duration;
 use bellperson::groth16::{PreparedVerifyingKey, Proof};
 use blstrs::Bls12;
 use cuzk_core::{Device, Fault, Health, Job, KeyReport, KeySizes, KeyStore, Reserved, Terms};
-use cuzk_gpu::internal::PendingWitness;
+use cuzk_gpu::internal::{KeptSums, PendingWitness};
 use cuzk_gpu::{Blinding, LoadedCircuit, ProofInput, Prover, Timings};
 use rayon::ThreadPoolBuilder;
 
@@ -36,6 +36,12 @@ pub(crate) struct Lease<'a> {
     pub(crate) progress: &'a AtomicU64,
 }
 
+/// What a batch that was recalled has finished of one partition.
+pub(crate) struct Unfinished {
+    sums: KeptSums,
+    from: Provenance,
+}
+
 impl Lease<'_> {
     pub(crate) fn circuit(&self) -> &LoadedCircuit {
         &self.seat.circuit
@@ -50,11 +56,31 @@ impl Lease<'_> {
         self.prover.card().map_or("the CPU".into(), |card| format!("card {}", card.ordinal))
     }
 
+    /// Proves a batch, and goes on from whatever is `unfinished` of each partition. After an error that has what is
+    /// finished now.
     pub(crate) fn prove_unverified(
         &self,
         batch: &[(ProofInput<'_>, &Blinding)],
-    ) -> Result<Vec<(Proof<Bls12>, Timings)>, cuzk_gpu::Error> {
-        self.prover.manager().prove_unverified(&self.seat.key, batch, self.stop)
+        unfinished: &mut [Option<Unfinished>],
+    ) -> Result<Vec<(Proof<Bls12>, Timings, Provenance)>, cuzk_gpu::Error> {
+        let own = self.provenance;
+        let resume = |earlier: &mut Option<Unfinished>| {
+            // The two forms of a key have other sums.
+            match earlier.take().filter(|earlier| earlier.from.form == own.form) {
+                Some(Unfinished { sums, from }) => {
+                    (sums, Provenance { is_shared: from.is_shared || from.site != own.site, ..own })
+                }
+                None => (KeptSums::default(), own),
+            }
+        };
+        let (mut kept, from): (Vec<_>, Vec<_>) = unfinished.iter_mut().map(resume).unzip();
+        let manager = self.prover.manager();
+        let outcome = manager.resume_unverified(&self.seat.key, batch, &mut kept, self.stop);
+        for (left, (sums, &from)) in unfinished.iter_mut().zip(kept.into_iter().zip(&from)) {
+            *left = (!sums.is_empty()).then_some(Unfinished { sums, from });
+        }
+        let each = outcome?.into_iter().zip(from);
+        Ok(each.map(|((proof, timings), from)| (proof, timings, from)).collect())
     }
 
     pub(crate) fn prove_pending_unverified(
@@ -153,7 +179,7 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
     fn progress(&self) -> u64 {
         let manager = self.site().prover.manager();
         manager.answers()
-            + manager.traffic().disk_bytes
+            + self.0.ring.bytes_read()
             + self.site().witness_chunks.load(Ordering::Relaxed)
     }
 
@@ -184,7 +210,9 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
     }
 
     fn batch_size(&self, circuit: CircuitId) -> usize {
-        self.0.batch_size(circuit.kind)
+        let seat =
+            self.0.key(circuit).ok().and_then(|key| key.state.lock().seats.get(&self.1).cloned());
+        seat.map_or(1, |seat| *seat.batching.lock().sizes.end())
     }
 
     fn prove(&self, job: &J, work: &J::Work) -> Result<J::Output, Fault<Error>> {
@@ -207,7 +235,7 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
         let seat = &*state.seats.get(&self.1).filter(is_sound).ok_or(Fault::StaleKey)?.clone();
         drop(state);
         let prover = if terms.express { &site.express } else { &site.prover };
-        let provenance = Provenance { site: self.1, form: seat.form };
+        let provenance = Provenance { site: self.1, form: seat.form, is_shared: false };
         let lease = Lease { prover, seat, stop, provenance, progress: &site.witness_chunks };
         J::prove(batch, &lease).map_err(|error| {
             match self.0.blame_derived(&key, seat.form, &error) {

@@ -19,6 +19,8 @@ pub(super) enum Form {
 pub(crate) struct Provenance {
     pub(super) site: usize,
     pub(super) form: Form,
+    /// Whether some of its sums were kept from another device.
+    pub(super) is_shared: bool,
 }
 
 /// What is known of the derived key's file. A new version of the file starts afresh.

@@ -1,20 +1,20 @@
-//! The host's byte budget, and which keys get pinned memory.
+//! The host's byte budget, and the memory that other programs leave.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cuzk_core::MemoryLimit;
 use parking_lot::Mutex;
 
-use super::state::OpenKey;
-use crate::{Config, Kind};
+use crate::Config;
 
-/// The pinned buffers through which a card reads key files: two sizes for each of eight threads.
-const READ_BUFFER_BYTES: u64 = 2 * 8 * (13 << 20);
-/// The least time between giving up two pinned copies. A copy is freed only once the batches that stream from it have
-/// ended, and until then the host looks no less short of memory.
-const MIN_UNPIN_INTERVAL: Duration = Duration::from_secs(15);
+/// The ring has this much for each of the first four cards, if the budget allows.
+const RING_FOR_EACH_CARD: u64 = 1 << 30;
+/// It holds the reads that keep a fast disk busy.
+const SMALLEST_RING: u64 = 16 * (13 << 20);
+/// Any larger ring leaves this much of the budget, which a full-size WindowPoSt needs with all that is set aside.
+const FOR_A_WINDOW_POST: u64 = 7 << 30;
 
 /// The most host memory that a service holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,11 +56,16 @@ impl Budget {
         (self.bytes / 32).min(256 << 20)
     }
 
-    /// The part of the budget for all keys and partitions but WinningPoSt's, once this many `cards` have their buffers for
-    /// reading keys.
+    /// The part of the budget for the ring through which this many `cards` read key files. A larger one lets the disk run
+    /// further ahead, and lets cards that share its reads drift further apart.
+    pub(super) fn ring_bytes(&self, cards: usize) -> u64 {
+        let spare = self.bytes.saturating_sub(FOR_A_WINDOW_POST).max(SMALLEST_RING);
+        spare.min(self.bytes / 8).min(cards.min(4) as u64 * RING_FOR_EACH_CARD)
+    }
+
+    /// The part of the budget for all keys and partitions but WinningPoSt's, on a host with this many `cards`.
     fn work_bytes(&self, cards: usize) -> u64 {
-        let read_buffers = (cards as u64 * READ_BUFFER_BYTES).min(self.bytes / 8);
-        self.bytes - self.request_bytes() - 2 * self.express_bytes() - read_buffers
+        self.bytes - self.request_bytes() - 2 * self.express_bytes() - self.ring_bytes(cards)
     }
 
     /// Sets the scheduler's three budgets, for requests, express partitions and all other work, from this one.
@@ -90,11 +95,11 @@ pub(super) struct HostMemory {
     pub(super) work_bytes: u64,
     /// What nothing held of the scheduler's budgets when it last said so.
     pub(super) unreserved: AtomicU64,
-    margin: u64,
+    pub(super) margin: u64,
     /// In tests, what stands in for the host's available memory.
     available_override: Option<Arc<AtomicU64>>,
     /// When a copy was last given up for other programs. It is locked while the memory is shared out.
-    last_unpinned: Mutex<Option<Instant>>,
+    pub(super) last_unpinned: Mutex<Option<Instant>>,
 }
 
 impl HostMemory {
@@ -110,7 +115,7 @@ impl HostMemory {
         }
     }
 
-    fn available(&self) -> u64 {
+    pub(super) fn available(&self) -> u64 {
         match &self.available_override {
             Some(bytes) => bytes.load(Ordering::Relaxed),
             None => MemoryLimit::available().unwrap_or(u64::MAX),
@@ -120,43 +125,6 @@ impl HostMemory {
     /// How many bytes could be taken now without touching the margin.
     pub(super) fn spare_bytes(&self) -> u64 {
         self.available().saturating_sub(self.margin)
-    }
-
-    /// Decides which of `keys` may be pinned, in their order. Once other programs have taken half of the margin, one
-    /// loses its copy, and WindowPoSt's goes last.
-    pub(super) fn share_out(&self, keys: &[Arc<OpenKey>], config: &Config) {
-        let mut last_unpinned = self.last_unpinned.lock();
-        let is_over = |time| last_unpinned.is_none_or(|at| at.elapsed() >= time);
-        let available = self.available();
-        let mut spare =
-            if is_over(config.release_after) { available.saturating_sub(self.margin) } else { 0 };
-        let is_optional = |key: &&Arc<OpenKey>| key.has_file && key.state.lock().pinned.is_some();
-        let least_urgent =
-            keys.iter().filter(is_optional).min_by_key(|key| key.circuit.kind == Kind::WindowPost);
-        if let Some(key) =
-            least_urgent.filter(|_| available < self.margin / 2 && is_over(MIN_UNPIN_INTERVAL))
-        {
-            tracing::warn!(circuit = %key.circuit, "the host is short of memory, so the key is unpinned, and is read from its file");
-            key.state.lock().may_pin = false;
-            *last_unpinned = Some(Instant::now());
-        }
-
-        let mut budget = self.work_bytes;
-        for key in keys {
-            let mut state = key.state.lock();
-            let sizes = state.forecast.sizes;
-            budget = budget.saturating_sub(state.host_bytes());
-            let more =
-                sizes.copy.saturating_sub(if state.may_pin { state.reserved.copy } else { 0 });
-            // A copy for switching keys is the scheduler's to fit into the budget.
-            let may_stream = sizes.copy + state.forecast.largest_partition <= budget
-                && !config.tuning.keys_from_file;
-            state.may_pin = (sizes.streams && !key.has_file)
-                || (more <= spare && (may_stream || !sizes.streams));
-            if state.may_pin && sizes.streams {
-                (budget, spare) = (budget.saturating_sub(sizes.copy), spare.saturating_sub(more));
-            }
-        }
     }
 }
 

@@ -1,16 +1,18 @@
 //! Where each key lies: original or derived, and what of it is on each card, in pinned memory and in its file.
 //!
-//! An open key has one [state](state::KeyState), which only this module can reach. `sizing` and `host_memory` work out
+//! An open key has one [state](state::KeyState), which only this module can reach. `sizing`, `pinning` and `batching` work out
 //! where the key should lie, and `upkeep` has them do so again as other programs and derived keys come and go. The state
 //! reports the difference to the scheduler, which keeps the one budget and orders the `moves`: pin and unpin, place and
 //! lift. The provers are private too, so the rest of the crate proves through a [`Lease`] and can move nothing.
 
 mod activity;
+mod batching;
 mod card_room;
 mod device;
 mod form;
 mod host_memory;
 mod moves;
+mod pinning;
 mod sizing;
 mod standby;
 mod state;
@@ -20,10 +22,11 @@ mod upkeep;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use cuzk_core::{Device, Engine};
-use cuzk_gpu::internal::{CardStep, Traffic};
-use cuzk_gpu::{CardInfo, PooledBuffer};
+use cuzk_gpu::internal::{CardStep, ReadRing, Traffic};
+use cuzk_gpu::{Backend, CardInfo, PooledBuffer};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::Mutex;
 
@@ -31,7 +34,7 @@ use crate::keys::{self, KeyProvider};
 use crate::{CircuitId, Config, Error, Kind};
 pub use card_room::FOR_EXPRESS;
 use card_room::Site;
-pub(crate) use device::{KeyedJob, Lease};
+pub(crate) use device::{KeyedJob, Lease, Unfinished};
 pub(crate) use form::Provenance;
 pub use host_memory::Budget;
 use host_memory::HostMemory;
@@ -46,6 +49,8 @@ pub(crate) struct Residency {
     /// What the first one pins, every card can use. If its card is lost, another pins for it.
     sites: Vec<Site>,
     host: HostMemory,
+    /// Every card reads key files through this.
+    ring: ReadRing,
     /// In the order in which they were opened, which is that in which they get pinned memory.
     open: Mutex<Vec<Arc<OpenKey>>>,
     /// The least that each preloaded WindowPoSt needs of a card.
@@ -90,13 +95,17 @@ impl Residency {
         scheduler: cuzk_core::Config,
     ) -> Result<(Arc<Self>, Engine<J>), Error> {
         start_global_threads()?;
-        let provers = config.open_provers(usize::MAX)?;
-        let cards = provers.iter().filter(|prover| prover.card().is_some()).count();
+        let cards = config.backends()?.iter().filter(|&&backend| backend != Backend::Cpu).count();
+        let host = HostMemory::new(&config, cards);
+        let ring = host.budget.ring_bytes(cards) as usize;
+        let ring = ReadRing::new(ring, config.tuning.prover.disk_speed);
+        let provers = config.open_provers(usize::MAX, Some(&ring))?;
         let sites = provers.into_iter().map(|prover| Site::new(prover, &config));
         let this = Arc::new(Self {
             provider: keys::provider(&config),
             sites: sites.collect::<Result<_, _>>()?,
-            host: HostMemory::new(&config, cards),
+            host,
+            ring,
             open: Mutex::default(),
             deadline_bytes: Mutex::default(),
             deadlines: Arc::default(),
@@ -191,6 +200,21 @@ impl Residency {
         Ok(self.key(circuit)?.state.lock().forecast_place(circuit))
     }
 
+    /// Whether an open key will be read from its file by the card that needs it, and will then leave that card again.
+    pub(crate) fn only_passes_through(&self, circuit: CircuitId) -> bool {
+        self.leaves_after_one_batch(circuit.kind)
+            && self.forecast(circuit).is_ok_and(|place| place.streaming == Some(Streaming::File))
+    }
+
+    /// How long the disk reads for each partition of a full queue, if the cards that have a key read any of it. Their
+    /// batches share one pass.
+    pub(crate) fn reading_time(&self, circuit: CircuitId) -> Option<Duration> {
+        let seats = self.key(circuit).ok()?.state.lock().seats.clone();
+        let batches = Vec::from_iter(seats.values().map(|seat| seat.batching.lock().clone()));
+        let partitions: usize = batches.iter().map(|own| own.sizes.end()).sum();
+        Some(batches.iter().filter_map(|own| own.reading).max()? / partitions as u32)
+    }
+
     /// The cards, without their earlier faults.
     pub(crate) fn cards(&self) -> Vec<Card> {
         let card = |site: &Site| {
@@ -208,7 +232,7 @@ impl Residency {
     /// For each device, how many partitions it works on at once.
     pub(crate) fn slots(&self) -> Vec<usize> {
         let largest_batch = |site| {
-            self.seats_on(site).iter().map(|(circuit, _)| self.batch_size(circuit.kind)).max()
+            self.seats_on(site).iter().map(|(_, seat)| *seat.batching.lock().sizes.end()).max()
         };
         let slots = |site| self.config.workers_per_device * largest_batch(site).unwrap_or(1);
         (0..self.sites.len()).map(slots).collect()
@@ -218,12 +242,13 @@ impl Residency {
         self.sites[0].prover.pool().allocated_bytes() as u64
     }
 
-    /// All pinned memory: the pool, the keys' copies, and each card's buffers for reading them and for a vector.
+    /// All pinned memory: the pool, the keys' copies, the ring that reads them, and each card's vector.
     pub(crate) fn pinned_bytes(&self) -> u64 {
         let copies: u64 = self.places().iter().map(|place| place.pinned_bytes).sum();
         let provers = self.sites.iter().flat_map(|site| [&site.prover, &site.express]);
         let staging: usize = provers.map(|prover| prover.manager().staging_bytes()).sum();
-        if self.has_cards() { self.pool_bytes() + copies + staging as u64 } else { 0 }
+        let buffers = (staging + self.ring.allocated_bytes()) as u64;
+        if self.has_cards() { self.pool_bytes() + copies + buffers } else { 0 }
     }
 
     /// What each device has done lately, by its card's own clock.

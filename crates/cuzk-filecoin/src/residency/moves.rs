@@ -12,21 +12,22 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use bellperson::groth16::prepare_verifying_key;
 use cuzk_core::KeySizes;
-use cuzk_gpu::internal::{DiskLimits, KeySource, Placement, Query};
+use cuzk_gpu::internal::{KeySource, Placement, Query};
 use cuzk_gpu::{KeyProblem, LoadedCircuit};
+use parking_lot::RwLockReadGuard;
 
 use super::Residency;
+use super::batching::BATCH_SIZE_FOR_A_DISK;
 use super::form::{DerivedKey, Finding, Form, Provenance};
 use super::sizing::{SiteForecast, Subject, leaves_after_one_batch};
 use super::state::{KeyState, OpenKey, Pinned, Seat, Streaming};
 use crate::keys::{CircuitCache, FileVersion, derivation_advice, derived_path, key_path};
 use crate::{CircuitId, Error, Kind};
 
-/// The speed that a key's disk is taken to have when the key is placed, in bytes a second: that of an NVMe drive.
-const DISK_SPEED: u64 = 3_000_000_000;
 /// A derived key that may well be sound is left alone for this many times `hang_timeout`.
 const PAUSE_IN_TIMEOUTS: u32 = 5;
 
@@ -67,6 +68,7 @@ impl Residency {
                 .into(),
             derived,
             may_pin: false,
+            partial_copy: 0,
             pinned: None,
             seats: Default::default(),
             claims: Default::default(),
@@ -79,11 +81,12 @@ impl Residency {
             partitions: Arc::default(),
             verifier: Default::default(),
             standby: Default::default(),
+            preparing: Default::default(),
             forecasting: Default::default(),
             state: state.into(),
         });
         self.open.lock().push(key.clone());
-        self.host.share_out(&self.keys(), &self.config);
+        self.share_out_pinning();
         Ok(key.state.lock().sizes())
     }
 
@@ -117,7 +120,7 @@ impl Residency {
         let kept = kept.into_iter().map(|kept| kept.map(|(_, site)| site.clone())).collect();
         let forecast = self.make_forecast(key.subject(), form, &forms, kept);
         key.state.lock().forecast = forecast.into();
-        self.host.share_out(&self.keys(), &self.config);
+        self.share_out_pinning();
         true
     }
 
@@ -128,16 +131,18 @@ impl Residency {
             Form::Original => self.provider.proving_key(prover, key.circuit, &key.compiled)?,
             Form::Derived(_) => self.provider.derived_key(prover, key.circuit, &key.compiled)?,
         };
+        let has_deadlines = matches!(key.circuit.kind, Kind::WindowPost | Kind::WinningPost);
+        let source = if has_deadlines { source.reading_first() } else { source };
         Ok(if self.has_b_g1() { source } else { source.without(Query::BG1) })
     }
 
-    /// Copies into pinned memory what any card streams of a key, or if none does, all of it.
+    /// Copies into pinned memory what any card streams of a key, as far as there is room, or if none does, all of it.
     pub(super) fn pin(&self, key: &OpenKey) -> Result<(), Error> {
         let state = key.state.lock();
-        let (forecast, reserved) = (state.forecast.clone(), state.reserved.copy);
+        let (form, (part, bytes), reserved) =
+            (state.forecast.form, state.wanted_copy(), state.reserved.copy);
         drop(state);
-        let (form, part, bytes) = (forecast.form, forecast.to_pin.clone(), forecast.sizes.copy);
-        if bytes > reserved {
+        if !(1..=reserved).contains(&bytes) {
             return Err(cuzk_gpu::Error::HostMemory { needed: bytes as usize }.into());
         }
         self.trim_pool();
@@ -172,6 +177,7 @@ impl Residency {
         let copy = state.pinned.clone().filter(|pinned| pinned.form == site.form);
         drop(state);
 
+        let preparing = key.preparing.read_recursive();
         let circuit = self.load_circuit(key, index)?;
         let layout = self.lay_out(key, index, &site, copy.as_ref())?;
         let mut on_host = layout.placement.host_bytes(&site.layout);
@@ -191,7 +197,7 @@ impl Residency {
         drop(state);
         self.trim_pool();
 
-        match self.load(key, index, &site, (circuit, copy, layout), stop) {
+        match self.load(key, index, &site, (circuit, copy, layout), preparing, stop) {
             Ok(seat) => {
                 key.state.lock().seats.insert(index, seat.into());
                 Ok(Placed::Done)
@@ -251,11 +257,16 @@ impl Residency {
         let mut is_direct = false;
         if streaming == Some(Streaming::File) && key.has_file {
             let tuning = &self.config.tuning;
-            is_direct = tuning.direct_reads.unwrap_or_else(|| streamed > self.host.spare_bytes());
-            let speed = tuning.prover.disk_speed.or(is_direct.then_some(DISK_SPEED));
-            let limits =
-                |speed| DiskLimits { speed, read_ahead: 256 << 20, longest_step: usize::MAX };
-            workload.disk = speed.map(limits);
+            let unpinned = streamed.saturating_sub(copy.map_or(0, |copy| copy.bytes)).max(1);
+            is_direct = tuning.direct_reads.unwrap_or_else(|| unpinned > self.host.spare_bytes());
+            if is_direct || tuning.prover.disk_speed.is_some() {
+                let mut disk = self.disk_limits();
+                // What is pinned makes the disk seem that much faster.
+                disk.speed = disk.speed.saturating_mul(100 * streamed / unpinned) / 100;
+                let batch_size = self.fixed_batch_size(key.circuit.kind);
+                (workload.disk, workload.batch_size) =
+                    (Some(disk), batch_size.unwrap_or(BATCH_SIZE_FOR_A_DISK));
+            }
             workload.is_one_batch = self.leaves_after_one_batch(key.circuit.kind);
             if workload.disk.is_some() || workload.is_one_batch {
                 placement = manager.placement(&site.layout, room, Some(&workload));
@@ -289,6 +300,7 @@ impl Residency {
         index: usize,
         site: &SiteForecast,
         (circuit, copy, layout): (LoadedCircuit, Option<Pinned>, Layout),
+        preparing: RwLockReadGuard<'_, ()>,
         stop: &AtomicBool,
     ) -> Result<Seat, Error> {
         let Layout { placement, streaming, is_direct, is_cramped, is_one_batch } = layout;
@@ -314,10 +326,18 @@ impl Residency {
             tracing::info!(circuit = %id, "the key is read past the page cache");
             source = source.reading_directly();
         }
+        drop(preparing);
+        if is_direct {
+            // To wait longer than the reading takes would save nobody any time.
+            let resident = site.layout.bytes() - placement.streamed_bytes(&site.layout);
+            let reading = Duration::from_secs_f64(resident as f64 / self.disk_speed() as f64);
+            drop(key.preparing.try_write_for(reading));
+        }
         let loaded = self.sites[index].prover.manager().load_placed(&source, placement, stop)?;
 
         let (bytes, streamed) = (loaded.size_in_bytes(), loaded.streamed_bytes());
-        let (derived, batch_size) = (site.form != Form::Original, self.batch_size(id.kind));
+        let batching = self.batching(key, index, &loaded);
+        let (derived, batch_size) = (site.form != Form::Original, *batching.sizes.end());
         if let Some(advice) =
             derivation_advice(id).filter(|_| key.state.lock().derived.version.is_none())
         {
@@ -341,6 +361,7 @@ impl Residency {
             is_one_batch,
             is_outgrown: AtomicBool::new(false),
             streaming,
+            batching: batching.into(),
             uses_copy,
         })
     }
@@ -409,8 +430,12 @@ impl Residency {
         }
     }
 
-    /// Hears whether a proof has verified. Returns whether its device is excused if not, as its key may be at fault.
+    /// Hears whether a proof has verified. Returns whether its device is excused if not, as its key or another device
+    /// may be at fault.
     pub(crate) fn weigh_proof(&self, circuit: CircuitId, from: Provenance, is_valid: bool) -> bool {
+        if from.is_shared && !is_valid {
+            return true;
+        }
         let Ok(key) = self.key(circuit) else { return false };
         let mut state = key.state.lock();
         let finding = state.derived.weigh(from.site, from.form, is_valid);

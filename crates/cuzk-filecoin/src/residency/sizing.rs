@@ -3,16 +3,13 @@
 use blstrs::Scalar;
 use cuzk_core::KeySizes;
 use cuzk_gpu::LoadedCircuit;
-use cuzk_gpu::internal::{KeyLayout, LARGEST_BATCH, Placement, Query, Workload};
+use cuzk_gpu::internal::{KeyLayout, Placement, Query, Workload};
 use cuzk_synth::CompiledCircuit;
 
 use super::Residency;
 use super::card_room::Needs;
 use super::form::Form;
 use crate::{Kind, Route};
-
-/// The partitions in a card's batch, unless that is configured.
-const BATCH_SIZE: usize = 10;
 
 /// The host memory that a partition holds.
 pub(crate) struct PartitionSize {
@@ -26,12 +23,14 @@ pub(crate) struct PartitionSize {
 pub(super) struct Forecast {
     /// The form that the key's pinned copy should have.
     pub(super) form: Form,
-    pub(super) key_bytes: u64,
+    pub(super) layout: KeyLayout,
     pub(super) sizes: KeySizes,
     /// The host memory that is set aside for the key, outside the scheduler's budget.
     pub(super) set_aside: u64,
     /// What the budget has to hold beside the key.
     pub(super) largest_partition: u64,
+    /// What a partition of one of Filecoin's requests takes.
+    pub(super) usual_partition: u64,
     pub(super) sites: Vec<SiteForecast>,
     /// A placement that streams whatever any card streams, if one does.
     pub(super) to_pin: Option<Placement>,
@@ -59,6 +58,18 @@ pub(super) struct Subject<'a> {
     pub(super) has_file: bool,
 }
 
+impl Subject<'_> {
+    /// About how many aux variables of a witness are not bits.
+    fn wide_variables(self) -> usize {
+        let aux = self.compiled.shape().aux;
+        match self.kind {
+            // Counted at 32 and 64 GiB. The rest are SHA-256's bits.
+            Kind::PoRep | Kind::Snap => aux / 73,
+            Kind::WindowPost | Kind::WinningPost => aux,
+        }
+    }
+}
+
 impl Residency {
     /// The host memory of a partition with `aux` variables, of which `elements` are not bits, and `domain` rows.
     pub(crate) fn partition_size(
@@ -68,8 +79,7 @@ impl Residency {
         domain: usize,
     ) -> PartitionSize {
         let (pooled_scalars, heap_scalars, bits_per_variable) = match self.config.route {
-            // While a witness is generated, its blocks have their own copies of the two bit vectors.
-            Route::Compiled => (elements, 0, 4),
+            Route::Compiled => (elements, 0, 2),
             // A and B, and a growing vector's spare room. Densities and ranks take three more bits.
             Route::Assignment => (2 * domain, 2 * elements, 5),
         };
@@ -80,27 +90,12 @@ impl Residency {
         PartitionSize { pooled_scalars, bytes: bytes as u64 }
     }
 
-    /// The most partitions that share a pass over a key.
-    pub(super) fn batch_size(&self, kind: Kind) -> usize {
-        match (kind, self.config.max_batch_size) {
-            (Kind::WindowPost | Kind::WinningPost, _) => 1,
-            (Kind::PoRep | Kind::Snap, Some(size)) => size.get().min(LARGEST_BATCH),
-            (Kind::PoRep | Kind::Snap, None) if self.has_cards() => BATCH_SIZE,
-            (Kind::PoRep | Kind::Snap, None) => 1,
-        }
-    }
-
     /// The batches that a key is placed for, if it streams from memory.
     pub(super) fn workload<'a>(&self, key: Subject<'a>, may_use_host: bool) -> Workload<'a> {
-        let aux = key.compiled.shape().aux;
         Workload {
             densities: Some(key.compiled.densities()),
             batch_size: self.batch_size(key.kind),
-            // Counted at 32 and 64 GiB. The rest are SHA-256's bits.
-            wide_variables: match key.kind {
-                Kind::PoRep | Kind::Snap => aux / 73,
-                Kind::WindowPost | Kind::WinningPost => aux,
-            },
+            wide_variables: key.wide_variables(),
             is_compiled: self.config.route == Route::Compiled,
             disk: None,
             is_one_batch: false,
@@ -132,7 +127,10 @@ impl Residency {
         let largest_partition = self.partition_size(shape.aux, shape.aux, shape.domain()).bytes;
         let layout = self.layout(key, form);
         let mut sizes = KeySizes::default();
-        sizes.host = key.compiled.size_in_bytes() as u64 + verifier_bytes(shape.inputs);
+        // While a witness is generated, its blocks have their own copies of its two bit vectors. Two are at a time.
+        let generating = 2 * shape.aux / 4;
+        sizes.host =
+            (key.compiled.size_in_bytes() + generating) as u64 + verifier_bytes(shape.inputs);
         let mut sites: Vec<SiteForecast> = Vec::new();
         for (index, kept) in kept.into_iter().enumerate() {
             let affordable = self.host.work_bytes.saturating_sub(sizes.host + largest_partition);
@@ -176,10 +174,13 @@ impl Residency {
         }
         Forecast {
             form,
-            key_bytes: layout.bytes() as u64,
+            layout,
             sizes,
             set_aside,
             largest_partition,
+            usual_partition: self
+                .partition_size(shape.aux, key.wide_variables(), shape.domain())
+                .bytes,
             sites,
             to_pin,
         }

@@ -12,8 +12,9 @@ use cuzk_core::{KeyReport, KeySizes, Reserved};
 use cuzk_gpu::internal::{KeySource, Placement};
 use cuzk_gpu::{Key, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::batching::Batching;
 use super::form::{DerivedKey, Form};
 use super::sizing::{Forecast, SiteForecast};
 use crate::CircuitId;
@@ -29,6 +30,9 @@ pub(super) struct OpenKey {
     /// From the key's first load. A later one must find the same.
     pub(super) verifier: OnceLock<(VerifyingKey<Bls12>, Arc<PreparedVerifyingKey<Bls12>>)>,
     pub(super) standby: Standby,
+    /// Each load holds this for reading until it is ready to read the key. It then waits to lock it for writing, so that
+    /// the loads of several cards begin their reads together, and share them.
+    pub(super) preparing: RwLock<()>,
     /// Held while a forecast is made, which is slow.
     pub(super) forecasting: Mutex<()>,
     /// Never held for long, since the scheduler takes it under its own lock.
@@ -41,6 +45,8 @@ pub(super) struct KeyState {
     pub(super) forecast: Arc<Forecast>,
     /// Whether the budget and the host have room for the forecast's copy.
     pub(super) may_pin: bool,
+    /// If they have not, the bytes that may be pinned of what streams.
+    pub(super) partial_copy: u64,
     pub(super) pinned: Option<Pinned>,
     /// By device.
     pub(super) seats: BTreeMap<usize, Arc<Seat>>,
@@ -75,6 +81,8 @@ pub(super) struct Seat {
     /// Set once what has made it cramped or short-lived is gone.
     pub(super) is_outgrown: AtomicBool,
     pub(super) streaming: Option<Streaming>,
+    /// The upkeep has it follow the disk's speed.
+    pub(super) batching: Mutex<Batching>,
     /// Whether it holds the key's copy. It may stream from its file too, if that has only a part of what it needs.
     pub(super) uses_copy: bool,
 }
@@ -100,7 +108,7 @@ pub(super) struct CpuSeat {
 pub enum Streaming {
     /// The sections are kept in pinned host memory.
     Pinned,
-    /// The sections are read from the key's file.
+    /// The sections are read from the key's file, but for any part of them that is pinned.
     File,
 }
 
@@ -150,11 +158,27 @@ impl KeyState {
         if bytes <= self.forecast.set_aside { 0 } else { bytes }
     }
 
+    /// What the key's copy should have, as in [`Pinned::part`], and its bytes. They are 0 if it should have none.
+    pub(super) fn wanted_copy(&self) -> (Option<Placement>, u64) {
+        let Forecast { to_pin, layout, sizes, .. } = &*self.forecast;
+        if self.may_pin {
+            return (to_pin.clone(), sizes.copy);
+        }
+        let part = to_pin.as_ref().filter(|_| self.partial_copy > 0);
+        let part = part.map(|all| all.last_bytes(layout, self.partial_copy as usize));
+        let bytes = part.as_ref().map_or(0, |part| part.streamed_bytes(layout));
+        (part, bytes as u64)
+    }
+
     pub(super) fn sizes(&self) -> KeySizes {
         let mut sizes = self.forecast.sizes;
-        sizes.host = self.host_bytes();
-        sizes.copy = if self.may_pin { sizes.copy } else { 0 };
+        (sizes.host, sizes.copy) = (self.host_bytes(), self.wanted_copy().1);
         sizes
+    }
+
+    /// What the budget holds for the key, which partitions cannot have.
+    pub(super) fn held_bytes(&self) -> u64 {
+        self.host_bytes() + self.reserved.copy
     }
 
     /// The moves that would bring the key to where it should lie.
@@ -163,13 +187,16 @@ impl KeyState {
         report.sizes = self.sizes();
         self.reserved.host = self.reserved.host.min(report.sizes.host);
         report.is_copy_outdated = self.pinned.as_ref().is_some_and(|pinned| {
-            let Forecast { form, to_pin, sizes, .. } = &*self.forecast;
-            let suffices = to_pin.as_ref().is_none_or(|part| pinned.covers(*form, part));
-            pinned.form != *form || pinned.bytes != sizes.copy || !suffices
+            let (form, (part, bytes)) = (self.forecast.form, self.wanted_copy());
+            let suffices = part.is_none_or(|part| pinned.covers(form, &part));
+            pinned.form != form || pinned.bytes != bytes || !suffices
         });
         for (&device, seat) in &self.seats {
             report.misplaced_on.extend(self.is_misplaced(device, seat).then_some(device));
             report.copy_users.extend(seat.uses_copy.then_some(device));
+            let Batching { sizes, reading } = seat.batching.lock().clone();
+            report.batch_sizes.insert(device, sizes);
+            report.shared_pass = report.shared_pass.max(reading);
         }
         report
     }
@@ -178,7 +205,8 @@ impl KeyState {
         let site = &self.forecast.sites[device];
         let has_a_copy_now = seat.streaming == Some(Streaming::File)
             && !seat.is_cramped
-            && self.pinned.as_ref().is_some_and(|pinned| pinned.covers(site.form, &site.placement));
+            && !seat.uses_copy
+            && self.pinned.as_ref().is_some_and(|pinned| pinned.form == site.form);
         (seat.form, seat.room) != (site.form, site.room)
             || has_a_copy_now
             || seat.is_outgrown.load(Ordering::Relaxed)
@@ -190,7 +218,7 @@ impl KeyState {
             circuit,
             is_derived: self.derived.form() != Form::Original,
             is_set_aside: self.derived.version.is_some() && self.derived.form() == Form::Original,
-            bytes: self.forecast.key_bytes,
+            bytes: self.forecast.layout.bytes() as u64,
             on_devices: seats
                 .map(|(&device, seat)| (device, seat.key.size_in_bytes() as u64))
                 .collect(),

@@ -22,6 +22,7 @@ pub(super) fn start(residency: &Arc<Residency>) -> Result<Vec<mpsc::Sender<()>>,
     let mut last_seen = BTreeMap::new();
     let mut threads = vec![
         repeat(residency, Residency::look_after_keys)?,
+        repeat(residency, |this| this.ring.free_if_idle_for(this.config.release_after))?,
         repeat(residency, move |this| {
             let has_deadlines = Arc::strong_count(&this.deadlines) > 1;
             raised = has_deadlines.then(|| raised.take().or_else(|| flag.raise())).flatten();
@@ -66,9 +67,14 @@ impl Residency {
         let keys = self.keys();
         for key in &keys {
             self.reconsider(key, None);
+            let seats = key.state.lock().seats.clone();
+            for (index, seat) in seats {
+                let batching = self.batching(key, index, &seat.key);
+                *seat.batching.lock() = batching;
+            }
         }
         if self.has_cards() && !keys.is_empty() {
-            self.host.share_out(&keys, &self.config);
+            self.share_out_pinning();
         }
     }
 

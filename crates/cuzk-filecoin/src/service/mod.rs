@@ -179,6 +179,11 @@ impl Service {
 
     /// Succeeds if any device does: the key may be too large for others, or they may be out of service.
     fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
+        // Nothing of it would stay on the other devices, and each might read all of it.
+        if self.residency.only_passes_through(circuit) {
+            let job = self.job(Goal::Partition(trial(circuit, PRELOAD)?, 0))?;
+            return self.queue_own(job)?.wait().map(drop);
+        }
         let outcomes = self.try_on_each_device(trial(circuit, PRELOAD)?).into_iter();
         let outcomes = outcomes.map(|(_, outcome)| outcome.map(drop));
         outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).unwrap_or(Ok(()))
@@ -231,6 +236,12 @@ impl Service {
     /// The last thousand steps or so, in the order in which they began.
     pub fn timeline(&self) -> Vec<Span<CircuitId>> {
         self.engine.timeline()
+    }
+
+    /// How long the disk reads for each partition of a full queue, if a circuit's key is loaded and streams from its file.
+    #[doc(hidden)]
+    pub fn reading_time(&self, circuit: CircuitId) -> Option<std::time::Duration> {
+        self.residency.reading_time(circuit)
     }
 
     /// What each device has done lately, by its card's own clock.

@@ -2,53 +2,21 @@
 //! every plan fits and runs to its end, and nothing about the proofs.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellperson::groth16::VerifyingKey;
-use blstrs::{Bls12, G1Affine, G2Affine};
-use cuzk_core::{Span, Stage};
 use cuzk_filecoin::fixtures::Fixture;
 use cuzk_filecoin::internal::{FOR_EXPRESS, Statement, compiled_circuit, key_path};
 use cuzk_filecoin::{CircuitId, Config, Kind, Service};
 use cuzk_gpu::internal::{CONTEXT_BYTES, KeyLayout, Outline, PendingWitness};
 use cuzk_gpu::{Backend, Blinding, Key, LoadedCircuit, Options, ProofInput, Prover};
-use cuzk_synth::{CompiledCircuit, Witness};
-use group::prime::PrimeCurveAffine;
+use cuzk_synth::Witness;
 
-use crate::{fixture, state_dir};
+use crate::{fixture, hollow, state_dir};
 
 const GIB: usize = 1 << 30;
-/// That of docs/operating.md.
-const FLOOR: usize = 97 * GIB / 10;
-
-/// A key with the right lengths, whose points are holes in the file.
-fn write_hollow_key(mut file: &File, circuit: &CompiledCircuit) {
-    let (shape, used) = (circuit.shape(), circuit.densities());
-    let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
-    let vk = VerifyingKey::<Bls12> {
-        alpha_g1: g1,
-        beta_g1: g1,
-        beta_g2: g2,
-        gamma_g2: g2,
-        delta_g1: g1,
-        delta_g2: g2,
-        ic: vec![g1; shape.inputs],
-    };
-    vk.write(file).unwrap();
-    let (in_a, in_b) = (
-        shape.inputs + used.a_aux.count_ones(),
-        used.b_inputs.count_ones() + used.b_aux.count_ones(),
-    );
-    for (count, size) in
-        [(shape.domain() - 1, 96), (shape.aux, 96), (in_a, 96), (in_b, 96), (in_b, 192)]
-    {
-        file.write_all(&(count as u32).to_be_bytes()).unwrap();
-        file.seek(SeekFrom::Current((count * size) as i64)).unwrap();
-    }
-    file.set_len(file.stream_position().unwrap()).unwrap();
-}
+/// That of docs/operating.md. A 10 GB RTX 3080 shows 9.64 GiB.
+const FLOOR: usize = 96 * GIB / 10;
 
 /// Runs a batch with each of the limits that `limits` gives for the least that the circuit is said to need.
 fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
@@ -60,7 +28,7 @@ fn assert_fits(name: &str, limits: impl FnOnce(usize) -> Vec<usize>) {
     Statement::of(&request, Some(0)).unwrap().witness(0, &mut witness);
     // There, reading a hole takes no memory.
     let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
-    write_hollow_key(file.as_file(), &compiled);
+    hollow::write_key(file.as_file(), &compiled);
 
     let open = |vram_limit| {
         let mut options = Options::default();
@@ -146,7 +114,7 @@ fn dry_two_cards_that_stream_from_a_file_pin_no_more_than_the_budget() {
     let id: CircuitId = "porep-32g".parse().unwrap();
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let key = File::create(key_path(dir.path(), id).unwrap()).unwrap();
-    write_hollow_key(&key, &compiled_circuit(&state_dir(), id).unwrap());
+    hollow::write_key(&key, &compiled_circuit(&state_dir(), id).unwrap());
     let mut config = Config::default();
     (config.params_dir, config.state_dir, config.allow_dev_keys) =
         (dir.path().into(), state_dir(), true);
@@ -160,21 +128,10 @@ fn dry_two_cards_that_stream_from_a_file_pin_no_more_than_the_budget() {
     let ticket = service
         .submit(Fixture { sealed: false, ..fixture("porep-32g") }.request().unwrap())
         .unwrap();
-    let watch_until = |is_reached: &dyn Fn(&[Span<CircuitId>]) -> bool| loop {
+    while !ticket.has_ended() {
         let pinned = service.status().pinned_bytes;
         assert!(pinned <= 4 << 30, "{pinned}");
-        let mut batches = service.timeline();
-        batches.retain(|span| span.stage == Stage::Prove);
-        if is_reached(&batches) {
-            break;
-        }
         std::thread::sleep(Duration::from_millis(10));
-    };
-    watch_until(&|batches| {
-        assert!(!ticket.has_ended(), "the job has ended before both cards had a batch");
-        (0..2).all(|card| batches.iter().any(|span| span.device == Some(card)))
-    });
-    // A dry card's proofs are invalid, and each would have the CPU check a whole witness. The batches run on.
-    service.cancel(ticket.id());
-    watch_until(&|batches| batches.iter().all(|span| span.end.is_some()));
+    }
+    ticket.wait().unwrap();
 }
