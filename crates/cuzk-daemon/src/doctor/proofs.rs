@@ -35,8 +35,7 @@ pub(super) fn on_each_device(
             );
             continue;
         }
-        let mut sustained = Vec::new();
-        let mut shortest_on_host = Duration::MAX;
+        let mut proofs = Vec::new();
         for (index, device) in devices.iter().enumerate() {
             let prove = |request| {
                 if index == 0 {
@@ -44,15 +43,12 @@ pub(super) fn on_each_device(
                 }
                 service.prove_on(request, index)
             };
-            if let Some(times) = judged(report, circuit, device, prove) {
-                sustained.push(times.device.compute());
-                shortest_on_host = shortest_on_host.min(time_on_host(circuit, &times));
-            }
+            proofs.extend(judged(report, circuit, device, prove));
         }
-        if !sustained.is_empty() {
-            let proofs_a_second: f64 =
-                sustained.iter().map(|time| time.as_secs_f64().recip()).sum();
-            capacity(report, circuit, shortest_on_host.as_secs_f64().max(proofs_a_second.recip()));
+        if let Some(partitions) = proofs.first().map(|proved| proved.partitions.len() as u32) {
+            let reading = service.reading_time(circuit).map(|each| each * partitions);
+            let times = Vec::from_iter(proofs.iter().map(|proved| proved.times));
+            capacity(report, circuit, demands(circuit, &times, reading));
         }
         // The preloaded keys share the host as they would in the daemon.
         if !preload.contains(&circuit) {
@@ -75,16 +71,16 @@ pub(super) fn through_fleet(report: &mut Report, front: &Front, circuits: &[Circ
     }
 }
 
-/// Has `prove` prove a full-size request, and returns its times if the stock verifier accepts the proof.
+/// Has `prove` prove a full-size request, and returns the proof if the stock verifier accepts it.
 fn judged(
     report: &mut Report,
     circuit: CircuitId,
     device: &str,
     prove: impl FnOnce(Request) -> Result<Proved, Error>,
-) -> Option<Times> {
+) -> Option<Proved> {
     let outcome = Fixture::unsealed(circuit, 1).request().and_then(|request| {
         let proved = prove(request.clone())?;
-        Ok((stock_verify(&request, &proved.proof)?, proved.times))
+        Ok((stock_verify(&request, &proved.proof)?, proved))
     });
     let place = if device.parse::<usize>().is_ok() {
         format!("card {device}")
@@ -92,11 +88,11 @@ fn judged(
         format!("the {device}")
     };
     match outcome {
-        Ok((true, times)) => {
-            let seconds = times.total.as_secs_f64();
+        Ok((true, proved)) => {
+            let seconds = proved.times.total.as_secs_f64();
             report.ok(circuit, format!("proved on {place} in {seconds:.2} s, and the stock verifier accepts it"));
             report.figure(json!({"circuit": circuit.to_string(), "device": device, "proof_seconds": seconds}));
-            return Some(times);
+            return Some(proved);
         }
         Ok((false, _)) => report.fail(
             circuit,
@@ -114,17 +110,41 @@ fn time_on_host(circuit: CircuitId, times: &Times) -> Duration {
     times.validation + times.synthesis / at_once
 }
 
-/// Says what the host can do if it finishes a proof every `seconds`.
-fn capacity(report: &mut Report, circuit: CircuitId, seconds: f64) {
+/// The time that a proof takes of each part of the host under load, from one proof on each device. The parts work side
+/// by side, so the longest is the host's. `reading` is the disk's time for a proof.
+fn demands(
+    circuit: CircuitId,
+    proofs: &[Times],
+    reading: Option<Duration>,
+) -> [(&'static str, f64); 3] {
+    // A lone proof waits for its disk, and a long batch does not.
+    let on_device = |times: &Times| {
+        times.device.compute() - reading.map_or(Duration::ZERO, |_| times.device.key_stream)
+    };
+    let rates = proofs.iter().map(|times| on_device(times).as_secs_f64().recip());
+    let on_host = proofs.iter().map(|times| time_on_host(circuit, times)).min();
+    [
+        ("devices", rates.sum::<f64>().recip()),
+        ("cores", on_host.unwrap_or_default().as_secs_f64()),
+        ("disk", reading.unwrap_or_default().as_secs_f64()),
+    ]
+}
+
+/// Says what the host can do, and which of its parts bounds that.
+fn capacity(report: &mut Report, circuit: CircuitId, mut demands: [(&str, f64); 3]) {
+    demands.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    let [(bound, seconds), ..] = demands;
     let (period, unit, key) = match circuit.kind {
         Kind::PoRep | Kind::Snap => (DAY, "sectors a day", "sectors_a_day"),
         Kind::WindowPost => (DEADLINE, "partitions in a deadline", "partitions_in_a_deadline"),
         _ => return,
     };
     let count = (period.as_secs_f64() / seconds) as u64;
-    report.ok(circuit, format!("expect one every {seconds:.2} s under load, or {count} {unit}"));
+    let remedy = if bound == "disk" { ", which more RAM or a faster disk would lift" } else { "" };
+    let expected = format!("expect one every {seconds:.2} s under load, or {count} {unit}");
+    report.ok(circuit, format!("{expected}; the bound is the host's {bound}{remedy}"));
     report
-        .figure(json!({"circuit": circuit.to_string(), "sustained_seconds": seconds, key: count}));
+        .figure(json!({"circuit": circuit.to_string(), "sustained_seconds": seconds, key: count, "bound": bound}));
 }
 
 /// Times the disk with the largest key.
@@ -142,5 +162,26 @@ fn disk(report: &mut Report, service: &Service, circuits: &[CircuitId]) {
         Err(error) => {
             report.fail("disk", error, "Check the disk or the mount that holds the keys.")
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cards_add_up_and_their_one_disk_does_not() {
+        let mut times = Times::default();
+        (times.device.h_msm, times.device.key_stream) =
+            (Duration::from_secs(6), Duration::from_secs(6));
+        times.synthesis = Duration::from_secs(1);
+        let seconds = |cards, reading| {
+            demands("porep-32g".parse().unwrap(), &vec![times; cards], reading)
+                .map(|(_, seconds)| seconds)
+        };
+        let reading = Some(Duration::from_secs(4));
+        assert_eq!([1, 4].map(|cards| seconds(cards, reading)), [[6.0, 0.5, 4.0], [1.5, 0.5, 4.0]]);
+        // A card waits for its link however long its batch is.
+        assert_eq!(seconds(1, None), [12.0, 0.5, 0.0]);
     }
 }
