@@ -52,6 +52,7 @@ const SWITCHES: &[(&str, Setter)] = switches! { |setup, value|
     "b_g1": setup.config.tuning.prover.always_b_g1 = second(value, ["off", "on"])?,
     "keys": place_keys(&mut setup.config, index(value, &["auto", "pinned", "file"])?),
     "vram_limit": setup.config.vram_limit = size(value)?,
+    "plays_cards": setup.config.tuning.plays_cards = unless_auto(value)?,
     "headroom": setup.config.headroom = size(value)?.unwrap_or(Config::default().headroom),
     "link_speed": setup.config.tuning.prover.link_speed = speed(value)?,
     "disk_speed": setup.config.tuning.prover.disk_speed = speed(value)?,

@@ -1,11 +1,13 @@
 //! Where a benchmark's proofs are made: in this process, by a daemon, or by the stock prover.
 
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use cuzk_filecoin::fixtures::stock_prove;
-use cuzk_filecoin::internal::key_path;
-use cuzk_filecoin::{CircuitId, Config, Request, Service};
+use cuzk_filecoin::internal::{Proving, Refused, key_path};
+use cuzk_filecoin::{CircuitId, Config, Proved, Request, Service};
 use cuzk_gpu::internal::Traffic;
 use cuzk_rpc::Address;
 use cuzk_rpc::proto::ProveRequest;
@@ -116,7 +118,7 @@ impl Target {
                 (stock_prove(&request)?, Duration::ZERO, Vec::new())
             }
             Self::Local(service) => {
-                let proved = service.prove(request)?;
+                let proved = prove_when_there_is_room(service, request)?;
                 partitions = proved.partitions;
                 (proved.proof, proved.times.device.compute(), proved.times.stages())
             }
@@ -140,5 +142,18 @@ impl Target {
             }
         };
         Ok(Outcome { proof, latency: start.elapsed(), compute, attempts, stages, partitions })
+    }
+}
+
+/// A miner tries again while the queue is full, and so does the bench.
+fn prove_when_there_is_room(service: &Service, mut request: Request) -> Result<Proved> {
+    loop {
+        let (reply, outcome) = mpsc::channel();
+        match service.submit_then(request, Box::new(move |proved| drop(reply.send(proved)))) {
+            Ok(_) => return Ok(outcome.recv()??),
+            Err(Refused { request: Some(refused), .. }) => request = *refused,
+            Err(Refused { error, .. }) => return Err(error.into()),
+        }
+        thread::sleep(Duration::from_millis(20));
     }
 }
