@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use cuzk_filecoin::Config;
-use cuzk_filecoin::internal::{key_path, read_digest};
+use cuzk_filecoin::internal::{key_path, read_digest, remember_digest};
 use parking_lot::Mutex;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use serde_json::json;
@@ -149,6 +149,25 @@ fn fetch_waits_for_curios_lock_and_takes_right_keys_from_a_folder_that_it_cannot
     let text = site.run("fetch");
     fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
     assert_eq!(text.matches("is there already").count(), 2, "{text}");
+}
+
+#[test]
+fn a_key_that_has_changed_with_its_times_unchanged_is_blamed_and_not_the_device() {
+    let mut home = Home::new("");
+    let (key, mut config) = (own_keys(&mut home), Config::default());
+    config.state_dir = home.path("");
+    let (digest, mut bytes) = (read_digest(&key, &config).unwrap(), fs::read(&key).unwrap());
+    // The first two points of H change places. Each is on the curve, so only a proof shows it.
+    let h = 868 + 96 * u32::from_be_bytes(bytes[864..868].try_into().unwrap()) as usize + 4;
+    bytes[h..h + 192].rotate_left(96);
+    fs::write(&key, bytes).unwrap();
+    remember_digest(&key, &digest, &config);
+
+    let daemon = home.start(ON_CPU);
+    daemon.assert_fails(small(1), ".params has changed on its disk");
+    daemon.assert_fails(small(2), ".params has changed on its disk");
+    assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"cpu\"}"), 0.0);
+    assert_eq!(daemon.log().matches("checking the key's digest").count(), 1);
 }
 
 #[test]

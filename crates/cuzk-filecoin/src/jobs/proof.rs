@@ -18,6 +18,7 @@ use super::intake::{self, Checked, ProvedPartition};
 use super::report::PartitionTimes;
 use super::submission::RequestJob;
 use super::threads::Threads;
+use crate::keys;
 use crate::kinds::porep::Commit;
 use crate::residency::{KeyFacts, KeyedJob, Lease, PartitionSize, Residency, Unfinished};
 use crate::statement::Statement;
@@ -324,6 +325,8 @@ impl Job for ProofJob {
             let compiled = self.residency.facts(self.terms.key)?.compiled;
             // This fails if the witness is at fault, and not the device or the key.
             self.threads().install(|| statement.blame(partition, &compiled, witness))?;
+            let config = self.residency.config();
+            keys::reread_key_file(&keys::key_path(&config.params_dir, self.terms.key)?, config)?;
         }
         let weigh = |provenance| self.residency.weigh_proof(self.terms.key, provenance, is_valid);
         output.is_excused.store(output.provenance.is_some_and(weigh), Ordering::Relaxed);

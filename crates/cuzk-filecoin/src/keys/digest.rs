@@ -1,10 +1,12 @@
-//! Checks a key file against the digest that Filecoin publishes, once.
+//! Checks a key file against the digest that Filecoin publishes: once, and again if a proof fails.
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cuzk_gpu::KeyProblem;
 use cuzk_gpu::internal::{DiskFile, within};
@@ -23,6 +25,12 @@ const PIECE: u64 = 1 << 20;
 
 /// The digests that this process has computed, by key file and identity. The state directory may take no record.
 static COMPUTED: Mutex<BTreeMap<(PathBuf, String), String>> = Mutex::new(BTreeMap::new());
+
+/// For each key file and identity, when it was last read again, and whether it had changed.
+type Rereading = Arc<Mutex<Option<(Instant, bool)>>>;
+static REREADINGS: Mutex<BTreeMap<(PathBuf, String), Rereading>> = Mutex::new(BTreeMap::new());
+/// Reading a large key takes a minute, so a card that keeps failing must not cause it each time.
+const REREAD_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Fails unless there is a file at `path`, and it is Filecoin's or `config` allows others.
 pub fn check_key_file(path: &Path, config: &Config) -> Result<(), Error> {
@@ -59,6 +67,33 @@ fn check_published(path: &Path, config: &Config) -> Result<(), Error> {
 pub fn read_digest(path: &Path, config: &Config) -> Result<String, Error> {
     let opened = DiskFile::open(path, Some(config.disk_patience()));
     opened.and_then(|(file, about)| hash(&file, path, &about, config)).map_err(Error::file(path))
+}
+
+/// Fails if a key file no longer has the digest that is remembered of it. A disk can change a file and not its times.
+pub(crate) fn reread_key_file(path: &Path, config: &Config) -> Result<(), Error> {
+    // A disk that does not answer says nothing about the key.
+    let Ok((file, about)) = DiskFile::open(path, Some(config.disk_patience())) else {
+        return Ok(());
+    };
+    let record = record_of(&record_path(path, config), &about);
+    let file_version = (path.to_owned(), record.identity.clone());
+    let rereading = REREADINGS.lock().entry(file_version.clone()).or_default().clone();
+    let mut last = rereading.lock();
+    if last.is_none_or(|(when, has_changed)| !has_changed && when.elapsed() > REREAD_INTERVAL) {
+        let Some(known) = remembered(&record, &file_version) else { return Ok(()) };
+        let changed = hash(&file, path, &about, config).ok().filter(|found| *found != known);
+        *last = Some((Instant::now(), changed.is_some()));
+        if let Some(found) = changed {
+            record.write_or_warn(found.as_bytes());
+            COMPUTED.lock().insert(file_version, found);
+        }
+    }
+    if last.is_some_and(|(_, has_changed)| has_changed) {
+        let problem =
+            "has changed on its disk since it was checked. Run `cuzk-daemon fetch`, and restart";
+        return Err(Error::Key { path: path.into(), problem: problem.into() });
+    }
+    Ok(())
 }
 
 fn remembered(record: &StoredFile, file_version: &(PathBuf, String)) -> Option<String> {

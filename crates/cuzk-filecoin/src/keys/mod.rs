@@ -21,6 +21,7 @@ pub(crate) use derivation::DeadlineFlag;
 pub use derivation::{Derivation, derivation_advice};
 use development::DevelopmentKeys;
 pub use development::{write_development_keys, write_trapdoor_derivation};
+pub(crate) use digest::reread_key_file;
 pub use digest::{check_key_file, read_digest, remember_digest};
 use files::FileKeys;
 #[cfg(feature = "verifier")]
