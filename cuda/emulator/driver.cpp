@@ -165,6 +165,8 @@ Status give(T* out, T value) {
 extern "C" {
 
 Status cuInit(unsigned) { return Status(setting("EMULATED_INIT", SUCCESS)); }
+// NVRTC calls this in any driver that it finds, without looking whether it is there.
+Status cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
 Status cuGetErrorName(Status status, const char** name) {
     if (status == ILLEGAL_ADDRESS) return give(name, "CUDA_ERROR_ILLEGAL_ADDRESS");
     return status == UNAVAILABLE ? give(name, "CUDA_ERROR_DEVICE_UNAVAILABLE") : INVALID_VALUE;
