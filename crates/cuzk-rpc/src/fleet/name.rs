@@ -63,6 +63,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_worker_takes_the_id_that_the_first_release_has_left() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("workers-1")).unwrap();
+        File::create(dir.path().join("workers-1/3f9c01ab")).unwrap();
+        assert!(WorkerName::claim(Some(dir.path()), "new").text.ends_with(":3f9c01ab"));
+    }
+
+    #[test]
     fn workers_with_one_process_id_differ_and_a_name_outlives_its_worker() {
         let dir = tempfile::tempdir().unwrap();
         let claim = |new_id| WorkerName::claim(Some(dir.path()), new_id);
