@@ -163,11 +163,14 @@ fn proving_key(
     let place = service.map(|service| service.rehearse(circuit)).transpose()?;
     let bytes = key_path(&config.params_dir, circuit)?.metadata().map_or(0, |about| about.len());
     accept(report, config, circuit, &format!("the key of {}", ByteSize(bytes)));
-    if let Some(source) = place.and_then(|place| place.streaming) {
-        let speed = if source == Streaming::File { ", which is slower" } else { "" };
+    if let Some((source, pinned)) = place.and_then(|own| Some((own.streaming?, own.pinned_bytes))) {
+        let part = match source {
+            Streaming::File if pinned > 0 => format!(", and {} of it are pinned", ByteSize(pinned)),
+            Streaming::File | Streaming::Pinned => String::new(),
+        };
         report.note(
             circuit,
-            format!("with what is free of the cards now, the key streams from {source}{speed}"),
+            format!("with what is free of the cards now, the key streams from {source}{part}"),
         );
     }
     derived_key(report, config, circuit)
