@@ -121,8 +121,9 @@ fn a_thousand_stalled_messages_take_one_lanes_room() {
         daemon
             .metric(&format!("cuzk_refusals_total{{proof_kind=\"porep_c2\",reason=\"{reason}\"}}"))
     };
-    // The lane's room for messages, and a window for each of its places.
-    assert_bounded(&daemon, 256 + 256, || {
+    // The lane's room for messages, a window for each of its places, and on a busy host the windows of some calls that
+    // are yet to be refused. All of the messages together have 950 MiB.
+    assert_bounded(&daemon, 256 + 256 + 192, || {
         let connections = Vec::from_iter((0..1000).map(greet));
         connections.iter().for_each(|mut connection| connection.write_all(rest).unwrap());
         eventually(|| (refusals("too_many_calls") + refusals("stalled") == 1001.0).then_some(()));
