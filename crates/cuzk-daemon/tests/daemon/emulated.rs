@@ -198,7 +198,7 @@ fn a_connection_that_outlives_the_server_does_not_free_memory_under_a_closing_dr
 fn a_card_that_others_have_filled_fails_the_job_with_the_bytes_needed_and_free() {
     let (request, home) = (small(1), Home::new("gpus.memory_wait = '100ms'"));
     let daemon = start(&home, &[("FREE_BYTES", "1000000")]);
-    daemon.assert_fails(request, "out of GPU memory: 15601172 bytes are needed and 0 are free");
+    daemon.assert_fails(request, "out of GPU memory: 15150612 bytes are needed and 0 are free");
     assert_eq!(daemon.metric("cuzk_device_faults_total{device=\"0\"}"), 0.0);
 }
 

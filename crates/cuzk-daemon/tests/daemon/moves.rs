@@ -85,8 +85,10 @@ fn once_the_host_is_quiet_a_key_on_an_emulated_card_is_where_a_fresh_start_would
         println!("{weather:?}: {:?}", fresh[&weather]);
         eventually(|| {
             let status = service.status();
-            let (place, reserved) = (&status.places[0], status.engine.memory.keys);
-            (*place == fresh[&weather] && place.pinned_bytes <= reserved).then_some(())
+            let reserved = status.engine.memory.keys;
+            // The fresh start had no damaged file.
+            let place = KeyPlace { is_set_aside: false, ..status.places[0].clone() };
+            (place == fresh[&weather] && place.pinned_bytes <= reserved).then_some(())
         });
     }
     // What is said to be pinned is not read from the disk.

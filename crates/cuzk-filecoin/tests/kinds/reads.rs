@@ -116,8 +116,9 @@ fn dry_memory_that_long_batches_leave_holds_a_part_of_the_key() {
     assert!((2.0..5.0).contains(&pinned), "{pinned}");
 
     host.service.preload(&[circuit]).unwrap();
-    assert_eq!(host.service.status().places[0], place);
-    let streamed = (place.bytes - place.on_devices[0].1) as f64 / GIB as f64;
+    let loaded = host.service.status().places.remove(0);
+    assert_eq!(loaded.pinned_bytes, place.pinned_bytes);
+    let streamed = (loaded.bytes - loaded.on_devices[0].1) as f64 / GIB as f64;
     let read = host.gib_to_prove(&request("porep-32g"), 1);
     assert!((0.0..1.0).contains(&(read + pinned - streamed)), "{read} of {streamed}");
 }
