@@ -83,15 +83,25 @@ fn overlaps_as_a_full_partition(
     first_asked < short.aux_len()
 }
 
-#[test]
-#[ignore = "needs cuda/emulator/run in its dry mode, and takes minutes"]
-fn dry_every_large_circuit_fits_the_floor() {
-    for name in ["porep-32g", "porep-64g", "snap-32g", "snap-64g", "wpost-32g", "wpost-64g"] {
+fn assert_fit_the_floor(names: [&str; 3]) {
+    for name in names {
         assert_fits(name, |least| {
             assert!(least + FOR_EXPRESS <= FLOOR, "{name} needs {}", least + FOR_EXPRESS);
             vec![least]
         });
     }
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode, and takes minutes"]
+fn dry_every_circuit_of_32_gib_fits_the_floor() {
+    assert_fit_the_floor(["porep-32g", "snap-32g", "wpost-32g"]);
+}
+
+#[test]
+#[ignore = "needs cuda/emulator/run in its dry mode, and takes minutes"]
+fn long_dry_every_circuit_of_64_gib_fits_the_floor() {
+    assert_fit_the_floor(["porep-64g", "snap-64g", "wpost-64g"]);
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn dry_four_cards_read_once_at_a_start_and_for_a_lone_porep_and_once_for_a_queue
 
 #[test]
 #[ignore = "needs cuda/emulator/run in its dry mode, with two cards, and 22 GiB of RAM"]
-fn dry_four_window_posts_that_come_together_share_their_reads() {
+fn long_dry_four_window_posts_that_come_together_share_their_reads() {
     let host = Host::start(&["wpost-32g".parse().unwrap()], 225 * GIB / 10, 0);
     assert!(host.gib_to_prove(&request("wpost-32g"), 4) <= 55.0);
     assert_eq!(host.cards_used(4), 4);
@@ -107,7 +107,7 @@ fn dry_four_window_posts_that_come_together_share_their_reads() {
 
 #[test]
 #[ignore = "needs cuda/emulator/run in its dry mode, with two cards, and 20 GiB of RAM"]
-fn dry_memory_that_long_batches_leave_holds_a_part_of_the_key() {
+fn long_dry_memory_that_long_batches_leave_holds_a_part_of_the_key() {
     let circuit = "porep-32g".parse().unwrap();
     let host = Host::start(&[circuit], 22 * GIB, 22 * GIB);
     let place = host.service.rehearse(circuit).unwrap();
