@@ -22,8 +22,8 @@ struct Host {
 }
 
 impl Host {
-    /// It has the keys of both `circuits`, and memory to pin them only as far as it has any `available`.
-    fn start(circuits: &[CircuitId], budget: u64, available: u64) -> Self {
+    /// It has the keys of `circuits`, and unless `change` says otherwise, no memory to spare for pinning them.
+    fn start(circuits: &[CircuitId], budget: u64, change: impl FnOnce(&mut Config)) -> Self {
         assert!(std::env::var_os("EMULATED_DRY").is_some(), "this needs the emulator's dry mode");
         let keys = tempfile::tempdir_in("/dev/shm").unwrap();
         let mut config = Config::default();
@@ -42,9 +42,10 @@ impl Host {
         config.safety_margin = Some(0);
         let tuning = &mut config.tuning;
         (tuning.plays_cards, tuning.available_memory) =
-            (NonZeroUsize::new(2), Some(Arc::new(AtomicU64::new(available))));
+            (NonZeroUsize::new(2), Some(Arc::new(AtomicU64::new(0))));
         (tuning.prover.link_speed, tuning.prover.disk_speed) =
             (Some(12_000_000_000), Some(3_000_000_000));
+        change(&mut config);
         let service = Service::start(config).unwrap();
         assert_eq!((service.status().cards.len(), service.status().budget.bytes), (4, budget));
         Self { service, _keys: keys }
@@ -87,7 +88,7 @@ fn request(circuit: &str) -> Request {
 #[ignore = "needs cuda/emulator/run in its dry mode, with two cards, and 16 GiB of RAM"]
 fn dry_four_cards_read_once_at_a_start_and_for_a_lone_porep_and_once_for_a_queue() {
     let circuits = ["wpost-32g", "porep-32g"].map(|name| name.parse().unwrap());
-    let host = Host::start(&circuits, 20 * GIB, 0);
+    let host = Host::start(&circuits, 20 * GIB, |_| ());
     assert!(host.gib_read("a start", |service| service.preload(&circuits).unwrap()) <= 100.0);
 
     let porep = request("porep-32g");
@@ -100,7 +101,7 @@ fn dry_four_cards_read_once_at_a_start_and_for_a_lone_porep_and_once_for_a_queue
 #[test]
 #[ignore = "needs cuda/emulator/run in its dry mode, with two cards, and 22 GiB of RAM"]
 fn long_dry_four_window_posts_that_come_together_share_their_reads() {
-    let host = Host::start(&["wpost-32g".parse().unwrap()], 225 * GIB / 10, 0);
+    let host = Host::start(&["wpost-32g".parse().unwrap()], 225 * GIB / 10, |_| ());
     assert!(host.gib_to_prove(&request("wpost-32g"), 4) <= 55.0);
     assert_eq!(host.cards_used(4), 4);
 }
@@ -109,7 +110,11 @@ fn long_dry_four_window_posts_that_come_together_share_their_reads() {
 #[ignore = "needs cuda/emulator/run in its dry mode, with two cards, and 20 GiB of RAM"]
 fn long_dry_memory_that_long_batches_leave_holds_a_part_of_the_key() {
     let circuit = "porep-32g".parse().unwrap();
-    let host = Host::start(&[circuit], 22 * GIB, 22 * GIB);
+    let host = Host::start(&[circuit], 22 * GIB, |config| {
+        config.tuning.available_memory = Some(Arc::new(AtomicU64::new(22 * GIB)));
+        // A busy host reads more slowly, and longer batches would then take the copy's memory.
+        config.max_batch_size = NonZeroUsize::new(30);
+    });
     let place = host.service.rehearse(circuit).unwrap();
     assert_eq!(place.streaming, Some(Streaming::File));
     let pinned = place.pinned_bytes as f64 / GIB as f64;
