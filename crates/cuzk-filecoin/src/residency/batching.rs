@@ -3,14 +3,13 @@
 //! A pass over a key that is read from a disk takes as long for one partition as for many. So a batch should be long
 //! enough that the card has work for all of that time.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cuzk_gpu::Key;
 use cuzk_gpu::internal::{DiskLimits, LARGEST_BATCH};
 
 use super::Residency;
-use super::state::OpenKey;
+use super::state::{Batching, OpenKey};
 use crate::Kind;
 
 /// The partitions in a card's batch, unless that is configured or a disk calls for more.
@@ -22,15 +21,6 @@ pub(super) const BATCH_SIZE_FOR_A_DISK: usize = 30;
 const DISK_SPEED: u64 = 3_000_000_000;
 /// A batch computes for this many times as long as its pass reads. The disk is not even, and has other users.
 const MARGIN: f64 = 1.5;
-
-/// What a key's batches on one device should be.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Batching {
-    /// As in [`KeyReport::batch_sizes`](cuzk_core::KeyReport::batch_sizes).
-    pub(super) sizes: RangeInclusive<usize>,
-    /// The time for which the longest batch reads from the disk, if it does.
-    pub(super) reading: Option<Duration>,
-}
 
 /// The seconds that go into a batch.
 #[derive(Clone, Copy)]

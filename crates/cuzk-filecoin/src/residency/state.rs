@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,7 +15,6 @@ use cuzk_gpu::{Key, LoadedCircuit, Prover};
 use cuzk_synth::CompiledCircuit;
 use parking_lot::{Mutex, RwLock};
 
-use super::batching::Batching;
 use super::form::{DerivedKey, Form};
 use super::sizing::{Forecast, SiteForecast};
 use crate::CircuitId;
@@ -85,6 +85,15 @@ pub(super) struct Seat {
     pub(super) batching: Mutex<Batching>,
     /// Whether it holds the key's copy. It may stream from its file too, if that has only a part of what it needs.
     pub(super) uses_copy: bool,
+}
+
+/// What a key's batches on one device should be.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Batching {
+    /// As in [`KeyReport::batch_sizes`](cuzk_core::KeyReport::batch_sizes).
+    pub(super) sizes: RangeInclusive<usize>,
+    /// The time for which the longest batch reads from the disk, if it does.
+    pub(super) reading: Option<Duration>,
 }
 
 /// A key's use by the CPU that stands by for the cards.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::schedule::StepId;
+use super::plan::StepId;
 use crate::base::timings::Timings;
 use crate::key::Query;
 use crate::proof::assembly::Sums;

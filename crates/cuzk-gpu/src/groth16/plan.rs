@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::chunks::{ColumnChunk, ColumnCuts};
-use super::schedule::StepId;
 use crate::base::tuning::PlanChoices;
 pub(super) use crate::base::tuning::{ThirdVector, WitnessPass};
 use crate::driver::Arena;
@@ -19,6 +18,9 @@ pub(super) enum Rows {
     /// The card multiplies the circuit's matrices by the witness.
     Evaluated,
 }
+
+/// Names a step over the witnesses in any plan: its query, and the first and the last word of its columns.
+pub(super) type StepId = (Query, usize, usize);
 
 /// The most proofs that share a pass over a key.
 pub const LARGEST_BATCH: usize = 256;

@@ -14,10 +14,9 @@ use super::candidates::{batch_lens, candidates, finer_cuts, suits, variants};
 use super::chunks::ColumnCuts;
 use super::estimate::{Estimate, Speeds, estimate};
 use super::plan::{
-    LARGEST_BATCH, MemoryRequirement, PENDING_CHUNKS, Plan, Rows, ThirdVector, WitnessPass,
+    LARGEST_BATCH, MemoryRequirement, PENDING_CHUNKS, Plan, Rows, StepId, ThirdVector, WitnessPass,
 };
 use super::protocol::Workspace;
-use super::schedule::StepId;
 use super::staging::Staged;
 use crate::Error;
 use crate::base::threads::map_in_parallel;

@@ -2,9 +2,9 @@
 
 use super::batch::Batch;
 use super::h_msm::HMsm;
-use super::plan::{Plan, WitnessPass};
+use super::plan::{Plan, StepId, WitnessPass};
 use super::quotient::Quotient;
-use super::schedule::{Round, Step, StepId, rounds};
+use super::schedule::{Round, Step, rounds};
 use super::staging::Staged;
 use super::streamer::{Feed, ReadyStep, Streamer};
 use super::witness_msms::WitnessMsms;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::chunks::ColumnChunk;
-use super::plan::{Plan, WitnessPass};
+use super::plan::{Plan, StepId, WitnessPass};
 use crate::key::Query;
 
 /// The MSMs over one chunk of a query's points.
@@ -24,9 +24,6 @@ pub(super) struct Step<'a> {
     /// Whether it needs anything from the host: points, or slices of the witnesses.
     pub(super) is_fed: bool,
 }
-
-/// Names a step over the witnesses in any plan: its query, and the first and the last word of its columns.
-pub(super) type StepId = (Query, usize, usize);
 
 impl<'a> Step<'a> {
     fn new(
