@@ -166,7 +166,7 @@ fn begin(flags: &Flags) -> Result<Settings> {
     Ok(settings)
 }
 
-/// The same, but root starts again as the daemon's user.
+/// Reads the settings and starts the log. Run by root, the command starts again as the owner of `state_dir`.
 fn begin_as_owner(flags: &Flags) -> Result<Settings> {
     let settings = begin(flags)?;
     user::become_owner_of(&settings.config.state_dir)?;

@@ -45,7 +45,7 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Those that are asked for, the most urgent first.
+    /// The circuits that the arguments ask for, the most urgent first.
     pub(crate) fn circuits(&self) -> Vec<CircuitId> {
         let kinds =
             ORDER.into_iter().filter(|kind| self.kinds.is_empty() || self.kinds.contains(kind));

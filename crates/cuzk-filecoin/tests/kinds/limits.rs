@@ -15,7 +15,7 @@ use cuzk_synth::Witness;
 use crate::{fixture, hollow, state_dir};
 
 const GIB: usize = 1 << 30;
-/// That of docs/operating.md. A 10 GB RTX 3080 shows 9.64 GiB.
+/// The least card memory that cuzk promises to prove every kind in. A 10 GB RTX 3080 shows 9.64 GiB.
 const FLOOR: usize = 96 * GIB / 10;
 
 /// Runs a batch with each of the limits that `limits` gives for the least that the circuit is said to need.

@@ -28,7 +28,7 @@ impl Roots {
         (n / 2).max(1)
     }
 
-    /// The length of the shortest table for `n` values. At full size it costs a transform about 1%, and saves 2 GiB.
+    /// The length of the shortest table for `n` values. At full size it saves 2 GiB, and a transform takes longer.
     pub(crate) fn shortest(n: usize) -> usize {
         (n / FAR_ROOTS).max(1)
     }

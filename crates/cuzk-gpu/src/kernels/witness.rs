@@ -72,7 +72,7 @@ pub(crate) struct WitnessSlice<'a> {
     wide_ranks: Span<'a, u32>,
     /// The elements that the ranks count.
     all_elements: Span<'a, Scalar>,
-    /// Those of its own wide columns.
+    /// The values of this range's wide columns.
     pub(crate) elements: Span<'a, Scalar>,
 }
 

@@ -43,7 +43,7 @@ struct Ring {
     changed: Condvar,
 }
 
-/// The same for every [`Section`] that was opened from one file.
+/// Names a piece by its place in a key file, so that all [`Section`]s opened from that file share its read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct PieceId {
     file: FileId,

@@ -26,8 +26,8 @@ pub struct ServerConfig {
     pub http: Option<Address>,
     /// The networks that may connect over TCP. By default they are loopback and the private ranges.
     pub allow: Vec<IpNet>,
-    /// Those of them that may drain the server and evict keys; by default loopback. The server's own address, a Unix socket
-    /// and a client with a certificate always may.
+    /// The networks, within `allow`, that may drain the server and evict keys; by default loopback. The server's own
+    /// address, a Unix socket and a client with a certificate always may.
     pub allow_control: Vec<IpNet>,
     /// With this, gRPC clients need a certificate.
     pub tls: Option<Tls>,

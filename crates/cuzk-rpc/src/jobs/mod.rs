@@ -61,7 +61,7 @@ pub(crate) struct Jobs {
     pub(crate) vanished_keys: Mutex<BTreeSet<CircuitId>>,
     /// Once this is set, no job of the background lane begins.
     pub(crate) draining: AtomicBool,
-    /// The same while an operator wants it, in a daemon that goes on.
+    /// Set while an operator keeps the running daemon drained, during which no job of the background lane begins.
     pub(crate) is_drained: AtomicBool,
     /// Set with the recovery.
     pub(crate) running_mark: OnceLock<RunningMark>,

@@ -22,7 +22,7 @@ const SUCCESSORS: usize = 8;
 /// A sector that is still to be read.
 pub(crate) struct Read<F> {
     pub(crate) sector: u64,
-    /// The same for sectors that are likely to stall together.
+    /// Names where the sector is stored. Sectors that share the name are likely to stall together.
     pub(crate) disk: String,
     /// Gives the vanilla proof. It starts when it is first polled, and is dropped when its time is up.
     pub(crate) vanilla_proof: F,
