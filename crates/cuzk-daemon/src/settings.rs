@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use cuzk_filecoin::Config;
 use cuzk_filecoin::cli::ProverFlags;
 use cuzk_filecoin::internal::{KeyPart, present_circuits};
-use cuzk_filecoin::{CircuitId, Config, Kind};
 use cuzk_rpc::internal::CheckedConfig;
 use cuzk_rpc::{Address, FleetConfig, ServerConfig};
 
@@ -83,13 +83,12 @@ impl Settings {
 
     /// Fails if a daemon would not start with these settings, as far as that can be told at once and beside another.
     pub(crate) fn check(&self) -> Result<CheckedConfig> {
-        let is_post = |one: &&CircuitId| matches!(one.kind, Kind::WindowPost | Kind::WinningPost);
         // A front has only the one part, and a worker may have only the other.
         let parts: &[_] = match self.fleet {
             Some(_) => &[KeyPart::Proving, KeyPart::Verifying],
             None => &[KeyPart::Proving],
         };
-        for circuit in self.server.preload.iter().filter(is_post) {
+        for circuit in self.server.preload.iter().filter(|one| one.kind.is_post()) {
             let mut is_there = false;
             for &part in parts {
                 is_there |= present_circuits(&self.config, part)?.contains(circuit);

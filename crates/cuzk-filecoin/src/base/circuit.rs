@@ -23,6 +23,11 @@ impl Kind {
     pub(crate) const ALL: [Self; 4] =
         [Self::PoRep, Self::Snap, Self::WindowPost, Self::WinningPost];
 
+    /// Whether it is a WindowPoSt or a WinningPoSt, which have deadlines. The other kinds are sealing.
+    pub fn is_post(self) -> bool {
+        matches!(self, Self::WindowPost | Self::WinningPost)
+    }
+
     /// The priority of a request that names none.
     pub fn priority(self) -> Priority {
         match self {

@@ -131,8 +131,7 @@ impl Residency {
             Form::Original => self.provider.proving_key(prover, key.circuit, &key.compiled)?,
             Form::Derived(_) => self.provider.derived_key(prover, key.circuit, &key.compiled)?,
         };
-        let has_deadlines = matches!(key.circuit.kind, Kind::WindowPost | Kind::WinningPost);
-        let source = if has_deadlines { source.reading_first() } else { source };
+        let source = if key.circuit.kind.is_post() { source.reading_first() } else { source };
         Ok(if self.has_b_g1() { source } else { source.without(Query::BG1) })
     }
 
@@ -345,7 +344,7 @@ impl Residency {
         }
         if let Some(source) = streaming {
             tracing::info!(circuit = %id, bytes, streamed, batch_size, derived, "the key streams from {source}");
-            if batch_size == 1 && matches!(id.kind, Kind::PoRep | Kind::Snap) {
+            if batch_size == 1 && !id.kind.is_post() {
                 tracing::warn!(circuit = %id, "with max_batch_size = 1, the key crosses the bus for every partition");
             }
         } else {

@@ -70,7 +70,7 @@ impl Statement {
 
     /// Whether a PoSt's vanilla proofs are for its randomness only once that is masked, as the chain masks it.
     fn lacks_mask(request: &Request) -> bool {
-        let is_post = matches!(request.kind, Kind::WindowPost | Kind::WinningPost);
+        let is_post = request.kind.is_post();
         let Some(&last) = request.randomness.get(31).filter(|&&last| is_post && last > 0x3f) else {
             return false;
         };

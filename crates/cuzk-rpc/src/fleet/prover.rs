@@ -11,7 +11,6 @@ use cuzk_gpu::Timings;
 use tokio::task::spawn_blocking;
 
 use super::Heartbeat;
-use crate::wire::convert::is_post;
 use crate::wire::devices;
 
 /// A service, or in tests and simulations a stand-in for one.
@@ -72,7 +71,7 @@ impl Prover for ServiceProver {
         let is_prepared = self.is_prepared.load(Ordering::SeqCst);
         self.key_files
             .iter()
-            .filter(|(circuit, _)| is_prepared || is_post(circuit))
+            .filter(|(circuit, _)| is_prepared || circuit.kind.is_post())
             .filter(|(_, path)| path.exists())
             .map(|(circuit, _)| *circuit)
             .collect()

@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use cuzk_filecoin::internal::Proving;
 use cuzk_filecoin::{CircuitId, Error};
 
-use crate::wire::convert::is_post;
-
 /// Preloads `circuits`, and returns the sealing circuits among them whose keys cannot be used. It fails only if a PoSt's
 /// cannot.
 pub fn preload(
     service: &dyn Proving,
     circuits: &[CircuitId],
 ) -> Result<BTreeSet<CircuitId>, Error> {
-    let (posts, sealing): (Vec<_>, Vec<_>) = circuits.iter().copied().partition(is_post);
+    let (posts, sealing): (Vec<_>, Vec<_>) =
+        circuits.iter().copied().partition(|one| one.kind.is_post());
     // The service shares out its memory best if it gets them all in one call.
     match service.preload(circuits) {
         Ok(()) => return Ok(BTreeSet::new()),

@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use crate::Error;
 use crate::jobs::Jobs;
 use crate::jobs::preload::preload;
-use crate::wire::convert::is_post;
 
 /// How often a daemon looks whether its keys are there.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -29,7 +28,7 @@ pub(crate) fn unreadiness(jobs: &Jobs) -> Option<String> {
         return Some(problem.into());
     }
     let preloaded = jobs.preload.borrow().clone();
-    let orphan = preloaded.into_iter().find(|one| is_post(one) && lacks_worker(jobs, *one));
+    let orphan = preloaded.into_iter().find(|one| one.kind.is_post() && lacks_worker(jobs, *one));
     orphan.map(|circuit| format!("no worker takes {circuit}"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cuzk_filecoin::{CircuitId, Error, Kind, Priority, Proved, Request};
+use cuzk_filecoin::{Error, Kind, Priority, Proved, Request};
 use tonic::Status;
 
 use crate::proto::await_proof_response::Status as Outcome;
@@ -81,11 +81,6 @@ impl From<Request> for SubmitProofRequest {
 /// The name of a kind in a status.
 pub(crate) fn kind_name(kind: Kind) -> &'static str {
     on_wire(kind).1
-}
-
-/// Whether a circuit is a PoSt's. Trouble with any other must not keep a daemon or a worker from serving.
-pub(crate) fn is_post(circuit: &CircuitId) -> bool {
-    matches!(circuit.kind, Kind::WindowPost | Kind::WinningPost)
 }
 
 pub(crate) fn kinds() -> [Kind; 4] {
