@@ -43,6 +43,7 @@ pub use {cuzk_core, cuzk_gpu, filecoin_proofs_api};
 /// What the binaries, benchmarks and fuzz targets need of this crate. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::base::circuit::EPOCH;
     pub use crate::base::error::quoted;
     pub use crate::base::registry::{post_number, update_number};
     pub use crate::config::{DerivedKeys, Tuning};

@@ -1,8 +1,12 @@
-//! The names of kinds, sizes and circuits.
+//! Kinds, sizes and circuits.
 
 use std::fmt;
+use std::time::Duration;
 
 use cuzk_core::Priority;
+
+/// The time between two blocks on Filecoin's chain. A WinningPoSt that takes longer makes no block.
+pub const EPOCH: Duration = Duration::from_secs(30);
 
 /// A kind of proof. Its text form is `porep`, `snap`, `wpost` or `winning`. Curio's `porep-c2`,
 /// `snap-update`, `window-post` and `winning-post` are read too.

@@ -16,10 +16,8 @@ use cuzk_synth::Witness;
 use super::Residency;
 use super::device::on_own_threads;
 use super::state::{CpuSeat, OpenKey};
+use crate::base::circuit::EPOCH;
 use crate::{CircuitId, Error, Kind};
-
-/// An epoch. A WinningPoSt that takes longer makes no block.
-const TIME_FOR_A_BLOCK: Duration = Duration::from_secs(30);
 
 /// A proof that is yet to be verified, and what verifies it.
 type Unverified = (Proof<Bls12>, Timings, Arc<PreparedVerifyingKey<Bls12>>);
@@ -29,8 +27,8 @@ impl Residency {
     pub(crate) fn standby_until(&self, circuit: CircuitId) -> Option<Duration> {
         let quickest = self.key(circuit).ok().and_then(|key| *key.standby.quickest.lock());
         // The CPU may have been busy then. So it is always tried at first, and can show that it is quicker.
-        let needed = quickest.unwrap_or_default().min(TIME_FOR_A_BLOCK * 5 / 6);
-        (circuit.kind == Kind::WinningPost && self.has_cards()).then(|| TIME_FOR_A_BLOCK - needed)
+        let needed = quickest.unwrap_or_default().min(EPOCH * 5 / 6);
+        (circuit.kind == Kind::WinningPost && self.has_cards()).then(|| EPOCH - needed)
     }
 
     /// Loads an open key for the CPU, if that stands by for it, so that a late job need not wait for the disk too.

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use cuzk_core::Lane;
-use cuzk_filecoin::internal::{Front, Proving};
+use cuzk_filecoin::internal::{EPOCH, Front, Proving};
 use cuzk_filecoin::{Config, Service};
 use tokio::sync::{SetOnce, watch};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -48,8 +48,6 @@ const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors
 const TICK: Duration = Duration::from_millis(200);
 /// How long the last steps may take, which could wait for a stalled disk or a hung card. Nobody is answered meanwhile.
 const TIME_TO_TIDY: Duration = Duration::from_secs(1);
-/// How long a daemon with no card left stays for the WinningPoSts that the CPU is proving.
-const TIME_FOR_A_BLOCK: Duration = Duration::from_secs(30);
 
 /// A daemon's sockets, bound and not yet served.
 pub struct Server {
@@ -317,8 +315,8 @@ async fn supervise(
         let status = jobs.service.status();
         match devices::check(&status) {
             Ok(()) => last_sound = Instant::now(),
-            Err(_) if jobs.is_running(Lane::Express) && last_sound.elapsed() < TIME_FOR_A_BLOCK => {
-            }
+            // A daemon with no card left stays for the WinningPoSts that the CPU is proving.
+            Err(_) if jobs.is_running(Lane::Express) && last_sound.elapsed() < EPOCH => {}
             Err(error) => return error,
         }
         supervisor(Summary::of(jobs, &status));

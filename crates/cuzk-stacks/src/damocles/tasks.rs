@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cuzk_filecoin::filecoin_proofs_api::{PoStType, RegisteredUpdateProof};
-use cuzk_filecoin::internal::{post_number, quoted, update_number};
+use cuzk_filecoin::internal::{EPOCH, post_number, quoted, update_number};
 use cuzk_rpc::proto::SubmitProofRequest;
 use cuzk_rpc::{ProofClient, UpdateCommitments};
 use serde::Deserialize;
@@ -17,9 +17,8 @@ use crate::base::error::Fault;
 use crate::proving::window::WindowPost;
 use crate::proving::{sealing, window};
 
-/// A PoSt waits for a daemon that is away as long as it could be of any use: for a deadline, or for an epoch.
+/// A WindowPoSt waits for a daemon that is away as long as its proof could be of use. A WinningPoSt waits an [`EPOCH`].
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
-const EPOCH: Duration = Duration::from_secs(30);
 
 /// Its `prover_id` is not read, since that follows from the miner.
 #[derive(Deserialize)]
