@@ -17,7 +17,7 @@ use std::time::Duration;
 use bellperson::groth16::prepare_verifying_key;
 use cuzk_core::KeySizes;
 use cuzk_gpu::internal::{KeySource, Placement, Query};
-use cuzk_gpu::{KeyProblem, LoadedCircuit};
+use cuzk_gpu::{KeyProblem, LoadedCircuit, Prover};
 use parking_lot::RwLockReadGuard;
 
 use super::Residency;
@@ -125,8 +125,12 @@ impl Residency {
     }
 
     /// A key from its provider, with the sections that its proofs need.
-    fn source(&self, key: &OpenKey, site: usize, form: Form) -> Result<KeySource, Error> {
-        let prover = &self.sites[site].prover;
+    pub(super) fn source(
+        &self,
+        key: &OpenKey,
+        prover: &Prover,
+        form: Form,
+    ) -> Result<KeySource, Error> {
         let source = match form {
             Form::Original => self.provider.proving_key(prover, key.circuit, &key.compiled)?,
             Form::Derived(_) => self.provider.derived_key(prover, key.circuit, &key.compiled)?,
@@ -145,9 +149,9 @@ impl Residency {
             return Err(cuzk_gpu::Error::HostMemory { needed: bytes as usize }.into());
         }
         self.trim_pool();
-        let manager = self.sites[0].prover.manager();
-        let pin = |source| Ok(manager.pin_key(&source, part.as_ref())?);
-        let source = self.source(key, 0, form).and_then(pin);
+        let prover = &self.sites[0].prover;
+        let pin = |source| Ok(prover.manager().pin_key(&source, part.as_ref())?);
+        let source = self.source(key, prover, form).and_then(pin);
         let source = source.inspect_err(|error| _ = self.blame_derived(key, form, error))?;
         tracing::info!(circuit = %key.circuit, pinned = bytes, "the key is pinned");
         key.state.lock().pinned = Some(Pinned { source, form, part, bytes });
@@ -304,8 +308,9 @@ impl Residency {
     ) -> Result<Seat, Error> {
         let Layout { placement, streaming, is_direct, is_cramped, is_one_batch } = layout;
         let (id, uses_copy) = (key.circuit, copy.is_some() && streaming.is_some());
+        let prover = &self.sites[index].prover;
         let mut source =
-            copy.map_or_else(|| self.source(key, index, site.form), |copy| Ok(copy.source))?;
+            copy.map_or_else(|| self.source(key, prover, site.form), |copy| Ok(copy.source))?;
         let path = key_path(&self.config.params_dir, id)?;
         if let Err(mismatch) = source.layout().check_circuit(&key.compiled) {
             // The key or the cached circuit is stale, and only the circuit can be made again by the next request.
@@ -332,7 +337,7 @@ impl Residency {
             let reading = Duration::from_secs_f64(resident as f64 / self.disk_speed() as f64);
             drop(key.preparing.try_write_for(reading));
         }
-        let loaded = self.sites[index].prover.manager().load_placed(&source, placement, stop)?;
+        let loaded = prover.manager().load_placed(&source, placement, stop)?;
 
         let (bytes, streamed) = (loaded.size_in_bytes(), loaded.streamed_bytes());
         let batching = self.batching(key, index, &loaded);
@@ -389,7 +394,7 @@ impl Residency {
     /// Takes up this `version` of a key's derived file, or its absence. A file that does not open moves nothing.
     pub(super) fn adopt(&self, key: &OpenKey, version: Option<FileVersion>) {
         let form = version.map_or(Form::Original, Form::Derived);
-        let failure = version.and_then(|_| self.source(key, 0, form).err());
+        let failure = version.and_then(|_| self.source(key, &self.sites[0].prover, form).err());
         let _forecasting = key.forecasting.lock();
         key.state.lock().derived.take_up(version);
         if !failure.is_some_and(|error| self.blame_derived(key, form, &error)) {

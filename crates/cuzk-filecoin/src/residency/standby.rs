@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use bellperson::groth16::{PreparedVerifyingKey, Proof, prepare_verifying_key};
 use blstrs::Bls12;
-use cuzk_gpu::internal::Query;
 use cuzk_gpu::{Backend, Blinding, ProofInput, Timings};
 use cuzk_synth::Witness;
 
 use super::Residency;
 use super::device::on_own_threads;
+use super::form::Form;
 use super::state::{CpuSeat, OpenKey};
 use crate::base::circuit::EPOCH;
 use crate::{CircuitId, Error, Kind};
@@ -70,8 +70,7 @@ impl Residency {
             return Err(Error::Engine("the key is in no file".into()));
         }
         let prover = self.config.open_backend(Backend::Cpu)?;
-        let source = self.provider.proving_key(&prover, key.circuit, &key.compiled)?;
-        let source = if self.has_b_g1() { source } else { source.without(Query::BG1) };
+        let source = self.source(key, &prover, Form::Original)?;
         let needed = source.layout().bytes();
         if needed as u64 > self.host.budget.express_bytes() {
             return Err(cuzk_gpu::Error::HostMemory { needed }.into());
