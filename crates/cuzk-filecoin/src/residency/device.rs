@@ -124,7 +124,7 @@ impl<J: KeyedJob> KeyStore<J> for Store {
     }
 }
 
-/// One of the residency's sites, by its index.
+/// One of the residency's sites, by its index. The sizes of its batches follow the disk, so they are in each [`KeyReport`].
 pub(super) struct SiteDevice(pub(super) Arc<Residency>, pub(super) usize);
 
 impl SiteDevice {
@@ -207,12 +207,6 @@ impl<J: KeyedJob> Device<J> for SiteDevice {
     fn unload(&self, circuit: CircuitId) {
         let _call = self.site().activity.begin();
         self.0.key(circuit).iter().for_each(|key| self.0.lift(key, self.1));
-    }
-
-    fn batch_size(&self, circuit: CircuitId) -> usize {
-        let seat =
-            self.0.key(circuit).ok().and_then(|key| key.state.lock().seats.get(&self.1).cloned());
-        seat.map_or(1, |seat| *seat.batching.lock().sizes.end())
     }
 
     fn prove(&self, job: &J, work: &J::Work) -> Result<J::Output, Fault<Error>> {
