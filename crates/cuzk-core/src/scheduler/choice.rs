@@ -59,8 +59,7 @@ impl<J: Job> Scheduler<J> {
                 && self.may_run_on(job, device, now)
                 && self.calls_ahead(job.lane(), device) == 0
         };
-        let in_lane = self.jobs_of(job.key()).filter(|other| other.lane() == job.lane());
-        let partitions: usize = in_lane.map(|job| self.undispatched_partitions(job)).sum();
+        let partitions: usize = self.peers(job).map(|job| self.undispatched_partitions(job)).sum();
         (0..self.devices.len()).filter(is_coming).count() >= partitions
     }
 

@@ -28,15 +28,15 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// The jobs with the lane and the priority of `terms`.
-    fn peers_of(&self, terms: &Terms<J::Key>) -> impl Iterator<Item = &JobState<J>> {
+    fn equally_urgent(&self, terms: &Terms<J::Key>) -> impl Iterator<Item = &JobState<J>> {
         let class = (terms.lane(), terms.priority);
         self.jobs.values().filter(move |job| (job.lane(), job.terms().priority) == class)
     }
 
     /// The round of a new job: the one after its owner's last, or else the one that is being served.
     pub(super) fn round_for(&self, terms: &Terms<J::Key>) -> u64 {
-        let own = self.peers_of(terms).filter(|job| job.terms().owner == terms.owner);
-        let present = || self.peers_of(terms).map(|job| job.round).min();
+        let own = self.equally_urgent(terms).filter(|job| job.terms().owner == terms.owner);
+        let present = || self.equally_urgent(terms).map(|job| job.round).min();
         own.map(|job| job.round + 1).max().or_else(present).unwrap_or(0)
     }
 
@@ -46,7 +46,7 @@ impl<J: Job> Scheduler<J> {
         let mut older = self.jobs.range(..ended.id()).map(|(_, job)| job);
         let oldest = older.find(|job| job.lane() == ended.lane()).map(JobState::id);
         let place = |job: &JobState<J>| (job.round, job.id());
-        let first = self.peers_of(ended.terms()).map(place).min();
+        let first = self.equally_urgent(ended.terms()).map(place).min();
         let first = first.filter(|&first| first < place(ended)).map(|(_, id)| id);
         for id in BTreeSet::from_iter(oldest.into_iter().chain(first)) {
             self.jobs.entry(id).and_modify(|job| job.overtaken += 1);

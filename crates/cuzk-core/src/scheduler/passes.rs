@@ -51,7 +51,7 @@ impl<J: Job> Scheduler<J> {
     }
 
     /// The jobs that could be in one batch with `job`, which is among them.
-    fn peers(&self, job: &JobState<J>) -> impl Iterator<Item = &JobState<J>> {
+    pub(super) fn peers(&self, job: &JobState<J>) -> impl Iterator<Item = &JobState<J>> {
         self.jobs_of(job.key()).filter(move |other| other.lane() == job.lane())
     }
 
