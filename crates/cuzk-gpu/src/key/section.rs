@@ -11,7 +11,6 @@ use rayon::prelude::*;
 use super::blocks::Blocks;
 use super::disk::{DiskFile, FileId};
 use super::query::Query;
-use crate::base::plain::bytes_of_mut;
 use crate::driver::HostBuffer;
 use crate::driver::pool::PooledBuffer;
 use crate::math::curve::{Curve, GroupId};
@@ -116,19 +115,16 @@ impl Section {
         })
     }
 
-    /// Brings `len` bytes from `offset` on into `buffer` with one read, and hands the buffer back with where they
-    /// start in it. A disk that stalls keeps it.
+    /// Brings `len` bytes from `offset` on into `buffer` with one read of its file, and hands the buffer back with where
+    /// they start in it. A disk that stalls keeps it.
     pub(super) fn stage(
         &self,
         offset: usize,
         len: usize,
-        mut buffer: PooledBuffer,
+        buffer: PooledBuffer,
     ) -> Result<(PooledBuffer, usize), Error> {
         match &self.storage {
-            Storage::Memory(bytes) => {
-                bytes_of_mut(&mut buffer)[..len].copy_from_slice(&bytes[offset..][..len]);
-                Ok((buffer, 0))
-            }
+            Storage::Memory(_) => unreachable!("only a section in a file has pieces"),
             Storage::Blocks(blocks) => blocks.stage(offset, len, buffer, self.reads_directly),
             Storage::File { file, start } => file
                 .stage(start + offset as u64, len, buffer, self.reads_directly)
