@@ -47,6 +47,11 @@ impl FileId {
             changed: (about.ctime(), about.ctime_nsec()),
         }
     }
+
+    /// Whether both are of one file, whatever has been done to it between them.
+    fn is_same_file(self, other: Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
 }
 
 thread_local! {
@@ -236,7 +241,7 @@ fn reopen_direct(file: &File) -> Option<File> {
 fn has_abandoned_read(id: FileId) -> bool {
     let mut abandoned = ABANDONED.lock();
     abandoned.retain(|(_, under_way)| under_way.strong_count() > 0);
-    abandoned.iter().any(|(other, _)| *other == id)
+    abandoned.iter().any(|(other, _)| other.is_same_file(id))
 }
 
 #[cfg(test)]
@@ -281,8 +286,12 @@ mod tests {
         let stalling = file.watched(move || Ok(released.recv().ok()));
         assert_eq!(stalling.unwrap_err().to_string(), "its disk has not answered for 1s");
 
-        let held_back = file.watched::<()>(|| unreachable!("a second read was made"));
-        assert_eq!(held_back.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        path.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+        let (touched, _) = DiskFile::open(path.path(), Some(Duration::from_secs(1))).unwrap();
+        for file in [&file, &touched] {
+            let held_back = file.watched::<()>(|| unreachable!("a second read was made"));
+            assert_eq!(held_back.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        }
         drop(release);
         assert_eq!(file.read(2, 3, Vec::new()).unwrap(), b"key");
     }
