@@ -1,4 +1,4 @@
-//! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `schedule.rs` orders them, `planner.rs` fits
+//! Groth16 on a card. `protocol.rs` has the steps of a batch of proofs, `schedule.rs` orders them, `planner/` fits
 //! them into the card's memory, and `card.rs` lets two workers share the card.
 
 mod arrivals;

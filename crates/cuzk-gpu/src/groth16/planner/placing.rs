@@ -21,18 +21,23 @@ fn rows_of(workload: &Workload<'_>) -> Vec<Rows> {
 }
 
 impl Planner {
-    /// For a workload's full batch, half of it and so on, the plans than which no other is both quicker and smaller. The smaller
-    /// ones serve if a batch's witnesses are less even than expected, or another program takes some of the room.
-    fn plan_ahead(
-        &self,
-        layout: &KeyLayout,
-        placement: &Placement,
-        workload: &Workload<'_>,
-    ) -> Vec<PlanAhead> {
+    /// Gives a `placement` the plans for a workload's batches.
+    fn plan_ahead(&self, layout: &KeyLayout, placement: &mut Placement, workload: &Workload<'_>) {
         let proofs = rows_of(workload);
         let cuts = ColumnCuts::expected(layout, workload, proofs.len());
         let resident = placement.resident(layout.queries());
         let largest = self.largest(layout, &resident, &proofs, &cuts);
+        placement.batch_size = proofs.len();
+        placement.plans = self.plans_worth_trying(largest, placement);
+        if placement.streamed_bytes(layout) > 0 {
+            placement.computing = self.computing(largest, placement);
+        }
+    }
+
+    /// For `largest`'s batch, half of it and so on, the plans than which no other is both quicker and smaller. The smaller
+    /// ones serve if a batch's witnesses are less even than expected, or another program takes some of the room.
+    fn plans_worth_trying(&self, largest: Plan<'_>, placement: &Placement) -> Vec<PlanAhead> {
+        let proofs = largest.proofs;
         let mut batches = Vec::from_iter(batch_lens(proofs.len()).map(|len| (largest, len)));
         if proofs == [Rows::Evaluated] {
             batches.push((pending(largest), 1));
@@ -57,17 +62,8 @@ impl Planner {
         kept.into_iter().map(|(_, ahead)| ahead).collect()
     }
 
-    /// About how long the card computes for each proof of a workload's full batch, or zero if that has no plan.
-    fn computing(
-        &self,
-        layout: &KeyLayout,
-        placement: &Placement,
-        workload: &Workload<'_>,
-    ) -> Duration {
-        let proofs = rows_of(workload);
-        let cuts = ColumnCuts::expected(layout, workload, proofs.len());
-        let resident = placement.resident(layout.queries());
-        let largest = self.largest(layout, &resident, &proofs, &cuts);
+    /// About how long the card computes for each proof of `largest`'s batch, or zero if that has no plan.
+    fn computing(&self, largest: Plan<'_>, placement: &Placement) -> Duration {
         self.within(largest, placement.room, placement).map_or(Duration::ZERO, |(plan, _)| {
             let Estimate { seconds, waiting } = estimate(plan, &lay_out(plan).1, self.speeds(None));
             Duration::from_secs_f64((seconds - waiting) / plan.proofs.len() as f64)
@@ -118,13 +114,7 @@ impl Planner {
             placement.places.insert(Query::BG2, Place::Host);
         }
         match workload {
-            Some(workload) => {
-                placement.batch_size = rows_of(workload).len();
-                placement.plans = self.plan_ahead(layout, &placement, workload);
-                if placement.streamed_bytes(layout) > 0 {
-                    placement.computing = self.computing(layout, &placement, workload);
-                }
-            }
+            Some(workload) => self.plan_ahead(layout, &mut placement, workload),
             None => placement.has_vector_on_host = true,
         }
         placement
