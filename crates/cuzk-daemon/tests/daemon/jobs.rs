@@ -117,6 +117,20 @@ fn a_call_waits_for_a_place_in_a_full_lane() {
 }
 
 #[test]
+fn a_miner_that_fills_a_lane_does_not_keep_anothers_submission_out() {
+    let daemon = Home::new("scheduler.max_jobs = 1").hold().start(ON_CPU);
+    let [first, second, mut others] = [1, 2, 3].map(small);
+    others.miner_id += 1;
+    daemon.submit(&first).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| daemon.assert_ends_proved(&daemon.submit(&others).unwrap(), &others));
+        daemon.await_log("a call waits");
+        assert_eq!(daemon.submit(&second).unwrap_err().code(), Code::ResourceExhausted);
+        daemon.home.release();
+    });
+}
+
+#[test]
 fn too_many_vanilla_proofs_are_refused_before_they_are_decoded() {
     let mut request = small(1);
     request.vanilla_proofs = vec![Vec::new(); 100_000];

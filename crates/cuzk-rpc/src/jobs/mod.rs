@@ -362,6 +362,14 @@ impl Jobs {
         self.fleet.as_ref().map(|fleet| fleet.workers())
     }
 
+    /// Whether a lane has jobs, and none of them is this miner's. The miner's next then waits for its turn if the lane is
+    /// full, even if it came by `SubmitProof`: a miner that takes each freed place could otherwise keep it out for ever.
+    pub(crate) fn is_due_a_turn(&self, lane: Lane, miner: u64) -> bool {
+        let mut jobs = self.service.status().engine.jobs;
+        jobs.retain(|job| job.terms.lane() == lane && !job.terms.is_exempt);
+        !jobs.is_empty() && jobs.iter().all(|job| job.terms.owner != miner)
+    }
+
     /// Whether any job of `lane` has yet to end.
     pub(crate) fn is_running(&self, lane: Lane) -> bool {
         self.running[lane as usize].load(Ordering::SeqCst) > 0

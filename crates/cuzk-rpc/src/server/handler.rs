@@ -64,7 +64,7 @@ impl Handler {
         jobs.call(jobs.disk_of(id), move |jobs| Some((id, work(jobs, id)?))).await
     }
 
-    /// Submits a request. If the daemon cannot take it now and the call `waits`, it joins its lane's line.
+    /// Submits a request. If the daemon cannot take it now, a call that `waits` or is due a turn joins its lane's line.
     /// `_permit` holds the message's room until the service has taken that over.
     async fn submit(
         &self,
@@ -83,7 +83,10 @@ impl Handler {
             let (message, again) = match jobs.call(disk, |jobs| jobs.submit(submission)).await? {
                 Ok(job) => return Ok(Ok(job)),
                 Err(Refusal::Invalid(error)) => return Ok(Err(error)),
-                Err(Refusal::Busy { message, submission: Some(again), .. }) if waits => {
+                Err(Refusal::Busy { reason, message, submission: Some(again) })
+                    if waits
+                        || (reason == Reason::QueueFull && jobs.is_due_a_turn(lane, miner)) =>
+                {
                     (message, again)
                 }
                 Err(Refusal::Busy { reason, message, .. }) => {

@@ -116,8 +116,8 @@ impl Upload<'_> {
         Ok(permit)
     }
 
-    /// Leaves the rest of the message with its sender meanwhile. Only a call that `may_queue` waits behind
-    /// calls that themselves wait for the service.
+    /// Leaves the rest of the message with its sender meanwhile. Only a call that `may_queue`, or whose miner is due a
+    /// turn, waits behind calls that themselves wait for the service.
     async fn wait_for_room(
         &mut self,
         lane: Lane,
@@ -132,8 +132,9 @@ impl Upload<'_> {
                 format!("{PLACES} calls of this urgency are waiting already"),
             ));
         };
+        let is_due = || self.state.jobs.get().is_some_and(|jobs| jobs.is_due_a_turn(lane, miner));
         let line_forms = async {
-            while may_queue || !admission.has_line(lane) {
+            while may_queue || !admission.has_line(lane) || is_due() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
