@@ -120,8 +120,7 @@ impl<J: Job> Scheduler<J> {
         };
         while self.partition_bytes(is_freeing) < shortfall {
             let victim = self.in_flight.iter().rfind(|(_, partition)| {
-                !partition.in_express_budget
-                    && partition.bytes > 0
+                partition.holds_main_budget()
                     && partition.is_ready()
                     && !protected.contains(&partition.job)
             });
@@ -130,7 +129,7 @@ impl<J: Job> Scheduler<J> {
         }
 
         let will_be_freed = |partition: &InFlightPartition<J>| {
-            !partition.in_express_budget && !partition.is_stranded()
+            partition.holds_main_budget() && !partition.is_stranded()
         };
         let is_releasing_memory =
             |state: &KeyState| !state.is_active() || state.is_losing_its_copy();

@@ -31,9 +31,12 @@ impl<J: Job> Scheduler<J> {
         else {
             return false;
         };
+        let mut batch =
+            self.in_flight.values().filter(|own| own.proving_since(device) == Some(since));
         let is_in_the_way = self.deadline_needs_room_of(key, device)
             || self.deadline_needs_turn(device, since, now)
-            || self.deadline_needs_host_memory();
+            || (batch.any(InFlightPartition::holds_main_budget)
+                && self.deadline_needs_host_memory());
         is_in_the_way && !self.is_about_to_end(leader, device, now)
     }
 

@@ -230,6 +230,11 @@ impl<J: Job> InFlightPartition<J> {
         matches!(self.step, Step::Stranded)
     }
 
+    /// Whether its end would free any of the main budget.
+    pub(super) fn holds_main_budget(&self) -> bool {
+        !self.in_express_budget && self.bytes > 0
+    }
+
     /// Moves a ready partition to `next`, and returns its work. Any other partition stays as it is.
     pub(super) fn take_work(&mut self, next: Step<J::Work>) -> Option<J::Work> {
         match std::mem::replace(&mut self.step, next) {

@@ -393,6 +393,12 @@ fn a_partition_that_takes_no_memory_is_not_freed_to_make_room() {
     assert_eq!(outcomes_of(202, 62).len(), 2000);
 }
 
+/// In this run keys hold the whole budget, and only partitions that take none of it are in flight.
+#[test]
+fn a_partition_that_takes_no_memory_is_not_awaited_to_make_room() {
+    assert_eq!(outcomes_of(387, 157).len(), 2000);
+}
+
 #[test]
 #[ignore = "takes minutes"]
 fn long_a_million_jobs_each_end_once_and_no_deadline_waits_behind_background_work() {
