@@ -138,12 +138,15 @@ fn a_batch_that_is_stopped_again_and_again_goes_on_from_its_sums() {
         // Witnesses and the next steps' points cross the link before a step ends, by a race. So the bytes that a call
         // may take grow until it gets on.
         let (mut kept, mut bytes) = (fresh(3), on.key.streamed_bytes() as u64 * 2 / 3);
-        let mut before = format!("{kept:?}");
+        let (mut before, mut calls) = (format!("{kept:?}"), 1);
         while !case.resume_for(&on, &mut kept, bytes) {
+            calls += 1;
+            assert!(calls < 50, "{witness_pass:?}: {kept:?}");
             if std::mem::replace(&mut before, format!("{kept:?}")) == before {
                 bytes += bytes / 8;
             }
         }
+        assert!(calls > 1, "{witness_pass:?}");
         let finishes_alone = case.resume_for(&on, &mut fresh(3), bytes);
         assert!(!finishes_alone, "{witness_pass:?} took {bytes} bytes a call");
 
